@@ -1,0 +1,265 @@
+"""Typed settings: YAML, then `--set` overrides, then flags. Every fault is reported at once."""
+
+import codecs
+import difflib
+import re
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal, Self, get_args
+
+import pydantic
+import yaml
+from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, model_validator
+
+from personas.errors import SettingsError
+
+Method = Literal["informed", "route", "paper"]
+Rule = Literal["vote", "mean_error", "weighted", "replay", "weighted_replay"]
+Rival = Literal["raw_neighbours", "error_forest", "average", "stack", "refitted_catboost"]
+Algorithm = Literal[
+    "catboost", "mlp", "random_forest", "gradient_boosting", "adaboost", "ransac", "sgd", "lasso"
+]
+Share = Annotated[float, Field(ge=0, le=1)]
+Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        codecs.lookup(name)
+    except LookupError:
+        raise ValueError("no such encoding; try utf-8, utf-16, latin-1 or cp1252") from None
+    return name
+
+
+def _column_type(name: str) -> str:
+    if name not in ("number", "category", "date") and not re.search("%[yY]", name):
+        raise ValueError("use number, category, date, or a date format with a year, like %y-%b")
+    return name
+
+
+class Section(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+
+class DataSettings(Section):
+    input: str | None = None
+    label: str | None = None
+    id: str | None = None
+    time: str | None = None
+    group: str | None = None
+    drop: list[str] = []
+
+
+class CsvSettings(Section):
+    encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8"
+    separator: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    max_broken_share: Share = 0.01
+
+
+class ColumnSettings(Section):
+    types: dict[str, Annotated[str, AfterValidator(_column_type)]] = {}
+    decimal: Literal["point", "comma"] | None = None
+    dates: Literal["day_first", "month_first"] | None = None
+    ignore: list[str] = []
+    max_empty_share: Share = 1
+    drop_incomplete_rows: bool = False
+
+
+class SplitSettings(Section):
+    pool_share: float = Field(default=0.15, gt=0, le=0.8)
+    pool_rows: PositiveInt = 50_000
+    validation_share: float = Field(default=0.1, gt=0, le=0.4)
+    test_share: float = Field(default=0.1, gt=0, le=0.4)
+
+
+class PoolSettings(Section):
+    algorithms: list[Algorithm] = list(get_args(Algorithm))
+    grids: dict[Algorithm, dict[str, list[Any]]] = {}
+    folds: int = Field(default=3, ge=2)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not 2 <= len(self.algorithms) == len(set(self.algorithms)):
+            raise ValueError("algorithms needs two or more names, each once")
+        return self
+
+
+class NormalizeSettings(Section):
+    formula: Literal["riip_mpre", "riip", "rank", "error"] = "riip_mpre"
+    label_bounds: tuple[float, float] | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.label_bounds and self.label_bounds[0] >= self.label_bounds[1]:
+            raise ValueError("label_bounds must be [low, high]")
+        return self
+
+
+class Margins(Section):
+    """Quantiles of the squared distances between random rows, or the distances if `absolute`."""
+
+    close: Weight = 0.35
+    far: Weight = 0.6
+    absolute: bool = False
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.close > self.far:
+            raise ValueError("close must not exceed far")
+        if self.far > 1 and not self.absolute:
+            raise ValueError("a quantile is at most 1; for distances, set absolute to true")
+        return self
+
+
+class PairSettings(Section):
+    count: int = Field(default=2_000_000, ge=4)
+    per_row: PositiveFloat = 8
+    performance: Margins = Margins()
+    features: Margins = Margins()
+
+
+class SpaceWeights(Section):
+    """How much each block of the embedding counts in the distance between rows."""
+
+    learnt: Weight = 1
+    anchor: Weight = 0
+    features: Weight = 0
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.learnt and not self.features:
+            raise ValueError("learnt or features must be above 0")
+        return self
+
+
+class TrainSettings(Section):
+    epochs: PositiveFloat = 2
+    min_steps: PositiveInt = 1_500
+    batch_pairs: PositiveInt = 256
+    learning_rate: PositiveFloat = 0.006
+    patience: PositiveInt = 5
+    layers: Annotated[list[PositiveInt], Field(min_length=1)] | None = None
+    margin: PositiveFloat = 1
+    pair_weight: Weight = 0.1
+    anchor: bool = True
+    anchor_rounds: PositiveInt = 400
+    max_rows: int = Field(default=250_000, ge=100)
+    space: SpaceWeights | None = None
+
+
+class IndexSettings(Section):
+    exact_rows: int = Field(default=50_000, ge=0)
+    recall: Share = 0.95
+    max_rows: int = Field(default=5_000_000, ge=100)
+
+
+class SelectSettings(Section):
+    k: list[Annotated[int, Field(ge=1, le=2_048)]] = Field(
+        default=[3, 5, 16, 32, 128], min_length=1
+    )
+    rule: Rule | None = None
+    confidence: float = Field(default=0.9, ge=0.5, lt=1)
+    coverage: float = Field(default=0.9, gt=0, lt=1)
+    costs: dict[Algorithm, Weight] = {}
+    cost_weight: Weight = 0
+
+    @pydantic.field_validator("k", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: Any) -> Any:
+        return [value] if isinstance(value, int) else value
+
+
+class EvaluateSettings(Section):
+    rivals: list[Rival] = list(get_args(Rival))
+    max_rows: int = Field(default=250_000, ge=100)
+    forest_rows: int = Field(default=30_000, ge=100)
+
+    @pydantic.field_validator("rivals", mode="before")
+    @classmethod
+    def _switched(cls, value: Any) -> Any:
+        return {True: get_args(Rival), False: ()}[value] if isinstance(value, bool) else value
+
+
+class Settings(Section):
+    method: Method = "informed"
+    seed: int = Field(default=0, ge=0, lt=2**31 - 100)
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    data: DataSettings = DataSettings()
+    csv: CsvSettings = CsvSettings()
+    columns: ColumnSettings = ColumnSettings()
+    split: SplitSettings = SplitSettings()
+    pool: PoolSettings = PoolSettings()
+    normalize: NormalizeSettings = NormalizeSettings()
+    pairs: PairSettings = PairSettings()
+    train: TrainSettings = TrainSettings()
+    index: IndexSettings = IndexSettings()
+    select: SelectSettings = SelectSettings()
+    evaluate: EvaluateSettings = EvaluateSettings()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.method == "paper" and "replay" in (self.select.rule or ""):
+            raise ValueError("select.rule: method paper takes vote, mean_error or weighted")
+        if self.select.cost_weight and (self.method != "route" or self.select.rule == "vote"):
+            raise ValueError("select.cost_weight needs method route, and a rule other than vote")
+        if self.select.costs and (unpriced := set(self.pool.algorithms) - set(self.select.costs)):
+            raise ValueError(f"select.costs lacks {', '.join(sorted(unpriced))}; give all or none")
+        return self
+
+
+def load_settings(
+    text: str | bytes = "", overrides: Iterable[str] = (), flags: Mapping[str, Any] | None = None
+) -> Settings:
+    """`text` is YAML, `overrides` are `key.path=value`, and `flags` maps key paths to values."""
+    try:
+        tree = yaml.safe_load(text) or {}
+    except yaml.YAMLError as error:
+        raise SettingsError(f"--config is not valid YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(tree, dict):
+        raise SettingsError("--config must hold a mapping, such as 'seed: 1'")
+    for key, value in [*map(_parse_override, overrides), *(flags or {}).items()]:
+        _assign(tree, key, value)
+    try:
+        return Settings.model_validate(tree)
+    except pydantic.ValidationError as error:
+        raise SettingsError("; ".join(map(_describe, error.errors()))) from None
+
+
+def _parse_override(override: str) -> tuple[str, Any]:
+    key, equals, text = override.partition("=")
+    if not equals:
+        raise SettingsError(f"--set takes KEY=VALUE, such as seed=1, and got {override!r}")
+    try:
+        return key.strip(), yaml.safe_load(text) if len(text) > 1 or text.isdigit() else text
+    except yaml.YAMLError:
+        return key.strip(), text  # such as %y-%b
+
+
+def _assign(tree: dict[str, Any], key: str, value: Any) -> None:
+    # A column's name may hold dots of its own.
+    *parents, leaf = key.split(".", 2 if key.startswith("columns.types.") else -1)
+    for parent in parents:
+        if not isinstance(tree.get(parent), dict):
+            tree[parent] = {}
+        tree = tree[parent]
+    tree[leaf] = value
+
+
+def _keys(section: type[Section], prefix: str = "") -> list[str]:
+    keys = []
+    for name, field in section.model_fields.items():
+        keys.append(prefix + name)
+        if isinstance(field.default, Section):
+            keys += _keys(type(field.default), f"{prefix}{name}.")
+    return keys
+
+
+def _describe(error: Mapping[str, Any]) -> str:
+    key = ".".join(map(str, error["loc"]))
+    if error["type"] == "extra_forbidden":
+        close = difflib.get_close_matches(key, _keys(Settings), n=1)
+        hint = f"did you mean {close[0]}?" if close else "docs/settings.md lists them all"
+        return f"unknown setting {key} ({hint})"
+    message = error["msg"].removeprefix("Value error, ")
+    if isinstance(error["input"], dict):
+        return f"{key}: {message}" if key else message
+    return f"{key} is {error['input']!r}: {message}"

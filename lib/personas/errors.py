@@ -1,0 +1,21 @@
+"""Errors that a user can fix. Each message is one line: the cause, then the fix."""
+
+
+class PersonasError(Exception):
+    """Base of every refusal. The command line prints these without a traceback."""
+
+
+class SettingsError(PersonasError):
+    """A setting or argument has to change."""
+
+
+class InputError(PersonasError):
+    """The input table has to change, or be described by a setting."""
+
+
+class RunError(PersonasError):
+    """The run folder is not in the state that the command needs."""
+
+
+class SetupError(PersonasError):
+    """The machine or the Spark session lacks something."""

@@ -1,0 +1,1 @@
+"""The method itself, on NumPy and Arrow arrays. Nothing here imports Spark."""

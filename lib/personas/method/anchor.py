@@ -1,0 +1,109 @@
+"""Tree anchors: an estimate of each regressor's signed residual on a row.
+
+Neighbours then replay what the anchor leaves over. Two kinds of model are mixed, by the weight
+that does best out of fold. A train row is estimated by the models that never saw its fold, and a
+new row by the mean of all folds.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn.ensemble import ExtraTreesRegressor
+
+from personas.method import boosting
+from personas.method.examples import FOLDS, Baseline, Examples
+
+_ROBUST = {"objective": "huber", "alpha": 0.3, "learning_rate": 0.2, "num_leaves": 127}
+_SQUARED = {"objective": "l2", "learning_rate": 0.08, "num_leaves": 63}
+_IMITATION = {"objective": "l2", "learning_rate": 0.15, "num_leaves": 63, "min_data_in_leaf": 10}
+_JUDGED_ROWS = 30_000
+
+
+@dataclass(frozen=True)
+class Anchor:
+    """`informed` boosts the best regressor's residual, and the label itself.
+
+    `route` may not see the predictions. It boosts that residual and imitates each regressor's
+    offset from the best; its second model is a forest on all the residuals.
+    """
+
+    baseline: Baseline
+    residual_models: list[Any]
+    second_models: list[Any]
+    offset_models: dict[int, Any]  # empty for `informed`
+    second_weight: float = 0
+
+    @classmethod
+    def fit(
+        cls, train: Examples, baseline: Baseline, informed: bool, rounds: int, seed: int
+    ) -> "Anchor":
+        seen = train.predictions if informed else None
+        inputs, residual = baseline.inputs(train.features, seen), baseline.residual(train)
+        residual_models = boosting.cross_fit(inputs, residual, train.fold, _ROBUST, rounds, seed)
+        offset_models = {}
+        if informed:
+            label = train.label / baseline.scale
+            second = boosting.cross_fit(train.features, label, train.fold, _SQUARED, rounds, seed)
+        else:
+            second = [_forest(train[train.fold != fold], seed + fold) for fold in range(FOLDS)]
+            # No label enters an offset, so these need no folds.
+            for position, offset in enumerate(baseline.offsets(train.predictions).T):
+                if position != baseline.best:
+                    offset_models[position] = boosting.fit(
+                        train.features, offset, _IMITATION, max(rounds * 5 // 8, 1), seed
+                    )
+        anchor = cls(baseline, residual_models, second, offset_models)
+
+        judged = train[:_JUDGED_ROWS]
+        one, other = anchor._estimates(
+            judged.features, judged.predictions if informed else None, judged.fold
+        )
+        weights = np.linspace(0, 1, 11)
+        left = judged.residuals - one
+        # The regressors that get picked matter most, and they have the smallest errors.
+        importance = 1 / (judged.errors.mean(axis=0) + baseline.scale * 1e-9) ** 2
+        losses = [(np.abs(left - w * (other - one)) * importance).mean() for w in weights]
+        return replace(anchor, second_weight=float(weights[np.argmin(losses)]))
+
+    def expect(
+        self, features: np.ndarray, predictions: np.ndarray | None, fold: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The expected `label - prediction` of each regressor. Only train rows have a `fold`."""
+        one, other = self._estimates(features, predictions, fold)
+        return one + self.second_weight * (other - one)
+
+    def _estimates(
+        self, features: np.ndarray, predictions: np.ndarray | None, fold: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        scale = self.baseline.scale
+        inputs = self.baseline.inputs(features, predictions)
+        residual = _held_out(self.residual_models, inputs, fold)
+        second = _held_out(self.second_models, features, fold)
+        if predictions is not None:
+            offsets = self.baseline.offsets(predictions)
+            return (residual - offsets) * scale, second * scale - predictions
+        offsets = np.zeros_like(second)
+        for position, model in self.offset_models.items():
+            offsets[:, position] = model.predict(features)
+        return (residual - offsets) * scale, second
+
+
+def _forest(train: Examples, seed: int) -> Any:
+    forest = ExtraTreesRegressor(
+        n_estimators=24,
+        min_samples_leaf=max(3, len(train) // 10_000),  # bounds the model's size
+        max_features=0.7,
+        random_state=seed,
+        n_jobs=boosting.threads(),
+    )
+    return forest.fit(train.features, train.residuals).set_params(n_jobs=1)
+
+
+def _held_out(models: list[Any], inputs: np.ndarray, fold: np.ndarray | None) -> np.ndarray:
+    if fold is None:
+        return np.mean([model.predict(inputs) for model in models], axis=0).reshape(len(inputs), -1)
+    by_fold = np.concatenate([models[k].predict(inputs[fold == k]) for k in np.unique(fold)])
+    estimates = np.empty_like(by_fold)
+    estimates[np.argsort(fold, kind="stable")] = by_fold
+    return estimates.reshape(len(inputs), -1)

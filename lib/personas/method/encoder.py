@@ -1,0 +1,47 @@
+"""The trained encoder in NumPy, so that selection needs no torch."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+BINS = 48
+
+
+@dataclass(frozen=True)
+class Binning:
+    """Maps each column to its place among its own quantiles, from 0 to `BINS`."""
+
+    edges: np.ndarray  # (columns, BINS + 1), with repeats where a column has few values
+
+    @classmethod
+    def fit(cls, inputs: np.ndarray) -> "Binning":
+        return cls(np.quantile(inputs, np.linspace(0, 1, BINS + 1), axis=0, method="nearest").T)
+
+    def transform(self, inputs: np.ndarray) -> np.ndarray:
+        """`inputs` may be just the leading columns."""
+        places = np.empty(inputs.shape[::-1], np.float32)
+        for position, column in enumerate(np.ascontiguousarray(inputs.T)):
+            edges = np.unique(self.edges[position])
+            places[position] = np.interp(column, edges, np.linspace(0, BINS, len(edges)))
+        return np.ascontiguousarray(places.T)
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """A ReLU network with a linear output. With `curves`, each column is bent first."""
+
+    weights: list[np.ndarray]
+    biases: list[np.ndarray]
+    curves: np.ndarray | None = None  # (columns, BINS + 2, channels): values at the bin edges
+
+    def embed(self, inputs: np.ndarray) -> np.ndarray:
+        # Double precision, so that the size of a batch cannot move a row's rounded embedding.
+        values = inputs.astype(np.float64)
+        if self.curves is not None:
+            below = values.astype(np.intp)
+            columns = np.arange(inputs.shape[1])
+            start, end = self.curves[columns, below], self.curves[columns, below + 1]
+            values = (start + (end - start) * (values - below)[..., None]).reshape(len(inputs), -1)
+        for weight, bias in zip(self.weights[:-1], self.biases[:-1], strict=True):
+            values = np.maximum(values @ weight.T + bias, 0)
+        return values @ self.weights[-1].T + self.biases[-1]

@@ -1,0 +1,111 @@
+"""The FAISS index of train embeddings: exact when small, IVF when large."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import faiss
+import numpy as np
+
+from personas.config import IndexSettings
+from personas.errors import SettingsError
+
+_POINTS_A_LIST = 40
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    """Positions in the index, nearest first, and their squared distances."""
+
+    positions: np.ndarray
+    distances: np.ndarray
+
+    def nearest(self, k: int) -> "Neighbours":
+        return Neighbours(self.positions[:, :k], self.distances[:, :k])
+
+
+@dataclass(frozen=True)
+class NeighbourIndex:
+    index: Any
+
+    @classmethod
+    def exact(cls, embeddings: np.ndarray) -> "NeighbourIndex":
+        index = faiss.IndexFlatL2(embeddings.shape[1])
+        index.add(embeddings)
+        return cls(index)
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "NeighbourIndex":
+        return cls(faiss.deserialize_index(np.frombuffer(content, np.uint8)))
+
+    def to_bytes(self) -> bytes:
+        return bytes(faiss.serialize_index(self.index))
+
+    def search(self, queries: np.ndarray, k: int) -> Neighbours:
+        """`k` real neighbours a query, or every row of a smaller index."""
+        k = min(k, self.index.ntotal)
+        with _direct_distances():
+            distances, positions = self.index.search(queries, k)
+            if (short := positions[:, -1] < 0).any():  # the probed lists held too few rows
+                everywhere = faiss.SearchParametersIVF()
+                everywhere.nprobe = self.index.nlist
+                found = self.index.search(queries[short], k, params=everywhere)
+                distances[short], positions[short] = found
+        return Neighbours(positions, distances.clip(0))
+
+
+def build_index(
+    embeddings: np.ndarray, queries: np.ndarray, k: int, settings: IndexSettings, device: str
+) -> tuple[NeighbourIndex, dict[str, Any]]:
+    """The index and what was measured. An IVF index probes as few lists as meet the recall."""
+    rows, width = embeddings.shape
+    lists = min(int(2 * math.sqrt(rows)), rows // _POINTS_A_LIST)
+    is_exact = rows <= settings.exact_rows or lists < 2
+    index: Any = faiss.index_factory(width, "Flat" if is_exact else f"IVF{lists},Flat")
+    on_gpu = uses_gpu(device)
+    if on_gpu:
+        resources = faiss.StandardGpuResources()
+        index = faiss.index_cpu_to_gpu(resources, 0, index)
+    if not is_exact:
+        index.cp.niter = 10
+        index.train(np.ascontiguousarray(embeddings[:: max(rows // (lists * 64), 1)]))
+    index.add(embeddings)
+    if on_gpu:
+        index = faiss.index_gpu_to_cpu(index)  # only this form can be saved
+
+    built = NeighbourIndex(index)
+    with _direct_distances():
+        farthest = faiss.knn(queries, embeddings, min(k, rows))[0][:, -1:]
+
+    def recall() -> float:
+        # By distance, because any of several equally near rows is a right answer.
+        return float((built.search(queries, k).distances <= farthest * (1 + 1e-5)).mean())
+
+    while (measured := recall()) < settings.recall and not is_exact and index.nprobe < lists:
+        index.nprobe = min(math.ceil(index.nprobe * 1.5), lists)
+    return built, {
+        "kind": "exact" if is_exact else f"IVF{lists}, {index.nprobe} probed",
+        "rows": rows,
+        "recall": measured,
+        "device": "cuda" if on_gpu else "cpu",
+    }
+
+
+def uses_gpu(device: str) -> bool:
+    available = faiss.get_num_gpus() > 0
+    if device == "cuda" and not available:
+        raise SettingsError("device is cuda, and FAISS finds no GPU; set device to auto or cpu")
+    return bool(available and device != "cpu")
+
+
+@contextmanager
+def _direct_distances() -> Iterator[None]:
+    """FAISS gives large batches to BLAS, which rounds differently: picks would follow batches."""
+    threshold = faiss.cvar.distance_compute_blas_threshold
+    faiss.cvar.distance_compute_blas_threshold = 2**31 - 1
+    try:
+        yield
+    finally:
+        faiss.cvar.distance_compute_blas_threshold = threshold

@@ -1,0 +1,71 @@
+"""Turn a row's neighbours into a choice of algorithm, and into a sample of likely labels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from personas.config import Rule
+from personas.method.index import Neighbours
+
+
+@dataclass(frozen=True)
+class Memory:
+    """What is known of each indexed row, in the index's order."""
+
+    errors: np.ndarray
+    leftover: np.ndarray
+
+
+def choose(
+    rule: Rule,
+    neighbours: Neighbours,
+    memory: Memory,
+    expected: np.ndarray,
+    penalties: np.ndarray | float = 0,
+) -> np.ndarray:
+    """The position of the algorithm that `rule` picks for each row."""
+    if rule == "vote":
+        return vote(memory.errors[neighbours.positions])
+    if "replay" in rule:
+        errors = np.abs(expected[:, None, :] + memory.leftover[neighbours.positions])
+    else:
+        errors = memory.errors[neighbours.positions]
+    mean_errors = (weights(rule, neighbours)[:, None, :] @ errors)[:, 0]
+    return np.argmin(mean_errors + penalties, axis=1)
+
+
+def vote(errors: np.ndarray) -> np.ndarray:
+    """The algorithm most often best among the neighbours, as in Tyrrell et al. (2020).
+
+    A tie goes to the most second places, then third, and so on, and last to the pool's order.
+    `errors` is (rows, neighbours, algorithms); equal errors share the better place.
+    """
+    places = (errors[..., None, :] < errors[..., None]).sum(axis=-1, dtype=np.int16)
+    in_the_running = np.ones((len(errors), errors.shape[2]), bool)
+    for place in range(errors.shape[2]):
+        votes = np.where(in_the_running, (places == place).sum(axis=1), -1)
+        in_the_running = votes == votes.max(axis=1, keepdims=True)
+    return in_the_running.argmax(axis=1)
+
+
+def weights(rule: Rule, neighbours: Neighbours) -> np.ndarray:
+    """Equal, or by inverse squared distance. Each row's add up to 1."""
+    squared = neighbours.distances.astype(np.float64)
+    if "weighted" in rule:
+        # The floor keeps one exact twin from silencing every other neighbour.
+        raw = 1 / (squared + 0.01 * squared[:, -1:] + 1e-30)
+    else:
+        raw = np.ones_like(squared)
+    return raw / raw.sum(axis=1, keepdims=True)
+
+
+def replayed_quantiles(
+    rule: Rule, neighbours: Neighbours, memory: Memory, levels: list[float]
+) -> np.ndarray:
+    """Quantiles of the neighbours' leftovers, one row of the result for each level."""
+    sample = memory.leftover[neighbours.positions, 0]
+    order = sample.argsort(axis=1, kind="stable")
+    sample = np.take_along_axis(sample, order, axis=1)
+    share = np.take_along_axis(weights(rule, neighbours), order, axis=1).cumsum(axis=1)
+    rows = np.arange(len(sample))
+    return np.array([sample[rows, (share >= level - 1e-9).argmax(axis=1)] for level in levels])

@@ -1,0 +1,93 @@
+"""How each input column is read, and the parsing of a table by that record."""
+
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import BaseModel
+
+from personas.method import cells
+from personas.method.names import fold
+
+Kind = Literal["number", "date", "category"]
+
+
+class Column(BaseModel, frozen=True):
+    """One value a row. An array column of length n makes n of these."""
+
+    name: str
+    slot: str  # its name in parsed tables, safe in Spark and Parquet whatever the user's is
+    kind: Kind
+    element: int | None = None
+    declared: bool = False  # the user set its type, so it is never taken for an id or free text
+
+    @property
+    def title(self) -> str:
+        return self.name if self.element is None else f"{self.name}[{self.element}]"
+
+
+class Schema(BaseModel, frozen=True):
+    columns: tuple[Column, ...]
+    # By column name: the decimal mark of a number, the order or format of a date.
+    spellings: dict[str, str] = {}
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(column.name for column in self.columns))
+
+    def column(self, name: str) -> Column:
+        return next(column for column in self.columns if column.name == name)
+
+    def parse(self, table: pa.Table) -> pa.Table:
+        """Numbers and dates as doubles and categories as tidy text, named by slot."""
+        return pa.table({column.slot: self.read(column, table) for column in self.columns})
+
+    def read(self, column: Column, table: pa.Table) -> pa.Array:
+        values = plain(table[column.name])
+        if values.null_count == len(values):
+            return pa.nulls(len(values), pa.string() if column.kind == "category" else pa.float64())
+        if column.element is not None:
+            padded = pc.list_slice(values, column.element, column.element + 1, 1, True)
+            values = pc.list_element(padded, 0)
+        if column.kind == "number":
+            return cells.to_numbers(values, self.spellings.get(column.name, "point"))
+        if column.kind == "date":
+            return cells.to_days(values, self.spellings.get(column.name, "month_first"))
+        return cells.to_text(values)
+
+    def unreadable(self, table: pa.Table, parsed: pa.Table) -> pa.Array:
+        """For each row, the names of the columns that hold something and parsed to nothing."""
+        names: list[list[str] | None] = [None] * len(table)
+        for column in self.columns:
+            values, read = plain(table[column.name]), plain(parsed[column.slot])
+            is_parsed_text = column.kind != "category" and cells.is_text(values)
+            if is_parsed_text and read.null_count > values.null_count:
+                failed = cells.to_text(pc.if_else(read.is_null(), values, None)).is_valid()
+                for row in pc.indices_nonzero(failed).to_pylist():
+                    names[row] = [*(names[row] or []), column.name]
+        return pa.array(names, pa.list_(pa.string()))
+
+    def content_hash(self, parsed: pa.Table) -> np.ndarray:
+        """A hash of each row's values, blind to their spelling, column order and empty cells."""
+        total = np.zeros(len(parsed), np.uint64)
+        for column in self.columns:
+            values = plain(parsed[column.slot])
+            if column.kind == "category":
+                coded = values.dictionary_encode()
+                levels = pd.util.hash_array(coded.dictionary.to_numpy(zero_copy_only=False))
+                hashes = pa.array(levels).take(coded.indices).fill_null(0).to_numpy()
+            else:
+                numbers = values.fill_null(0).to_numpy() + 0.0  # turns -0.0 into 0.0
+                hashes = pd.util.hash_array(numbers)
+            salt = pd.util.hash_array(np.array([fold(column.title)], dtype=object))
+            filled = values.is_valid().to_numpy(zero_copy_only=False)
+            total += pd.util.hash_array(hashes ^ salt) * filled
+        return total.view(np.int64)
+
+
+def plain(values: pa.ChunkedArray) -> pa.Array:
+    """One contiguous array, with any dictionary coding undone."""
+    array = values.combine_chunks()
+    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array

@@ -1,0 +1,119 @@
+"""Train the Siamese network on a stream of pair blocks, stopping early on validation rows.
+
+A block has the shape (pairs, 2 ends, width). An end is its inputs, its targets, its weight, and
+1 or 0 for whether the pair is positive.
+"""
+
+import copy
+import logging
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from personas.config import TrainSettings
+from personas.errors import SettingsError
+from personas.method.encoder import Encoder
+from personas.method.losses import contrastive, residual_loss
+from personas.method.network import Network
+
+log = logging.getLogger(__name__)
+
+_PAPER_LAYERS = [40, 20, 20, 8]
+_BINNED_LAYERS = [128, 128, 16]
+_CHECKS = 12
+
+
+@dataclass(frozen=True)
+class Check:
+    step: int
+    train_loss: float
+    validation_loss: float
+
+
+def choose_device(setting: str) -> torch.device:
+    available = torch.cuda.is_available()
+    if setting == "cuda" and not available:
+        raise SettingsError("device is cuda, and PyTorch finds no GPU; set device to auto or cpu")
+    return torch.device("cuda" if available and setting != "cpu" else "cpu")
+
+
+def train_encoder(
+    blocks: Iterable[np.ndarray],
+    pairs: int,
+    validation: np.ndarray,
+    targets: int,
+    settings: TrainSettings,
+    device: torch.device,
+    seed: int,
+) -> tuple[Encoder, list[Check]]:
+    """`blocks` must not run out. Without `targets`, this is the paper's network and loss."""
+    columns = validation.shape[2] - targets - 2
+    layers = settings.layers or (_BINNED_LAYERS if targets else _PAPER_LAYERS)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        network = Network(columns, layers, targets).to(device)
+
+    def loss(batch: Tensor, pair_weight: float) -> Tensor:
+        inputs, wanted, weight, positive = batch.split([columns, targets, 1, 1], dim=2)
+        ends = network(inputs.flatten(0, 1)).unflatten(0, (-1, 2))
+        pair_term = contrastive(ends[:, 0], ends[:, 1], positive[:, 0, 0], settings.margin)
+        if network.head is None:
+            return pair_term
+        return residual_loss(network.head(ends), wanted, weight[..., 0]) + pair_weight * pair_term
+
+    steps = max(settings.min_steps, math.ceil(settings.epochs * pairs / settings.batch_pairs))
+    between_checks = math.ceil(steps / _CHECKS)
+    optimiser = torch.optim.AdamW(
+        network.parameters(),
+        settings.learning_rate,
+        weight_decay=0.01 if targets else 0,
+        fused=True,
+    )
+    schedule = torch.optim.lr_scheduler.OneCycleLR(
+        optimiser, settings.learning_rate, total_steps=between_checks * _CHECKS + 20, pct_start=0.1
+    )
+    batches = _batches(blocks, settings.batch_pairs, device, seed)
+    held_out = torch.from_numpy(validation).to(device)
+    history: list[Check] = []
+    best, best_state = 0, network.state_dict()
+    for check in range(_CHECKS):
+        total = torch.zeros((), device=device)  # summed there, so that no step waits for the host
+        for _ in range(between_checks):
+            batch_loss = loss(next(batches), settings.pair_weight)
+            optimiser.zero_grad()
+            batch_loss.backward()
+            optimiser.step()
+            schedule.step()
+            total += batch_loss.detach()
+        with torch.no_grad():
+            validation_loss = loss(held_out, pair_weight=0).item()
+        history.append(
+            Check((check + 1) * between_checks, total.item() / between_checks, validation_loss)
+        )
+        log.info(
+            f"step {history[-1].step:,} of {between_checks * _CHECKS:,}: "
+            f"loss {history[-1].train_loss:.4f}, validation {validation_loss:.4f}"
+        )
+        if not math.isfinite(history[-1].train_loss):
+            raise SettingsError("training diverged; lower train.learning_rate")
+        if validation_loss <= history[best].validation_loss:
+            best, best_state = check, copy.deepcopy(network.state_dict())
+        elif check - best >= settings.patience:
+            break
+    network.load_state_dict(best_state)
+    return network.export(), history
+
+
+def _batches(
+    blocks: Iterable[np.ndarray], size: int, device: torch.device, seed: int
+) -> Iterator[Tensor]:
+    shuffler = np.random.default_rng(seed)
+    for block in blocks:
+        shuffled = torch.from_numpy(block[shuffler.permutation(len(block))])
+        if device.type == "cuda":
+            shuffled = shuffled.pin_memory().to(device, non_blocking=True)
+        yield from shuffled.tensor_split(max(len(block) // size, 1))

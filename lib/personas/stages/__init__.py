@@ -1,0 +1,1 @@
+"""One module a stage: DataFrames in, DataFrames or fitted parts out."""

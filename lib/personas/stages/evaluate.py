@@ -1,0 +1,122 @@
+"""Stage 9: score every selector on the same test rows. Only sums by block reach the driver."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from personas.config import Settings
+from personas.method import metrics
+from personas.method.examples import Examples
+from personas.method.predictor import Predictor
+from personas.method.tuning import RULES, ballots
+from personas.stages import examples
+from personas.stages.frames import algorithms, as_array, collect, spread
+from personas.storage import model_files
+from personas.storage.files import StoredFile
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    metrics: pd.DataFrame
+    pick_shares: pd.DataFrame
+    verdict: str
+
+
+def evaluate(
+    errors: DataFrame,
+    selections: DataFrame,
+    rivals: DataFrame,
+    model: StoredFile,
+    settings: Settings,
+) -> Evaluation:
+    names = algorithms(errors)
+    interval = [name for name in ("blend", "lower", "upper") if name in selections.columns]
+    chosen = selections.select("row_id", F.col("algorithm").alias("personas"), *interval)
+    test = examples.example_columns(examples.in_split(errors, "test"), "block")
+    rows = spread(test.join(chosen, "row_id", "inner").join(rivals, "row_id", "inner"))
+    given = ["personas", *interval[:1], *rivals.drop("row_id").columns]
+    sums = ["rows", "error", "hits", "covered", *names]
+
+    def tally(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            known = examples.to_examples(batch)
+            columns = batch.select([*given, *interval[1:], "block"]).to_pandas()
+            answers = {name: _answer(columns[name], names) for name in given}
+            answers |= _other_answers(model_files.load(model), known, settings.select.k)
+            for order, (selector, answer) in enumerate(answers.items()):
+                outcome = _outcome(answer, known, names).reindex(columns=sums)
+                if selector == "blend":
+                    inside = (columns["lower"] <= known.label) & (known.label <= columns["upper"])
+                    outcome["covered"] = inside
+                by_block = outcome.astype(float).groupby(columns["block"]).sum(min_count=1)
+                by_block = by_block.reset_index().assign(selector=selector, order=float(order))
+                yield pa.RecordBatch.from_pandas(by_block, preserve_index=False)
+
+    numbers = ", ".join(f"{name} double" for name in sums)
+    tallies = rows.mapInArrow(tally, f"block int, {numbers}, selector string, order double")
+    summed = tallies.groupBy("order", "selector", "block").agg(*(F.sum(c).alias(c) for c in sums))
+    totals = collect(summed).to_pandas().sort_values(["order", "block"])
+
+    overall = totals.groupby("selector", sort=False)[sums].sum(min_count=1)
+    shares = overall.div(overall["rows"], axis=0)
+    table = metrics.compare(totals, settings.seed)
+    table["coverage"] = table["selector"].map(shares["covered"])
+    picks = shares[names].dropna().drop(index=names).reset_index()
+    single_best = names[model_files.load(model).selector.space.view.baseline.best]
+    return Evaluation(
+        table,
+        picks.melt("selector", var_name="algorithm", value_name="share"),
+        metrics.verdict(table, single_best),
+    )
+
+
+def rank_shares(errors: DataFrame, test_rows: int) -> DataFrame:
+    """How often each regressor comes first, second and so on. Ties share the better place."""
+    names = algorithms(errors)
+    every = as_array("errors", names)
+    each = F.explode(F.map_from_arrays(F.array(*map(F.lit, names)), every))
+    rows = examples.in_split(errors, "test").select(
+        every.alias("every"), each.alias("algorithm", "error")
+    )
+    rank = F.size(F.filter("every", lambda other: other < F.col("error"))) + 1
+    return rows.groupBy("algorithm", rank.alias("rank")).agg(
+        (F.count("*") / test_rows).alias("share")
+    )
+
+
+def _answer(column: pd.Series, names: list[str]) -> np.ndarray:
+    """Positions in the pool where a selector picks, and values where it is free."""
+    is_pick = column.dtype.kind != "f"
+    return pd.Index(names).get_indexer(column) if is_pick else column.to_numpy()
+
+
+def _other_answers(predictor: Predictor, known: Examples, ks: list[int]) -> dict[str, np.ndarray]:
+    selector = predictor.selector
+    view = selector.space.view
+    options = ballots(RULES[view.method], ks)
+    picks = np.hstack(
+        [
+            [evidence.pick(ballot, selector.policy) for ballot in options]
+            for evidence in selector.consult(known.features, known.predictions)
+        ]
+    )
+    return {
+        "single_best": np.full(len(known), view.baseline.best),
+        "oracle": known.errors.argmin(axis=1),
+        **{ballot.name: pick for ballot, pick in zip(options, picks, strict=True)},
+        **{name: np.full(len(known), at) for at, name in enumerate(predictor.pool.names)},
+    }
+
+
+def _outcome(answer: np.ndarray, known: Examples, names: list[str]) -> pd.DataFrame:
+    if answer.dtype.kind == "f":
+        return pd.DataFrame({"rows": 1, "error": np.abs(answer - known.label)})
+    errors = known.errors
+    error = errors[np.arange(len(errors)), answer]
+    picked = {name: answer == position for position, name in enumerate(names)}
+    return pd.DataFrame({"rows": 1, "error": error, "hits": error == errors.min(axis=1), **picked})

@@ -1,0 +1,170 @@
+"""Stage 5: equal numbers of the four kinds of pair, from train rows.
+
+Rows are hashed into small buckets and joined within each. The bucket size comes from the pairs
+asked for and from how rare the rarest kind is, so the work follows the pairs and not rows squared.
+"""
+
+import logging
+import math
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import functions as F
+
+from personas.config import Margins, PairSettings
+from personas.errors import SettingsError
+from personas.stages.frames import collect, parallelism, uniform
+
+log = logging.getLogger(__name__)
+
+# Whether performance, and then features, are close. Where the two disagree, a pair is hard.
+KINDS = {
+    "easy_positive": (True, True),
+    "hard_positive": (True, False),
+    "easy_negative": (False, False),
+    "hard_negative": (False, True),
+}
+
+_PROBE_PAIRS = 50_000
+_SURPLUS = 1.2
+_MOST_CANDIDATES_A_PAIR = 25
+_SMALLEST_BUCKET = 8
+_LARGEST_BUCKET = 1_000
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Squared distances: at most `close` is close, at least `far` is far."""
+
+    close: float
+    far: float
+
+    @classmethod
+    def of(cls, distances: np.ndarray, margins: Margins) -> "Limits":
+        if margins.absolute:
+            return cls(margins.close, margins.far)
+        return cls(*map(float, np.quantile(distances, [margins.close, margins.far])))
+
+    def holds(self, distance: Any, close: bool) -> Any:
+        """Works on a Spark column and on an array alike."""
+        if close:
+            return distance <= self.close
+        return (distance >= self.far) & (distance > self.close)
+
+
+def make_pairs(
+    train: DataFrame,
+    rows: int,
+    settings: PairSettings,
+    seed: int,
+    stash: Callable[[DataFrame], DataFrame],
+) -> tuple[DataFrame, dict[str, Any]]:
+    """`train` has `row_id`, `features` and `performance`. `draw` numbers the pairs of a kind."""
+    probe = _candidates(train, rows, _PROBE_PAIRS, f"probe {seed}")
+    sampled = collect(probe.select("performance_distance", "feature_distance"))
+    by_performance, by_features = (column.to_numpy() for column in sampled.columns)
+    performance = Limits.of(by_performance, settings.performance)
+    features = Limits.of(by_features, settings.features)
+
+    def is_kind(kind: str, performance_distance: Any, feature_distance: Any) -> Any:
+        alike, near = KINDS[kind]
+        return performance.holds(performance_distance, alike) & features.holds(
+            feature_distance, near
+        )
+
+    shares = {kind: float(is_kind(kind, by_performance, by_features).mean()) for kind in KINDS}
+    _require_every_kind(shares, by_performance, by_features)
+
+    asked = min(settings.count, settings.per_row * rows)
+    each = max(asked // len(KINDS), 1)
+    needed = _SURPLUS * each / min(shares.values())
+    wanted = max(min(needed, _MOST_CANDIDATES_A_PAIR * asked), _PROBE_PAIRS)
+    available = min(wanted, rows * min(rows, _LARGEST_BUCKET) / 2)
+    ticket = uniform("left_id", "right_id", salt=f"ticket {seed}")
+    distances = F.col("performance_distance"), F.col("feature_distance")
+    # Thinning the common kinds first keeps the surplus out of the shuffle.
+    keep = {kind: (_SURPLUS * each + 50) / (available * share) for kind, share in shares.items()}
+    kind = F.coalesce(
+        *(F.when(is_kind(name, *distances) & (ticket < keep[name]), name) for name in KINDS)
+    )
+    candidates = _candidates(train, rows, wanted, f"pairs {seed}")
+    # explode drops the nulls; a filter would make Spark compute every distance twice.
+    found = stash(candidates.select("*", F.explode(F.array_compact(F.array(kind))).alias("kind")))
+
+    counts = dict.fromkeys(KINDS, 0) | {
+        row[0]: row[1] for row in found.groupBy("kind").count().collect()
+    }
+    _require_every_kind(counts, by_performance, by_features)
+    rarest = min(counts, key=counts.__getitem__)
+    if counts[rarest] < 0.9 * each:
+        log.warning(
+            f"Only {counts[rarest]:,} pairs of each kind, not {each:,}: {rarest} is "
+            f"{shares[rarest]:.2%} of all pairs. {_advice(rarest)}"
+        )
+    each = min(each, counts[rarest])
+    order = Window.partitionBy("kind").orderBy(ticket, "left_id", "right_id")
+    pairs = found.select(
+        "left_id", "right_id", "kind", (F.row_number().over(order) - 1).alias("draw"), *distances
+    )
+    log.info(f"{each:,} pairs of each of the four kinds")
+    facts = {"pairs": each * len(KINDS), "performance": asdict(performance)}
+    return pairs.where(F.col("draw") < each), facts | {"features": asdict(features)}
+
+
+def _candidates(train: DataFrame, rows: int, wanted: float, salt: str) -> DataFrame:
+    """About `wanted` different random pairs, with their squared distances."""
+    size = min(max(2 * wanted / rows, _SMALLEST_BUCKET), _LARGEST_BUCKET)
+    share = min(1.0, 2 * wanted / (rows * size))
+    buckets = math.ceil(rows * share / size) if size > rows / 2 else int(rows * share / size)
+    key = F.col("row_id").cast("string")
+    bucketed = (
+        train.where(uniform(key, salt=f"{salt} sample") < share)
+        .select(
+            F.floor(uniform(key, salt=salt) * max(buckets, 1)).alias("bucket"),
+            uniform(key, salt=f"{salt} side").alias("side"),
+            "row_id",
+            "features",
+            "performance",
+        )
+        .repartition(parallelism(train), "bucket")
+    )
+    left, right = bucketed.alias("left"), bucketed.hint("merge").alias("right")
+    same_bucket = F.col("left.bucket") == F.col("right.bucket")
+    return left.join(
+        right, same_bucket & (F.col("left.side") < F.col("right.side")), "inner"
+    ).select(
+        F.col("left.row_id").alias("left_id"),
+        F.col("right.row_id").alias("right_id"),
+        _squared_distance("performance").alias("performance_distance"),
+        _squared_distance("features").alias("feature_distance"),
+    )
+
+
+def _squared_distance(column: str) -> Column:
+    squares = F.zip_with(f"left.{column}", f"right.{column}", lambda a, b: (a - b) * (a - b))
+    return F.aggregate(squares, F.lit(0.0), lambda total, square: total + square)
+
+
+def _require_every_kind(
+    amounts: dict[str, Any], by_performance: np.ndarray, by_features: np.ndarray
+) -> None:
+    if missing := [kind for kind, amount in amounts.items() if not amount]:
+        performance, features = (
+            "{:.3g} to {:.3g}".format(*np.quantile(distances, [0.1, 0.9]))
+            for distances in (by_performance, by_features)
+        )
+        raise SettingsError(
+            f"the margins yield no {' or '.join(missing)} pairs. {_advice(missing[0])} "
+            f"Most squared distances are {performance} in performance and {features} in features"
+        )
+
+
+def _advice(kind: str) -> str:
+    changes = (
+        f"raise pairs.{space}.close" if close else f"lower pairs.{space}.far"
+        for space, close in zip(("performance", "features"), KINDS[kind], strict=True)
+    )
+    return f"To get more, {' or '.join(changes)}."

@@ -1,0 +1,188 @@
+"""Stage 1: parse the source, give rows ids and splits, and encode their features."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import reduce
+from operator import and_
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame, Window
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from personas.config import Settings
+from personas.errors import InputError
+from personas.method.encoding import Encoding
+from personas.method.inputs import InputRecord
+from personas.method.leaks import find_leaks
+from personas.stages import reading, splits
+from personas.stages.frames import array_column, collect, draw
+from personas.storage.sources import Source
+
+log = logging.getLogger(__name__)
+
+FEWEST_ROWS = 90
+_FEWEST_IN_SPLIT = {"pool": 6, "train": 30, "validation": 2, "test": 2}
+_TRUSTWORTHY_ROWS = 2_000
+_SAMPLE_ROWS = 100_000
+_SAMPLE_CELLS = 8_000_000
+
+
+@dataclass(frozen=True)
+class Prepared:
+    rows: DataFrame
+    record: InputRecord
+    facts: dict[str, Any]
+
+
+def prepare(
+    source: Source, settings: Settings, stash: Callable[[DataFrame], DataFrame]
+) -> Prepared:
+    """Every refusal is raised here, before the caller writes anything."""
+    survey = reading.survey(source, settings)
+    given = {"row_id": survey.id, "group": survey.group}
+    carried = {role: source.column(name) for role, name in given.items() if name}
+    parsed = stash(reading.parse(source, survey.schema, carried))
+    if survey.id:
+        reading.check_ids(parsed, survey.id)
+    usable, facts = _usable_rows(parsed, survey, settings.seed)
+    deal = splits.deal(usable, facts["usable_rows"], settings.split)
+    dealt = usable.select("*", deal.split.alias("split"), deal.block.cast("int").alias("block"))
+
+    seen = sample_parsed(dealt.where(F.col("split") != "test"), "unit", "content")
+    encoding = learn_encoding(seen, survey, facts["rows"], settings)
+    if not encoding.features:
+        reasons = "; ".join(
+            f"{name!r} is {why}" for name, why in list(encoding.left_out.items())[:5]
+        )
+        raise InputError(
+            f"no column is left to learn from ({reasons or 'there is only the label'})"
+        )
+    if settings.columns.drop_incomplete_rows:
+        filled = (F.col(column.slot).isNotNull() for column in encoding.columns)
+        dealt = dealt.where(reduce(and_, filled))
+    sizes = _split_sizes(dealt)
+
+    used = {column.name for column in encoding.columns} | {str(survey.label)}
+    facts |= {
+        "incomplete_rows": facts["usable_rows"] - sum(sizes.values()),
+        "splits": sizes,
+        "features": len(encoding.features),
+        "skipped_lines": source.skipped,
+        "unreadable_cells": reading.report_losses(source, parsed, used),
+        "left_out": survey.left_out | encoding.left_out,
+        "leaks": warn_of_leaks(encoding, seen, seen["label"].to_numpy()),
+        "resampled_by": "time block" if deal.by_time_block else "group" if survey.group else "row",
+    }
+    _report(facts)
+    record = InputRecord(table=survey.schema, encoding=encoding, id=survey.id, types=survey.types)
+    return Prepared(_encoded(dealt, encoding), record, facts)
+
+
+def sample_parsed(parsed: DataFrame, *keys: str) -> pa.Table:
+    rows = min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(parsed.columns))
+    return collect(draw(parsed.drop("unreadable"), rows, *keys))
+
+
+def learn_encoding(
+    seen: pa.Table, survey: reading.Survey, rows: int, settings: Settings
+) -> Encoding:
+    if survey.label and len(seen[survey.schema.column(survey.label).slot].drop_null().unique()) < 2:
+        raise InputError(f"the label {survey.label!r} is constant or empty; choose one that varies")
+    return Encoding.fit(seen, survey.candidates, rows, settings.columns.max_empty_share)
+
+
+def warn_of_leaks(encoding: Encoding, seen: pa.Table, label: np.ndarray) -> dict[str, float]:
+    leaks = find_leaks(encoding, encoding.transform(seen), label) if encoding.features else {}
+    for name, score in leaks.items():
+        log.warning(
+            f"Column {name!r} alone gives the label away (R2 {score:.3f}); "
+            "use --drop if it is not known at prediction time"
+        )
+    return leaks
+
+
+def _usable_rows(
+    parsed: DataFrame, survey: reading.Survey, seed: int
+) -> tuple[DataFrame, dict[str, Any]]:
+    """The rows with a label and any time, with `label`, `unit` and `time`; and the counts."""
+    label = F.col(survey.schema.column(str(survey.label)).slot)
+    time = F.col(survey.schema.column(survey.time).slot) if survey.time else F.lit(0)
+    has_label, has_time = (F.coalesce(F.abs(c) < np.inf, F.lit(False)) for c in (label, time))
+    totals = parsed.agg(
+        F.count("*").alias("rows"),
+        F.count_if(~has_label).alias("rows_without_label"),
+        F.count_if(has_label & ~has_time).alias("rows_without_time"),
+        F.count_if(has_label & has_time).alias("usable_rows"),
+    ).collect()[0]
+    if totals.usable_rows < FEWEST_ROWS:
+        raise InputError(
+            f"too few rows: {totals.usable_rows:,} have a value for {survey.label!r}"
+            f"{' and a time' if survey.time else ''}, and at least {FEWEST_ROWS} are needed"
+        )
+
+    key = F.col("row_id" if survey.id else "content").cast("string")
+    if survey.group:
+        key = F.coalesce(F.nullif(F.lower(F.trim(F.col("group").cast("string"))), F.lit("")), key)
+    usable = parsed.where(has_label & has_time).select(
+        "*", label.alias("label"), F.xxhash64(F.lit(seed), key).alias("unit")
+    )
+    if survey.time:
+        # A group goes where its latest row does, so that training never sees the future.
+        latest = F.max(time).over(Window.partitionBy("unit")) if survey.group else time
+        usable = usable.select("*", latest.alias("time"))
+    return usable, totals.asDict()
+
+
+def _split_sizes(dealt: DataFrame) -> dict[str, int]:
+    counted = {row.split: row["count"] for row in dealt.groupBy("split").count().collect()}
+    sizes = {split: counted.get(split, 0) for split in splits.SPLITS}
+    for split, needed in _FEWEST_IN_SPLIT.items():
+        if sizes[split] < needed:
+            raise InputError(
+                f"too few rows: the {split} split gets {sizes[split]} and needs {needed}; "
+                "bring more distinct, complete rows, or a --group or --time with more values"
+            )
+    return sizes
+
+
+def _encoded(dealt: DataFrame, encoding: Encoding) -> DataFrame:
+    identity = "row_id" if "row_id" in dealt.columns else "content"
+    kept = [identity, "split", "label", "unit", "block"]
+    selected = dealt.select(*kept, *(column.slot for column in encoding.columns))
+
+    def encode(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            features = array_column(encoding.transform(pa.table(batch)))
+            yield pa.record_batch([*batch.columns[: len(kept)], features], [*kept, "features"])
+
+    schema = selected.select(*kept).schema.add("features", T.ArrayType(T.FloatType()))
+    row_id = F.col("row_id") if identity == "row_id" else reading.content_id()
+    return selected.mapInArrow(encode, schema).select(
+        row_id.alias("row_id"), "split", "label", "features", "unit", "block"
+    )
+
+
+def _report(facts: dict[str, Any]) -> None:
+    by_reason = defaultdict(list)
+    for name, reason in facts["left_out"].items():
+        by_reason[reason].append(name)
+    for reason, names in by_reason.items():
+        more = f" and {len(names) - 8} more" if len(names) > 8 else ""
+        log.info(f"Left out ({reason}): {', '.join(names[:8])}{more}")
+    losses = {
+        "rows_without_label": "without a label",
+        "rows_without_time": "without a time",
+        "incomplete_rows": "with an empty feature",
+    }
+    for key, cause in losses.items():
+        if facts[key]:
+            log.info(f"Left out {facts[key]:,} rows {cause}")
+    sizes = ", ".join(f"{count:,} {split}" for split, count in facts["splits"].items())
+    log.info(f"{facts['features']} features; rows: {sizes}")
+    if facts["usable_rows"] < _TRUSTWORTHY_ROWS:
+        log.warning(f"With under {_TRUSTWORTHY_ROWS:,} rows, the figures will be mostly noise")

@@ -1,0 +1,175 @@
+"""Parse a source on Spark. `prepare`, `inspect` and `select` all read through here."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from personas.config import ColumnSettings, Settings
+from personas.errors import InputError
+from personas.method import cells, names
+from personas.method.encoding import Encoding
+from personas.method.inference import Hints, infer_schema
+from personas.method.schema import Column as SchemaColumn
+from personas.method.schema import Schema, plain
+from personas.stages.frames import array_column, collect, draw
+from personas.storage.sources import Source
+
+log = logging.getLogger(__name__)
+
+_SAMPLE_ROWS = 20_000
+_SAMPLE_CELLS = 2_000_000
+
+
+@dataclass(frozen=True)
+class Survey:
+    """A source's schema, and the part that each column plays. Names are the source's own."""
+
+    schema: Schema
+    left_out: dict[str, str]
+    types: dict[str, str]
+    label: str | None
+    id: str | None
+    time: str | None
+    group: str | None
+
+    @property
+    def candidates(self) -> list[SchemaColumn]:
+        """The columns that may become features."""
+        barred = {self.label, self.id, *self.left_out}
+        return [column for column in self.schema.columns if column.name not in barred]
+
+
+def survey(source: Source, settings: Settings) -> Survey:
+    data, columns = settings.data, settings.columns
+    given = {"label": data.label, "id": data.id, "time": data.time, "group": data.group}
+    roles = {
+        role: None if name is None else names.require(name, source.names, f"--{role}")
+        for role, name in given.items()
+    }
+    dropped = [names.require(name, source.names, "--drop") for name in data.drop]
+    dropped += filter(None, (names.find(name, source.names) for name in columns.ignore))
+    label = roles["label"]
+    if label and label in (*dropped, roles["id"], roles["time"], roles["group"]):
+        raise InputError(f"the label {label!r} cannot also be dropped, or be the id, time or group")
+    left_out = dict.fromkeys(dropped, "dropped on request")
+    if roles["group"]:
+        left_out[roles["group"]] = "the group: held-out rows have other values"
+
+    unread = {*dropped, roles["id"]} - {roles["time"], roles["group"]}
+    cells_seen = sample(source, [name for name in source.names if name not in unread])
+    if len(cells_seen) == 0:
+        raise InputError("the input has a header and no rows; check the export that wrote it")
+    types = {
+        names.require(name, source.names, "columns.types"): kind
+        for name, kind in columns.types.items()
+    }
+    schema, unusable = infer_schema(cells_seen, hints(source, columns, types))
+    _require_kind(schema, cells_seen, label, "--label", ("number",))
+    _require_kind(schema, cells_seen, roles["time"], "--time", ("date", "number"))
+    return Survey(schema, left_out | unusable, types, **roles)
+
+
+def hints(source: Source, settings: ColumnSettings, types: dict[str, str]) -> Hints:
+    fixed = {"number": settings.decimal, "date": settings.dates}
+    # Semicolons are the mark of a locale with decimal commas, but they prove nothing.
+    usual = {} if source.separator == ";" else {"number": "point"}
+    return Hints(types, {kind: value for kind, value in fixed.items() if value}, usual)
+
+
+def sample(source: Source, wanted: list[str]) -> pa.Table:
+    """Rows from all over the source, under their own column names."""
+    rows = source.rows.select(*map(source.column, wanted))
+    hashable = [column.name for column in rows.schema if "map<" not in column.simpleString()]
+    size = min(_SAMPLE_ROWS, _SAMPLE_CELLS // max(len(wanted), 1))
+    return collect(draw(rows, size, F.lit(0), *hashable)).rename_columns(wanted)
+
+
+def parse(
+    source: Source, schema: Schema, carried: dict[str, Column], encoding: Encoding | None = None
+) -> DataFrame:
+    """The `carried` columns as they are, `content`, `unreadable`, and the parsed values.
+
+    Those come one column a slot or, given an encoding, as `features`.
+    """
+    wanted, width = schema.names, len(carried)
+    selected = source.rows.select(
+        *(column.alias(name) for name, column in carried.items()), *map(source.column, wanted)
+    )
+    fields = [
+        *selected.schema.fields[:width],
+        T.StructField("content", T.LongType()),
+        T.StructField("unreadable", T.ArrayType(T.StringType())),
+    ]
+    if encoding:
+        fields.append(T.StructField("features", T.ArrayType(T.FloatType())))
+    else:
+        for column in schema.columns:
+            datatype = T.StringType() if column.kind == "category" else T.DoubleType()
+            fields.append(T.StructField(column.slot, datatype))
+    output_names = [field.name for field in fields]
+
+    def parse_batches(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            table = pa.table(batch.columns[width:], names=wanted)
+            parsed = schema.parse(table)
+            values = [array_column(encoding.transform(parsed))] if encoding else map(plain, parsed)
+            facts = [pa.array(schema.content_hash(parsed)), schema.unreadable(table, parsed)]
+            yield pa.record_batch([*batch.columns[:width], *facts, *values], names=output_names)
+
+    return selected.mapInArrow(parse_batches, T.StructType(fields))
+
+
+def content_id(*tie_breakers: Column) -> Column:
+    """A row's hash and its number among equal rows."""
+    occurrence = F.row_number().over(Window.partitionBy("content").orderBy(*tie_breakers, F.lit(0)))
+    return F.format_string("%016x-%d", "content", occurrence)
+
+
+def check_ids(parsed: DataFrame, name: str) -> None:
+    text = F.col("row_id").cast("string")
+    is_empty = text.isNull() | (F.trim(text) == "")
+    counts = parsed.groupBy(F.when(~is_empty, text).alias("id")).count()
+    faults = counts.where(F.col("id").isNull() | (F.col("count") > 1))
+    if fault := faults.orderBy("id").first():
+        problem = "is empty" if fault.id is None else f"is {fault.id!r}"
+        raise InputError(
+            f"the id column {name!r} {problem} in {fault['count']:,} rows; "
+            "ids must be filled and unique, so mend them or go without --id"
+        )
+
+
+def report_losses(source: Source, parsed: DataFrame, used: set[str]) -> dict[str, int]:
+    """Warn of lines and cells that could not be read. Returns the cells' count by column."""
+    if notes := source.skipped.get("note"):
+        log.info(f"Skipped {notes:,} title, heading or total lines")
+    if broken := source.skipped.get("broken"):
+        log.warning(f"Set aside {broken:,} lines that do not fit the header")
+    failures = parsed.select(F.explode("unreadable").alias("name")).groupBy("name").count()
+    counts = {name: count for name, count in sorted(failures.collect()) if name in used}
+    for name, count in counts.items():
+        log.warning(f"Column {name!r}: {count:,} cells could not be read and count as empty")
+    return counts
+
+
+def _require_kind(
+    schema: Schema, cells_seen: pa.Table, name: str | None, role: str, kinds: tuple[str, ...]
+) -> None:
+    if name is None:
+        return
+    column = schema.column(name) if name in schema.names else None
+    if column and column.kind in kinds and column.element is None:
+        return
+    values = plain(cells_seen[name]).drop_null()
+    found = f"values of type {values.type}"
+    if cells.is_text(values) and len(values):
+        words = values.filter(cells.to_numbers(values).is_null())
+        found = f"text such as {(words if len(words) else values)[0].as_py()[:40]!r}"
+    raise InputError(
+        f"{role} needs a column of {' or '.join(kind + 's' for kind in kinds)}, and {name!r} holds "
+        f"{found}; choose another, or give its type or date format in columns.types"
+    )

@@ -1,0 +1,91 @@
+"""Stage 8: pick an algorithm for each row, be it a test row or a new one."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import pandas as pd
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from personas.config import Settings
+from personas.method import names
+from personas.method.inputs import InputRecord
+from personas.stages import reading
+from personas.stages.frames import matrix, spread
+from personas.storage import model_files
+from personas.storage.files import StoredFile
+from personas.storage.sources import Source
+
+_INTERVAL = ["blend", "lower", "upper"]
+_OWN_COLUMNS = {"row_id", "algorithm", "prediction", "predictions", "persona", "model", *_INTERVAL}
+
+
+def select(
+    rows: DataFrame, model: StoredFile, passed: Sequence[tuple[str, str]], all_predictions: bool
+) -> DataFrame:
+    """`rows` has `row_id` and `features`. `passed` pairs other columns with their output names."""
+    predictor = model_files.load(model)
+    is_informed = predictor.selector.space.view.method == "informed"
+    answers = ["algorithm", "prediction", *(_INTERVAL if is_informed else []), "persona"]
+    pool = predictor.pool.names if all_predictions else []
+    types = {"algorithm": "string", "persona": "int"}
+    schema = ", ".join(f"{name} {types.get(name, 'double')}" for name in [*answers, *pool])
+
+    def decide(batches: Iterator[pd.Series]) -> Iterator[pd.DataFrame]:
+        for features in batches:
+            yield model_files.load(model).select(matrix(features), all_predictions)
+
+    answer = F.col("answer")
+    predictions = F.struct(*(answer[name].alias(name) for name in pool)).alias("predictions")
+    decided = spread(rows).withColumn("answer", F.pandas_udf(decide, schema)("features"))  # type: ignore[call-overload]
+    return decided.select(
+        "row_id",
+        *_renamed(passed),
+        *(answer[name].alias(name) for name in answers),
+        *([predictions] if pool else []),
+        F.lit(model_files.version_of(model)).alias("model"),
+    )
+
+
+def new_rows(
+    source: Source,
+    record: InputRecord,
+    keep: Sequence[str],
+    settings: Settings,
+    stash: Callable[[DataFrame], DataFrame],
+) -> tuple[DataFrame, list[tuple[str, str]]]:
+    """A source encoded as the training input was, and the columns to pass through."""
+    found = record.match(source.names)
+    id_name = record.id and names.require(record.id, source.names, "the run's --id")
+    kept = dict.fromkeys(names.require(name, source.names, "--keep") for name in keep)
+    passed = {f"k{position}": name for position, name in enumerate(kept) if name != id_name}
+    carried = {column: source.column(name) for column, name in passed.items()}
+    if id_name:
+        carried["row_id"] = source.column(id_name)
+
+    source = source.renamed({there: name for name, there in found.items()})
+    hints = reading.hints(source, settings.columns, record.types)
+    schema = record.schema_for(reading.sample(source, list(found)), hints)
+    rows = stash(reading.parse(source, schema, carried, record.encoding))
+    reading.report_losses(source, rows, {column.name for column in record.encoding.columns})
+    if id_name:
+        reading.check_ids(rows, id_name)
+    else:
+        rows = rows.withColumn(
+            "row_id", reading.content_id(*(F.col(c).cast("string") for c in passed))
+        )
+    return rows, [*id_column(record), *passed.items()]
+
+
+def id_column(record: InputRecord) -> list[tuple[str, str]]:
+    """With `--id`, the id also comes out under its own name."""
+    return [("row_id", record.id)] if record.id and record.id.lower() != "row_id" else []
+
+
+def _renamed(passed: Sequence[tuple[str, str]]) -> Iterator[Column]:
+    """Delta tells no case apart, so a clashing name gets a prefix."""
+    taken = set(_OWN_COLUMNS)
+    for column, name in passed:
+        while name.lower() in taken:
+            name = f"input_{name}"
+        taken.add(name.lower())
+        yield F.col(column).alias(name)

@@ -1,0 +1,131 @@
+"""Stage 6: lay the pairs out as a stream, train the Siamese network on it, and fit the anchor."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyspark.sql import DataFrame, Window
+from pyspark.sql import functions as F
+
+from personas.config import Settings
+from personas.method.anchor import Anchor
+from personas.method.space import Space, View, candidate_weights, unweighted_space
+from personas.method.tuning import choose_space
+from personas.stages import examples
+from personas.stages.frames import matrix
+from personas.stages.pairs import KINDS, Limits
+from personas.storage.pair_stream import PairStream
+from personas.storage.scratch import Scratch
+
+log = logging.getLogger(__name__)
+
+_SHARD_VALUES = 2_000_000
+_VALIDATION_PAIRS = 10_000
+
+
+def train(
+    errors: DataFrame,
+    performance: DataFrame,
+    pairs: DataFrame,
+    pair_facts: dict[str, Any],
+    width: int,
+    settings: Settings,
+    scratch: Scratch,
+) -> tuple[Space, dict[str, Any]]:
+    from personas.method.training import choose_device, train_encoder  # keeps torch off workers
+
+    device = choose_device(settings.device)
+    baseline = examples.baseline(errors)
+    known = examples.train_examples(errors, settings.train.max_rows, width)
+    tuning = examples.validation_rows(errors, width).tuning
+    view = View.fit(settings.method, baseline, known)
+    targets = view.targets(known[:1]).shape[1]
+    if targets:
+        ends = view.ends(tuning[: 2 * _VALIDATION_PAIRS])
+        held_out = _block(ends, np.roll(ends, 1, axis=0), positive=np.ones(len(ends)))
+    else:
+        limits = Limits(**pair_facts["performance"])
+        held_out = _validation_pairs(errors, performance, view, limits, width, settings.seed)
+
+    stream = PairStream(scratch.place(), held_out.shape[2])
+    write_stream(pairs, errors, view, stream)
+    log.info(f"Training on {device.type}")
+    with closing(stream.blocks()) as blocks:
+        encoder, history = train_encoder(
+            blocks, pair_facts["pairs"], held_out, targets, settings.train, device, settings.seed
+        )
+
+    anchor = None
+    if settings.train.anchor and settings.method != "paper":
+        log.info(f"Fitting the tree anchor on {len(known):,} rows")
+        informed, rounds = settings.method == "informed", settings.train.anchor_rounds
+        anchor = Anchor.fit(known, baseline, informed, rounds, settings.seed)
+    given = settings.train.space
+    space, weights = choose_space(
+        unweighted_space(view, encoder, anchor, known),
+        [given] if given else candidate_weights(settings.method),
+        known,
+        tuning,
+        max(settings.select.k),
+    )
+    facts = {"device": device.type, "space": weights.model_dump()}
+    return space, facts | {"history": list(map(asdict, history))}
+
+
+def write_stream(pairs: DataFrame, errors: DataFrame, view: View, stream: PairStream) -> None:
+    """Join each pair's ends to what the network needs of them. A shard holds all kinds alike."""
+    draws_a_shard = max(_SHARD_VALUES // (2 * stream.width * len(KINDS)), 1)
+    ends = pairs.select(
+        F.floor(F.col("draw") / draws_a_shard).alias("shard"),
+        "draw",
+        "kind",
+        F.posexplode(F.array("left_id", "right_id")).alias("side", "row_id"),
+    )
+    # The margins favour rows with extreme errors. This weight undoes that in the row loss.
+    weight = 1 / F.count("*").over(Window.partitionBy("row_id"))
+
+    def pack(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            # As bytes, which Spark shuffles far faster than arrays.
+            values = pa.array([end.tobytes() for end in view.ends(examples.to_examples(batch))])
+            yield pa.record_batch([batch["row_id"], values], ["row_id", "values"])
+
+    def write(shard: pd.DataFrame) -> pd.DataFrame:
+        shard = shard.sort_values(["draw", "kind", "side"])
+        values = np.frombuffer(b"".join(shard["values"]), np.float32).reshape(len(shard), -1)
+        positive = shard["kind"].str.endswith("positive")
+        block = np.column_stack([values, shard[["weight"]].assign(p=positive).to_numpy(np.float32)])
+        stream.write_shard(int(shard["shard"].iloc[0]), block)
+        return pd.DataFrame({"ends": [len(shard)]})
+
+    rows = examples.example_columns(examples.in_split(errors, "train"))
+    packed = rows.mapInArrow(pack, rows.select("row_id").schema.add("values", "binary"))
+    joined = ends.select("*", weight.alias("weight")).join(packed.hint("merge"), "row_id", "inner")
+    joined.drop("row_id").groupBy("shard").applyInPandas(write, "ends long").collect()
+
+
+def _validation_pairs(
+    errors: DataFrame, performance: DataFrame, view: View, limits: Limits, width: int, seed: int
+) -> np.ndarray:
+    """Random validation pairs, positive or negative by the margins of the train pairs."""
+    held = examples.in_split(errors, "validation").join(
+        performance.select("row_id", "performance"), "row_id", "inner"
+    )
+    table = examples.sample(examples.example_columns(held, "performance"), _VALIDATION_PAIRS, width)
+    ends, vectors = view.ends(examples.to_examples(table)), matrix(table["performance"])
+    left, right = np.random.default_rng(seed).integers(len(ends), size=(2, _VALIDATION_PAIRS))
+    distance = np.square(vectors[left] - vectors[right]).sum(axis=1)
+    positive = limits.holds(distance, close=True)
+    used = positive | limits.holds(distance, close=False)
+    return _block(ends[left[used]], ends[right[used]], positive[used])
+
+
+def _block(left: np.ndarray, right: np.ndarray, positive: np.ndarray) -> np.ndarray:
+    weight = np.ones(len(left))
+    sides = [np.column_stack([side, weight, positive]) for side in (left, right)]
+    return np.stack(sides, axis=1).astype(np.float32)

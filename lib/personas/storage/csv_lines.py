@@ -1,0 +1,130 @@
+"""Read text files with Spark, and tell rows from titles, totals and broken lines."""
+
+import codecs
+from functools import reduce
+from operator import or_
+
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from personas.config import CsvSettings
+from personas.method.names import distinct, find
+from personas.storage import files
+from personas.storage.csv_layout import MAX_CELL_CHARACTERS, TOTAL, Layout, Record
+
+ROW, BLANK, HEADER, NOTE, BROKEN = "row", "blank", "header", "note", "broken"
+
+
+def read_lines(
+    spark: SparkSession, layouts: dict[str, Layout], settings: CsvSettings
+) -> tuple[DataFrame, list[str]]:
+    """Every record of the files as text cells `c0`, `c1`, ..., with its `kind`; and the names.
+
+    A record that is not a row also has its `text`, `file` and number of `lines`.
+    """
+    by_layout: dict[Layout, list[str]] = {}
+    for location, layout in layouts.items():
+        by_layout.setdefault(layout, []).append(location)
+    names: list[str] = []
+    parts = []
+    for layout, locations in by_layout.items():
+        own = distinct(layout.header)
+        others = [name for name in names if name not in own]
+        own = [name if name in names else find(name, others) or name for name in own]
+        names += [name for name in own if name not in names]
+        positions = [names.index(name) for name in own]
+        parts.append(_classified(_records(spark, locations, layout, settings), layout, positions))
+    return reduce(lambda a, b: a.unionByName(b, allowMissingColumns=True), parts), names
+
+
+def _records(
+    spark: SparkSession, locations: list[str], layout: Layout, settings: CsvSettings
+) -> DataFrame:
+    charset = codecs.lookup(settings.encoding).name.removesuffix("-sig")
+    if charset != "utf-8":
+        spark.conf.set("spark.sql.legacy.javaCharsets", "true")  # Spark 4 knows few without it
+    columns = [f"t{position} string" for position in range(len(layout.header))]
+    return spark.read.options(
+        sep=layout.separator,
+        lineSep=layout.line_end,
+        encoding=charset.replace("utf-16-", "utf-16"),
+        multiLine=True,
+        escape='"',
+        ignoreLeadingWhiteSpace=True,
+        ignoreTrailingWhiteSpace=True,
+        columnNameOfCorruptRecord="misfit",
+    ).csv(
+        [files.literal(location) for location in locations],
+        schema=", ".join([*columns, "misfit string"]),
+    )
+
+
+def _classified(records: DataFrame, layout: Layout, positions: list[int]) -> DataFrame:
+    width = len(layout.header)
+    cells = [F.col(f"t{position}") for position in range(width)]
+    records = records.select("*", F.concat_ws("\x1f", *cells).alias("joined"))
+    joined, first = F.col("joined"), F.coalesce(cells[0], F.lit(""))
+    misfit = F.col("misfit").isNotNull()
+    only_first = F.length(joined) == F.length(first)
+
+    is_known = reduce(or_, (_equals(cells, line) for line in layout.preamble), F.lit(False))
+    # A heading has one cell; a spreadsheet pads it with empty ones.
+    is_heading = only_first & (misfit | (first.rlike(r"^\S+ \S+ \S") & F.lit(width > 2)))
+    other_cells = F.substring(joined, F.length(first) + 1, F.length(joined))
+    is_total = first.rlike(TOTAL) & ~other_cells.rlike(r"\p{L}{2}")
+    kind = (
+        F.when(F.btrim(joined, F.lit("\x1f ")) == "", BLANK)
+        .when(_equals(cells, layout.header), HEADER)
+        .when(_swallowed_rows(joined, layout) | (F.length(joined) > MAX_CELL_CHARACTERS), BROKEN)
+        .when(is_known | is_heading | (is_total & F.lit(not layout.has_total_values)), NOTE)
+        .when(misfit & ~_lacks_only_a_last_separator(layout), BROKEN)
+        .otherwise(ROW)
+    )
+    records = records.select("*", kind.alias("kind"))
+    set_aside = F.col("kind").isin(NOTE, BROKEN)
+    garbled = joined.contains("\ufffd")
+    return records.select(
+        *(cell.alias(f"c{position}") for cell, position in zip(cells, positions, strict=True)),
+        "kind",
+        F.when(set_aside, _as_written(layout)).alias("text"),
+        F.when(set_aside, F.size(F.split(joined, layout.line_end))).alias("lines"),
+        F.when(set_aside, F.length(joined)).alias("length"),
+        F.when(set_aside | garbled, F.col("_metadata.file_path")).alias("file"),
+        garbled.alias("garbled"),
+    )
+
+
+def _equals(cells: list[Column], record: Record) -> Column:
+    """Whether a record starts with the same filled cells as one seen in the file's head."""
+    filled = [(cell, text) for cell, text in zip(cells, record, strict=False) if text][:8]
+    same = [F.btrim(cell, F.lit('\ufeff" ')) == text.strip('"') for cell, text in filled]
+    return F.coalesce(reduce(lambda a, b: a & b, same, F.lit(bool(same))), F.lit(False))
+
+
+def _separators_in(text: Column, layout: Layout) -> Column:
+    return F.length(text) - F.length(F.replace(text, F.lit(layout.separator)))
+
+
+def _swallowed_rows(joined: Column, layout: Layout) -> Column:
+    """A quote that never closes takes the rows after it into one cell."""
+    later_lines = F.slice(F.split(F.btrim(joined, F.lit("\r\n")), layout.line_end), 2, 3)
+    whole_rows = F.filter(
+        later_lines, lambda line: _separators_in(line, layout) == len(layout.header) - 1
+    )
+    return joined.contains(layout.line_end) & (F.size(whole_rows) == 3)
+
+
+def _lacks_only_a_last_separator(layout: Layout) -> Column:
+    """Some exports end the header with a separator and not the rows, or the reverse."""
+    line = F.btrim(F.col("misfit"), F.lit(" \r\n"))
+    unquoted = F.regexp_replace(line, '"[^"]*"', "")
+    extra = _separators_in(unquoted, layout) - (len(layout.header) - 1)
+    if not layout.header[-1]:
+        return extra == -1
+    return (extra == 1) & line.endswith(layout.separator) & F.lit(layout.rows_end_open)
+
+
+def _as_written(layout: Layout) -> Column:
+    rejoined = F.replace(F.col("joined"), F.lit("\x1f"), F.lit(layout.separator))
+    raw = F.btrim(F.col("misfit"), F.lit("\r\n"))
+    return F.when(F.length(raw) >= F.length(rejoined), raw).otherwise(rejoined)

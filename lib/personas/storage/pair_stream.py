@@ -1,0 +1,49 @@
+"""Pairs as Parquet shards: written by executors, streamed back through Petastorm.
+
+The shards are plain files of their own. Pointed at a Delta folder, Petastorm would also read
+the files of overwritten versions.
+"""
+
+import io
+from collections.abc import Generator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from personas.storage import files
+from personas.storage.petastorm_adapter import make_batch_reader
+
+_SHARDS_AHEAD = 4
+
+
+@dataclass(frozen=True)
+class PairStream:
+    """A block of pairs is a float32 array of shape (pairs, 2 ends, `width`)."""
+
+    folder: str
+    width: int
+
+    def write_shard(self, number: int, block: np.ndarray) -> None:
+        # One long list a shard: Petastorm's cost is per row, and floats barely compress.
+        table = pa.table({"pairs": pa.ListArray.from_arrays([0, block.size], block.ravel())})
+        buffer = io.BytesIO()
+        pq.write_table(table, buffer, compression="none", use_dictionary=False)
+        files.write(f"{self.folder}/shard-{number:06d}.parquet", buffer.getvalue())
+
+    def blocks(self) -> Generator[np.ndarray, None, None]:
+        """The shards, round and round. A few are in memory at a time."""
+        filesystem, folder = files.locate(self.folder)
+        names = [name for name in files.names_in(self.folder) if name.startswith("shard-")]
+        with make_batch_reader(
+            filesystem,
+            [f"{folder}/{name}" for name in names],
+            # More workers, or Petastorm's own shuffle, would make the order depend on timing.
+            workers_count=1,
+            shuffle_row_groups=False,
+            results_queue_size=_SHARDS_AHEAD,
+            num_epochs=None,
+        ) as reader:
+            for shard in reader:
+                yield shard.pairs.reshape(-1, 2, self.width)

@@ -1,0 +1,42 @@
+"""Intermediate results kept as Parquet for the length of a stage. Serverless Spark has no cache."""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
+
+from personas.storage import files
+from personas.storage.shared import Shared
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Scratch:
+    folder: str
+
+    def place(self) -> str:
+        return f"{self.folder}/{uuid.uuid4().hex}"
+
+    def share(self, value: T) -> Shared[T]:
+        return Shared.create(self.place(), value)
+
+    def stash(self, frame: "DataFrame") -> "DataFrame":
+        """Compute a frame once, and return it as stored."""
+        location = self.place()
+        # Small row groups let many tasks read what one task wrote.
+        frame.write.option("parquet.block.size", 16 << 20).parquet(location)
+        return frame.sparkSession.read.schema(frame.schema).parquet(files.literal(location))
+
+
+@contextmanager
+def scratch_in(parent: str) -> Iterator[Scratch]:
+    scratch = Scratch(f"{parent}/{uuid.uuid4().hex}")
+    try:
+        yield scratch
+    finally:
+        files.remove(scratch.folder)

@@ -1,0 +1,29 @@
+"""Hand large objects to UDFs through the run's storage, which needs no broadcast variable."""
+
+import pickle
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Generic, TypeVar, cast
+
+from personas.storage.files import StoredFile
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Shared(Generic[T]):
+    """A reference to a pickled object that each worker process loads once."""
+
+    file: StoredFile
+
+    @classmethod
+    def create(cls, location: str, value: T) -> "Shared[T]":
+        return cls(StoredFile.create(location, pickle.dumps(value)))
+
+    def get(self) -> T:
+        return cast(T, _load(self.file))
+
+
+@lru_cache(maxsize=4)
+def _load(file: StoredFile) -> Any:
+    return pickle.loads(file.read())
