@@ -244,19 +244,19 @@ def _assign(tree: dict[str, Any], key: str, value: Any) -> None:
     tree[leaf] = value
 
 
-def _keys(section: type[Section], prefix: str = "") -> list[str]:
-    keys = []
+def keys(section: type[Section], prefix: str = "") -> list[str]:
+    found = []
     for name, field in section.model_fields.items():
-        keys.append(prefix + name)
+        found.append(prefix + name)
         if isinstance(field.default, Section):
-            keys += _keys(type(field.default), f"{prefix}{name}.")
-    return keys
+            found += keys(type(field.default), f"{prefix}{name}.")
+    return found
 
 
 def _describe(error: Mapping[str, Any]) -> str:
     key = ".".join(map(str, error["loc"]))
     if error["type"] == "extra_forbidden":
-        close = difflib.get_close_matches(key, _keys(Settings), n=1)
+        close = difflib.get_close_matches(key, keys(Settings), n=1)
         hint = f"did you mean {close[0]}?" if close else "docs/settings.md lists them all"
         return f"unknown setting {key} ({hint})"
     message = error["msg"].removeprefix("Value error, ")

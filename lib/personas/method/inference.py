@@ -99,7 +99,9 @@ def _is_numeric(datatype: pa.DataType) -> bool:
 
 
 def _is_vector(values: pa.Array) -> bool:
-    is_list = isinstance(values, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray)
+    is_list = isinstance(values.type, pa.LargeListType | pa.FixedSizeListType) or pa.types.is_list(
+        values.type
+    )
     return is_list and _is_numeric(values.type.value_type)
 
 

@@ -29,7 +29,7 @@ class Layout:
     separator: str
     line_end: str
     header: Record
-    preamble: tuple[Record, ...]
+    preamble: tuple[Record, ...]  # the lines before the first row, other than the header
     rows_end_open: bool  # the rows end with a separator that the header lacks
     has_total_values: bool  # "Total" is a value in the first column, not a summary line
 
@@ -53,7 +53,7 @@ def read_layout(location: str, settings: CsvSettings) -> Layout:
         separator=separator,
         line_end="\r" if "\n" not in head and "\r" in head else "\n",
         header=header,
-        preamble=tuple(records[:start]),
+        preamble=(*records[:start], *_units_line(rows)),
         rows_end_open=width > len(header),
         has_total_values=sum(len(row) == width and _is_total(row) for row in rows[:-1]) > 1,
     )
@@ -110,6 +110,15 @@ def _header_position(records: list[Record], width: int) -> int:
         if spans and not is_caption and not (filled[0].endswith(":") and len(filled) == 2):
             return position
     return next(position for position, record in enumerate(records) if len(record) == width)
+
+
+def _units_line(rows: list[Record]) -> list[Record]:
+    """The first row, if it has no number and has words above several columns of numbers."""
+    if len(rows) < 3 or _number_share(rows[0]) > 0:
+        return []
+    columns = zip(cells.to_text(pa.array(rows[0])).to_pylist(), *rows[1:], strict=False)
+    above_numbers = sum(bool(word) and _number_share(tuple(rest)) > 0.9 for word, *rest in columns)
+    return rows[:1] if above_numbers >= 2 else []
 
 
 def _is_fuller_header(record: Record, other: Record) -> bool:

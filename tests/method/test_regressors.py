@@ -1,0 +1,56 @@
+"""One contract for all eight."""
+
+import numpy as np
+import pytest
+
+from personas.config import load_settings
+from personas.method.pool import Pool, PoolRows, candidates
+from personas.method.regressors import RECIPES, LevelMeans
+from support import ROOT
+
+GRIDS = load_settings((ROOT / "conf/quick.yaml").read_text()).pool.grids
+
+
+def rows(count):
+    rng = np.random.default_rng(0)
+    x, level = rng.random(count), rng.integers(4, size=count)
+    label = 1e6 + 1e4 * (x + np.array([0, 2, -1, 1])[level])
+    features = np.column_stack([x, level / 4, np.where(x < 0.1, -1, rng.random(count))])
+    return PoolRows(features.astype(np.float32), label, np.arange(count) % 3, [0, 4, 0], seed=0)
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_contract(name):
+    pool_rows, [candidate] = rows(900), candidates([name], GRIDS)
+    _, r2 = pool_rows.trial(candidate, fold=0)
+    assert r2 > 0.9
+
+    odd = np.array([[-1, -1, -1], [1.5, 1, -0.5], [0.5, 0.25, 0.5]], np.float32)
+    model = pool_rows.fit(candidate)
+    predicted = model.predict(odd)
+    assert np.isfinite(predicted).all()
+    np.testing.assert_array_equal(pool_rows.fit(candidate).predict(odd), predicted)
+    np.testing.assert_allclose(model.predict(odd[2:]), predicted[2:], rtol=1e-12)
+    assert np.isfinite(rows(18).trial(candidate, fold=0)[0])
+
+
+def test_level_means_hide_a_rows_own_label():
+    label = np.random.default_rng(0).normal(size=600)
+    features = (np.arange(600) // 2 / 300)[:, None]
+    means = LevelMeans([300]).fit_transform(features, label)[:, 1]
+    assert abs(np.corrcoef(means, label)[0, 1]) < 0.15
+
+
+def test_only_the_chosen_regressor_sees_a_row():
+    class Spy:
+        def __init__(self):
+            self.seen = []
+
+        def predict(self, features):
+            self.seen += features[:, 0].tolist()
+            return features[:, 0] * 10
+
+    pool = Pool({"a": Spy(), "b": Spy(), "c": Spy()})
+    predicted = pool.predict_chosen(np.array([[1.0], [2], [3]]), np.array([1, 0, 1]))
+    assert predicted.tolist() == [10, 20, 30]
+    assert [model.seen for model in pool.models.values()] == [[2], [1, 3], []]

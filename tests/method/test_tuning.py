@@ -1,0 +1,90 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from personas.config import SelectSettings
+from personas.method.anchor import Anchor
+from personas.method.encoder import Encoder
+from personas.method.examples import Baseline
+from personas.method.index import NeighbourIndex
+from personas.method.rules import Memory
+from personas.method.selector import Policy, Selector
+from personas.method.space import View, unweighted_space
+from personas.method.tuning import Validation, conformal_quantile, is_real, tune
+from support import planted_experts
+
+
+def tuned(method, rows, validation, penalties=(0,)):
+    """A selector whose encoder passes the first input through."""
+    baseline = Baseline.of(rows.errors.mean(axis=0))
+    view = View.fit(method, baseline, rows)
+    width = view.inputs(rows.features, rows.predictions).shape[1]
+    space = unweighted_space(view, Encoder([np.eye(1, width)], [np.zeros(1)]), None, rows)
+    placed = space.place(rows.features, rows.predictions)
+    memory = Memory(rows.errors, space.leftover(rows, placed.expected))
+    fallback = int((rows.errors.mean(axis=0) + penalties).argmin())
+    policy = Policy(fallback=fallback, widest_k=128, penalties=penalties)
+    selector = Selector(
+        space, NeighbourIndex.exact(placed.embedding), memory, policy, np.zeros((1, 1))
+    )
+    position = np.arange(len(validation))
+    return tune(selector, Validation(validation, position, position % 2 == 1), SelectSettings())
+
+
+def without_pattern(rows):
+    noise = np.random.default_rng(len(rows)).normal(size=len(rows))
+    return replace(rows, label=noise, predictions=np.tile([0.0, 0.1, -0.1], (len(rows), 1)))
+
+
+@pytest.mark.parametrize("method", ["route", "informed"])
+def test_noise_falls_back_to_the_single_best(method):
+    rows, new = without_pattern(planted_experts(4_000)), without_pattern(planted_experts(2_000, 1))
+    selector = tuned(method, rows, new)
+    assert selector.policy.pick is None
+    assert set(selector.decide(new.features, new.predictions)["choice"]) == {0}
+
+
+def test_the_published_method_has_no_safety_net():
+    rows, new = without_pattern(planted_experts(4_000)), without_pattern(planted_experts(2_000, 1))
+    assert tuned("paper", rows, new).policy.pick.rule == "vote"
+
+
+def test_a_costly_algorithm_is_dropped_only_when_cost_counts():
+    rows, new = planted_experts(2_000), planted_experts(500, 1)
+    for penalties, used in [((0, 0, 0), {0, 1, 2}), ((0, 0, 5), {0, 1})]:
+        assert (
+            set(tuned("route", rows, new, penalties).decide(new.features, None)["choice"]) == used
+        )
+
+
+def test_calibration_mends_an_interval_that_is_too_narrow():
+    rows = without_pattern(planted_experts(4_000))
+    held, test = (without_pattern(planted_experts(count, 1)) for count in (3_000, 5_000))
+    selector = tuned("informed", rows, replace(held, label=2 * held.label))
+    decided = selector.decide(test.features, test.predictions)
+    covered = (decided["lower"] <= 2 * test.label) & (2 * test.label <= decided["upper"])
+    assert covered.mean() == pytest.approx(0.9, abs=0.02)
+
+
+def test_the_conformal_quantile_counts_the_new_row():
+    assert conformal_quantile(np.arange(1.0, 21), 0.9) == 19
+
+
+def test_a_gain_from_one_block_is_not_real():
+    gains = np.repeat([1.0, 0, 0, 0], 100)
+    assert is_real(gains, np.arange(400), 0.9)
+    assert not is_real(gains, np.arange(400) // 100, 0.9)
+
+
+@pytest.mark.parametrize("informed", [True, False])
+def test_an_anchor_never_sees_the_label_of_the_row_it_estimates(informed):
+    rows = without_pattern(planted_experts(900))
+    anchor = Anchor.fit(rows, Baseline(0, 1), informed, rounds=30, seed=0)
+    anchor = replace(anchor, second_weight=0.5)
+    seen = rows.predictions if informed else None
+
+    def agreement(fold):
+        return np.corrcoef(anchor.expect(rows.features, seen, fold)[:, 0], rows.label)[0, 1]
+
+    assert agreement(rows.fold) < 0.15 < 0.3 < agreement(None)

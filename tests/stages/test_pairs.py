@@ -1,0 +1,48 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from personas.config import Margins, PairSettings
+from personas.errors import SettingsError
+from personas.stages.pairs import KINDS, make_pairs
+
+ROWS = 2_000
+FEATURES, PERFORMANCE = np.random.default_rng(0).random((2, ROWS, 3))
+
+
+@pytest.fixture
+def train(spark):
+    columns = {"row_id": range(ROWS), "features": list(FEATURES), "performance": list(PERFORMANCE)}
+    return spark.createDataFrame(pa.table(columns))
+
+
+def test_each_kind_keeps_its_margins_in_equal_numbers(train):
+    plans = []
+
+    def stash(frame):
+        plans.append(frame._jdf.queryExecution().executedPlan().toString())
+        return frame.localCheckpoint()
+
+    settings = PairSettings(count=4_000, features=Margins(close=0.2, far=0.8, absolute=True))
+    made, facts = make_pairs(train, ROWS, settings, 0, stash)
+    pairs = made.toPandas()
+    assert pairs["kind"].value_counts().to_dict() == dict.fromkeys(KINDS, 1_000)
+    assert len(set(map(frozenset, pairs[["left_id", "right_id"]].to_numpy()))) == 4_000
+    assert (pairs["left_id"] != pairs["right_id"]).all()
+    assert "SortMergeJoin" in plans[0]
+
+    def distance(vectors):
+        return np.square(vectors[pairs["left_id"]] - vectors[pairs["right_id"]]).sum(axis=1)
+
+    positive = pairs["kind"].str.endswith("positive")
+    near = pairs["kind"].isin(["easy_positive", "hard_negative"])
+    assert distance(FEATURES)[near].max() <= 0.2
+    assert distance(FEATURES)[~near].min() >= 0.8
+    assert distance(PERFORMANCE)[positive].max() <= facts["performance"]["close"]
+    assert distance(PERFORMANCE)[~positive].min() >= facts["performance"]["far"]
+
+
+def test_margins_that_yield_no_pairs_say_what_to_change(train):
+    settings = PairSettings(performance=Margins(close=0.2, far=9, absolute=True))
+    with pytest.raises(SettingsError, match=r"no easy_negative or hard_negative.*performance\.far"):
+        make_pairs(train, ROWS, settings, 0, lambda frame: frame)

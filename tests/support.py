@@ -1,0 +1,79 @@
+"""Synthetic tables, and ways to drive the product as a user does."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from pyspark.sql import SparkSession
+
+from personas import cli
+from personas.method.examples import FOLDS, Examples
+from personas.storage import tables
+
+ROOT = Path(__file__).parents[1]
+QUICK = ("--config", ROOT / "conf/quick.yaml")
+
+
+def personas(*arguments):
+    assert cli.main(list(map(str, arguments))) == 0
+
+
+def refusal(capsys, *arguments):
+    """The one line with which a command fails."""
+    capsys.readouterr()
+    assert cli.main(list(map(str, arguments))) == 1
+    lines = capsys.readouterr().err.splitlines()
+    assert [line for line in lines if not line.startswith(("[", "  "))] == lines[-1:]
+    return lines[-1]
+
+
+def table(location):
+    frame = tables.read(SparkSession.getActiveSession(), str(location)).toArrow().to_pandas()
+    return frame.sort_values("row_id", ignore_index=True) if "row_id" in frame else frame
+
+
+def facts(run, stage):
+    return json.loads((run / "run.json").read_text())["stages"][stage]
+
+
+def text(*cells):
+    return pa.array(cells, pa.string())
+
+
+def public_data(name):
+    path = ROOT.parent / "shared/data" / name
+    if not path.exists():
+        pytest.skip(f"needs the public data in ../shared/data ({name})")
+    return path
+
+
+def two_regimes(rows, seed=0):
+    """A smooth regime that suits linear models, and a stepped one that suits trees."""
+    rng = np.random.default_rng(seed)
+    x, z = rng.uniform(-1, 1, (2, rows)).round(4)
+    regime = rng.choice(["smooth", "stepped"], rows)
+    label = np.where(regime == "smooth", 6 * x + 3 * z, 4 * np.sign(x) * np.sign(z))
+    return pd.DataFrame(
+        {
+            "Loan id": [f"{number:05d}" for number in range(rows)],
+            "regime": regime,
+            "x": x,
+            "z (m)": z,
+            "day": pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(0, 700, rows), "D"),
+            "y": (label + rng.normal(0, 0.1, rows)).round(4),
+        }
+    )
+
+
+def planted_experts(rows, seed=0):
+    """Three algorithms, each accurate on its own third of the first feature."""
+    rng = np.random.default_rng(seed)
+    features = rng.random((rows, 4), np.float32)
+    label = 10 * features[:, 1] + rng.normal(0, 0.1, rows)
+    expert = (features[:, :1] * 3).astype(int) == np.arange(3)
+    misses = np.where(expert, 0.1, 2) * rng.choice([-1, 1], (rows, 3))
+    predictions = label[:, None] + misses * rng.uniform(0.8, 1.2, (rows, 3))
+    return Examples(features, predictions, label, np.arange(rows) % FOLDS)

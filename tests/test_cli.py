@@ -1,0 +1,74 @@
+"""Refusals that come before Spark starts."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from personas.errors import SetupError
+from personas.storage import session
+from support import refusal
+
+
+@pytest.fixture
+def start(source, tmp_path):
+    return ("run", "--input", source, "--output", tmp_path / "run")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ((), "--label"),
+        (("--label", "regimes"), "did you mean 'regime'"),
+        (("--label", "y", "--input", "nowhere.csv"), "no data at"),
+        (("--label", "y", "--config", "nowhere.yaml"), "no settings file"),
+        (("--label", "y", "--method", "best"), "'informed', 'route' or 'paper'"),
+        (("--label", "y", "--lable", "y"), "unrecognized arguments"),
+    ],
+)
+def test_bad_arguments_leave_nothing_behind(capsys, start, tmp_path, arguments, cause):
+    assert cause in refusal(capsys, *start, *arguments)
+    assert not (tmp_path / "run").exists()
+
+
+def test_an_empty_file_is_refused(capsys, start, tmp_path):
+    (tmp_path / "empty.csv").write_text("\n\n")
+    assert "is empty" in refusal(capsys, *start, "--label", "y", "--input", tmp_path / "empty.csv")
+
+
+def test_a_folder_of_other_things_is_left_alone(capsys, start, tmp_path):
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run/thesis.txt").write_text("mine")
+    assert "not a run" in refusal(capsys, *start, "--label", "y")
+    assert [path.name for path in (tmp_path / "run").iterdir()] == ["thesis.txt"]
+
+
+def test_a_run_may_not_lie_in_its_input(capsys, source):
+    arguments = ("--input", source.parent, "--label", "y", "--output", source.parent / "run")
+    assert "lies in the input" in refusal(capsys, "run", *arguments)
+
+
+def test_a_stage_needs_a_run(capsys, tmp_path):
+    assert "there is no run" in refusal(capsys, "fit", "--run", tmp_path)
+
+
+def test_a_newer_format_is_refused(capsys, tmp_path):
+    (tmp_path / "run.json").write_text('{"format": 99}')
+    assert "format 99" in refusal(capsys, "fit", "--run", tmp_path)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_cuda_without_a_gpu_is_refused(capsys, start):
+    assert "no GPU" in refusal(capsys, *start, "--label", "y", "--set", "device=cuda")
+
+
+def test_missing_java_is_named(monkeypatch, tmp_path):
+    monkeypatch.setenv("JAVA_HOME", str(tmp_path))
+    with pytest.raises(SetupError, match="Java 17"):
+        session.start_local(small=True)
+
+
+def test_help_needs_no_heavy_import():
+    script = "import sys, personas.cli; print({'pyspark', 'numpy', 'torch'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"

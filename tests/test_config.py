@@ -1,0 +1,64 @@
+import re
+
+import pytest
+
+from personas.config import Settings, keys, load_settings
+from personas.errors import SettingsError
+from personas.method.pool import candidates
+from support import ROOT
+
+
+def test_flags_beat_overrides_which_beat_the_file():
+    settings = load_settings(
+        "{seed: 1, method: route, pool: {folds: 5}}", ["seed=2", "method=paper"], {"seed": 3}
+    )
+    assert (settings.seed, settings.method, settings.pool.folds) == (3, "paper", 5)
+
+
+def test_overrides_keep_text_that_yaml_would_choke_on():
+    settings = load_settings("", ["columns.types.issue.d=%y-%b", "csv.separator=|"])
+    assert settings.columns.types == {"issue.d": "%y-%b"}
+    assert settings.csv.separator == "|"
+
+
+def test_every_fault_is_named_at_once():
+    with pytest.raises(SettingsError) as refused:
+        load_settings("", ["train.epoch=3", "pool.folds=1", "csv.encoding=klingon"])
+    message = str(refused.value)
+    assert "unknown setting train.epoch (did you mean train.epochs?)" in message
+    assert "pool.folds is 1" in message
+    assert "csv.encoding is 'klingon'" in message
+
+
+@pytest.mark.parametrize(
+    ("override", "cause"),
+    [
+        ("seed", "KEY=VALUE"),
+        ("pairs.features.close=0.9", "close must not exceed far"),
+        ("pairs.features.far=4.5", "set absolute"),
+        ("select.cost_weight=1", "needs method route"),
+        ("select.costs={mlp: 1}", "lacks adaboost"),
+        ("pool.algorithms=[mlp]", "two or more"),
+    ],
+)
+def test_bad_values_name_the_fix(override, cause):
+    with pytest.raises(SettingsError, match=cause):
+        load_settings("", [override])
+
+
+def test_a_grid_with_an_unknown_parameter_is_refused():
+    with pytest.raises(SettingsError, match=r"pool\.grids\.lasso.*'alfa'"):
+        candidates(["lasso"], {"lasso": {"alfa": [1]}})
+
+
+@pytest.mark.parametrize("preset", ["paper.yaml", "quick.yaml"])
+def test_presets_cover_all_eight_regressors(preset):
+    pool = load_settings((ROOT / "conf" / preset).read_text()).pool
+    assert len({point.algorithm for point in candidates(pool.algorithms, pool.grids)}) == 8
+
+
+def test_the_manual_lists_exactly_the_settings_there_are():
+    listed = re.findall(r"^\| `([\w.]+)` \|", (ROOT / "docs/settings.md").read_text(), re.M)
+    every = keys(Settings)
+    leaves = [key for key in every if not any(other.startswith(f"{key}.") for other in every)]
+    assert sorted(listed) == sorted(leaves)
