@@ -36,8 +36,8 @@ def test_each_kind_keeps_its_margins_in_equal_numbers(train):
 
     positive = pairs["kind"].str.endswith("positive")
     near = pairs["kind"].isin(["easy_positive", "hard_negative"])
-    assert distance(FEATURES)[near].max() <= 0.2
-    assert distance(FEATURES)[~near].min() >= 0.8
+    assert distance(FEATURES)[near].max() <= 0.2 + 1e-6
+    assert distance(FEATURES)[~near].min() >= 0.8 - 1e-6
     assert distance(PERFORMANCE)[positive].max() <= facts["performance"]["close"]
     assert distance(PERFORMANCE)[~positive].min() >= facts["performance"]["far"]
 

@@ -36,6 +36,11 @@ def array_column(values: np.ndarray) -> pa.Array:
     return pa.ListArray.from_arrays(offsets, values.ravel())
 
 
+def bytes_column(values: np.ndarray) -> pa.Array:
+    """Each row as bytes, which Spark shuffles and joins far faster than arrays."""
+    return pa.array([row.tobytes() for row in values], pa.binary())
+
+
 def algorithms(errors: DataFrame) -> list[str]:
     return errors.select("errors.*").columns
 

@@ -6,17 +6,18 @@ asked for and from how rare the rarest kind is, so the work follows the pairs an
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
-from pyspark.sql import Column, DataFrame, Window
+import pyarrow as pa
+from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
 from personas.config import Margins, PairSettings
 from personas.errors import SettingsError
-from personas.stages.frames import collect, parallelism, uniform
+from personas.stages.frames import bytes_column, collect, matrix, parallelism, uniform
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +29,7 @@ KINDS = {
     "hard_negative": (False, True),
 }
 
+_SPACES = {"performance": np.float64, "features": np.float32}
 _PROBE_PAIRS = 50_000
 _SURPLUS = 1.2
 _MOST_CANDIDATES_A_PAIR = 25
@@ -91,8 +93,7 @@ def make_pairs(
         *(F.when(is_kind(name, *distances) & (ticket < keep[name]), name) for name in KINDS)
     )
     candidates = _candidates(train, rows, wanted, f"pairs {seed}")
-    # explode drops the nulls; a filter would make Spark compute every distance twice.
-    found = stash(candidates.select("*", F.explode(F.array_compact(F.array(kind))).alias("kind")))
+    found = stash(candidates.select("*", kind.alias("kind")).where(F.col("kind").isNotNull()))
 
     counts = dict.fromkeys(KINDS, 0) | {
         row[0]: row[1] for row in found.groupBy("kind").count().collect()
@@ -121,31 +122,52 @@ def _candidates(train: DataFrame, rows: int, wanted: float, salt: str) -> DataFr
     buckets = math.ceil(rows * share / size) if size > rows / 2 else int(rows * share / size)
     key = F.col("row_id").cast("string")
     bucketed = (
-        train.where(uniform(key, salt=f"{salt} sample") < share)
+        _packed(train.where(uniform(key, salt=f"{salt} sample") < share))
         .select(
             F.floor(uniform(key, salt=salt) * max(buckets, 1)).alias("bucket"),
             uniform(key, salt=f"{salt} side").alias("side"),
             "row_id",
-            "features",
-            "performance",
+            *_SPACES,
         )
         .repartition(parallelism(train), "bucket")
     )
     left, right = bucketed.alias("left"), bucketed.hint("merge").alias("right")
     same_bucket = F.col("left.bucket") == F.col("right.bucket")
-    return left.join(
-        right, same_bucket & (F.col("left.side") < F.col("right.side")), "inner"
-    ).select(
-        F.col("left.row_id").alias("left_id"),
-        F.col("right.row_id").alias("right_id"),
-        _squared_distance("performance").alias("performance_distance"),
-        _squared_distance("features").alias("feature_distance"),
+    joined = left.join(right, same_bucket & (F.col("left.side") < F.col("right.side")), "inner")
+    return _measured(
+        joined.select(
+            F.col("left.row_id").alias("left_id"),
+            F.col("right.row_id").alias("right_id"),
+            *(F.concat(f"left.{space}", f"right.{space}").alias(space) for space in _SPACES),
+        )
     )
 
 
-def _squared_distance(column: str) -> Column:
-    squares = F.zip_with(f"left.{column}", f"right.{column}", lambda a, b: (a - b) * (a - b))
-    return F.aggregate(squares, F.lit(0.0), lambda total, square: total + square)
+def _packed(rows: DataFrame) -> DataFrame:
+    def pack(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for table in map(pa.table, batches):
+            vectors = (matrix(table[space]).astype(dtype) for space, dtype in _SPACES.items())
+            columns = [table["row_id"], *map(bytes_column, vectors)]
+            yield from pa.table(columns, ["row_id", *_SPACES]).to_batches()
+
+    schema = rows.select("row_id").schema.add("performance", "binary").add("features", "binary")
+    return rows.select("row_id", *_SPACES).mapInArrow(pack, schema)
+
+
+def _measured(joined: DataFrame) -> DataFrame:
+    ids = joined.select("left_id", "right_id").schema
+    schema = ids.add("performance_distance", "double").add("feature_distance", "double")
+
+    def measure(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            distances = []
+            for space, dtype in _SPACES.items():
+                ends = np.frombuffer(b"".join(batch[space].to_pylist()), dtype)
+                left, right = ends.reshape(len(batch), 2, -1).swapaxes(0, 1)
+                distances.append(np.square(left - right).sum(axis=1, dtype=np.float64))
+            yield pa.record_batch([batch["left_id"], batch["right_id"], *distances], schema.names)
+
+    return joined.mapInArrow(measure, schema)
 
 
 def _require_every_kind(

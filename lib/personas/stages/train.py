@@ -17,7 +17,7 @@ from personas.method.anchor import Anchor
 from personas.method.space import Space, View, candidate_weights, unweighted_space
 from personas.method.tuning import choose_space
 from personas.stages import examples
-from personas.stages.frames import matrix
+from personas.stages.frames import bytes_column, matrix
 from personas.stages.pairs import KINDS, Limits
 from personas.storage.pair_stream import PairStream
 from personas.storage.scratch import Scratch
@@ -91,8 +91,7 @@ def write_stream(pairs: DataFrame, errors: DataFrame, view: View, stream: PairSt
 
     def pack(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
-            # As bytes, which Spark shuffles far faster than arrays.
-            values = pa.array([end.tobytes() for end in view.ends(examples.to_examples(batch))])
+            values = bytes_column(view.ends(examples.to_examples(batch)))
             yield pa.record_batch([batch["row_id"], values], ["row_id", "values"])
 
     def write(shard: pd.DataFrame) -> pd.DataFrame:

@@ -18,7 +18,7 @@ _DELTA = {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
 }
-_SMALL_INPUT_BYTES = 100_000_000
+_SMALL_INPUT_BYTES = 20_000_000
 
 
 def find_or_start(input_bytes: int = 0) -> SparkSession:
