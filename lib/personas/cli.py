@@ -4,6 +4,7 @@ import argparse
 import csv
 import io
 import logging
+import os
 import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -38,6 +39,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def job(command: str) -> None:
     """For scripts under spark-submit. Success returns, since Databricks fails any SystemExit."""
+    # Python puts jobs/ on the path, where select.py would hide the standard library's select.
+    scripts = os.path.dirname(os.path.realpath(sys.argv[0]))
+    sys.path[:] = [folder for folder in sys.path if os.path.realpath(folder) != scripts]
     if status := main([command, *sys.argv[1:]]):
         sys.exit(status)
 

@@ -3,7 +3,8 @@
 import tempfile
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
+
+from pyspark.sql import SparkSession
 
 from personas import demo, progress
 from personas.config import Settings, load_settings
@@ -13,7 +14,7 @@ from personas.method.pool import candidates
 from personas.pipeline import Pipeline
 from personas.stages.frames import collect
 from personas.stages.inspect import inspect
-from personas.storage import files, model_files, outputs, session, sources
+from personas.storage import files, model_files, outputs, scratch, session, sources
 from personas.storage.run_folder import RunFolder
 from personas.summary import summarise
 
@@ -61,18 +62,9 @@ def _start(arguments: Namespace) -> None:
 def _inspect(arguments: Namespace) -> None:
     settings = _settings(arguments)
     spark = _session_for(settings)
-    cached = []
-
-    def cache(frame: Any) -> Any:
-        cached.append(frame.cache())
-        return frame
-
-    try:
-        source = sources.open_source(spark, str(settings.data.input), settings.csv, cache)
-        print(inspect(source, settings))
-    finally:
-        for frame in cached:
-            frame.unpersist()
+    with scratch.in_memory() as stash:
+        source = sources.open_source(spark, str(settings.data.input), settings.csv, stash)
+        print(inspect(source, settings, stash))
 
 
 def _select_new_rows(arguments: Namespace) -> None:
@@ -127,7 +119,7 @@ def _with_reading_overrides(settings: Settings, overrides: list[str]) -> Setting
     return load_settings(settings.model_dump_json(), overrides)
 
 
-def _session_for(settings: Settings) -> Any:
+def _session_for(settings: Settings) -> SparkSession:
     location = str(settings.data.input)
     if settings.data.label and (header := sources.peek_names(location, settings.csv)):
         names.require(settings.data.label, header, "--label")

@@ -1,3 +1,5 @@
+import datetime as dt
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -62,6 +64,11 @@ def test_dates_gain_the_calendar_parts_that_repeat():
     encoding, _ = learn(columns)
     parts = [(f.column.name, f.part, f.low, f.high) for f in encoding.features if f.part != "value"]
     assert parts == [("t", "month", 1, 12), ("t", "weekday", 0, 6), ("t", "hour", 6, 18)]
+
+
+def test_a_far_future_date_is_fine():
+    columns = {"ends": [dt.date(2020, 1, 1), dt.date(9999, 12, 31)]}
+    assert learn(columns)[1](columns)[:, 0].tolist() == [0, 1]
 
 
 def test_too_many_categories_are_refused():

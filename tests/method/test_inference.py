@@ -82,6 +82,19 @@ def test_the_stored_spelling_settles_what_a_small_batch_cannot():
     assert adapted.parse(tonight).to_pydict() == {"v0": [1], "v1": [1234]}
 
 
+def test_an_order_that_training_never_showed_is_not_assumed():
+    schema, _ = infer_schema(pa.table({"a": ["1970-01-13"]}), Hints())
+    with pytest.raises(InputError, match=r"columns\.dates"):
+        adapt_schema(schema, list(schema.columns), pa.table({"a": ["02/01/1970"]}), Hints())
+
+
+def test_columns_that_differed_in_training_keep_their_own_order():
+    schema, _ = infer_schema(pa.table({"a": ["13/01/1970"], "b": ["01/13/1970"]}), Hints())
+    tonight = pa.table({"a": ["14/01/1970"], "b": ["01/02/1970"]})
+    adapted = adapt_schema(schema, list(schema.columns), tonight, Hints())
+    assert adapted.parse(tonight).to_pydict() == {"v0": [13], "v1": [1]}
+
+
 def test_content_hashes_follow_values_and_not_spelling():
     def hashes(columns):
         schema, _ = infer_schema(table := pa.table(columns), Hints())

@@ -25,7 +25,7 @@ def test_a_messy_export_gives_the_rows_of_the_parquet_file(tmp_path):
     clean = (
         two_regimes(300).drop(columns="Loan id").assign(amount=lambda t: (t["x"] * 9e3).round(1))
     )
-    clean.to_parquet(tmp_path / "clean.parquet", coerce_timestamps="us")
+    clean.to_parquet(tmp_path / "clean.parquet")
     amounts = clean["amount"].map("{:,.1f} €".format).str.translate(str.maketrans(",.", ".,"))
     messy = clean.assign(amount=amounts, regime=clean["regime"].str.title()).iloc[::-1, ::-1]
     body = messy.rename(columns=str.upper).to_csv(

@@ -19,7 +19,7 @@ from personas.method.schema import Column
 MISSING = -1.0
 MAX_LEVELS = 50_000
 _OVERSHOOT = 0.5
-_ID_NAME = re.compile(r"(^|[\W_])(id|key|uuid|index)$|^unnamed")
+_ID_NAME = re.compile(r"(^|[\W_])(id|key|uuid|index)$|^unnamed|^__index_level")
 
 Part = Literal["value", "month", "weekday", "hour"]
 
@@ -119,7 +119,8 @@ def _features_of(column: Column, filled: pd.Series) -> list[Feature]:
     parts: list[Part] = ["value"]
     if column.kind == "date":
         span = np.ptp(values)
-        on_the_first = (pd.to_datetime(values, unit="D").day == 1).all()
+        days = values.astype("datetime64[D]")
+        on_the_first = (days == days.astype("datetime64[M]")).all()
         # A calendar part says something new only once its cycle has repeated.
         cycles: dict[Part, bool] = {
             "month": span > 365,

@@ -64,12 +64,13 @@ def build_index(
     lists = min(int(2 * math.sqrt(rows)), rows // _POINTS_A_LIST)
     is_exact = rows <= settings.exact_rows or lists < 2
     index: Any = faiss.index_factory(width, "Flat" if is_exact else f"IVF{lists},Flat")
+    if not is_exact:
+        index.cp.niter = 10
     on_gpu = uses_gpu(device)
     if on_gpu:
         resources = faiss.StandardGpuResources()
         index = faiss.index_cpu_to_gpu(resources, 0, index)
     if not is_exact:
-        index.cp.niter = 10
         index.train(np.ascontiguousarray(embeddings[:: max(rows // (lists * 64), 1)]))
     index.add(embeddings)
     if on_gpu:

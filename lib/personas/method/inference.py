@@ -139,50 +139,43 @@ def _change_of_type(column: Column, values: pa.Array, schema: Schema, hints: Hin
         if _is_vector(values) and _vector_length(values) <= length:
             return None
         return f"held arrays of {length} numbers in training and no longer does"
-    date_format = _date_format(column, hints)
-    if cells.is_text(values) or (date_format and pa.types.is_integer(values.type)):
+    spelling = _given_spelling(column, hints)
+    if cells.is_text(values) or (column.declared and pa.types.is_integer(values.type)):
         filled = cells.to_text(values).drop_null()
-        if column.kind == "category" or _readable_share(filled, column.kind, date_format) >= 0.5:
+        if column.kind == "category" or _readable_share(filled, column.kind, spelling) >= 0.5:
             return None
         return f"held {column.kind}s in training and now holds text such as {filled[0].as_py()!r}"
-    if _kind_of(values) == column.kind or (column.declared and _kind_of(values) == "number"):
+    if _kind_of(values) == column.kind or (column.declared and _is_numeric(values.type)):
         return None
     return f"was a {column.kind} column in training and is now of type {values.type}"
 
 
-def _date_format(column: Column, hints: Hints) -> str | None:
+def _given_spelling(column: Column, hints: Hints) -> str | None:
     declared = hints.types.get(column.name, "")
-    return declared if "%" in declared else None
+    return declared if "%" in declared else hints.fixed.get(column.kind)
 
 
 def _with_spellings(
     columns: list[Column], sample: pa.Table, hints: Hints, known: Mapping[str, str]
 ) -> Schema:
     spellings = {}
-    for kind, choices in _SPELLINGS.items():
-        open_cells = {}
-        proven = set()
+    for kind in _SPELLINGS:
+        findings = {}
         for column in (column for column in columns if column.kind == kind):
-            values = plain(sample[column.name])
-            if given := _date_format(column, hints) or hints.fixed.get(kind):
+            if given := _given_spelling(column, hints):
                 spellings[column.name] = given
-            elif cells.is_text(values):
-                spelling, example = _spelling_of(column, values)
-                if spelling:
-                    spellings[column.name] = spelling
-                    proven.add(spelling)
-                elif example:
-                    open_cells[column.name] = example
-                else:
-                    spellings[column.name] = ""
-        # One table is nearly always saved in one locale, so its clear columns settle the rest.
-        of_table = proven.pop() if len(proven) == 1 else None
-        for name, example in open_cells.items():
-            if not (spelling := of_table or known.get(name) or hints.usual.get(kind)):
-                raise InputError(f"column {name!r}: {example!r} {_FIXES[kind]}")
-            spellings[name] = spelling
-        for name in [name for name, spelling in spellings.items() if not spelling]:
-            spellings[name] = of_table or known.get(name) or choices[0]
+            elif cells.is_text(values := plain(sample[column.name])):
+                findings[column.name] = _spelling_of(column, values)
+        # A table is nearly always saved in one locale, so its clear columns settle the rest.
+        news = {proven for name, (proven, _) in findings.items() if proven != known.get(name)}
+        news.discard(None)
+        of_table = news.pop() if len(news) == 1 else None
+        for name, (proven, unclear) in findings.items():
+            usual = hints.usual.get(kind) if unclear else None
+            if spelling := proven or of_table or known.get(name) or usual:
+                spellings[name] = spelling
+            elif unclear:
+                raise InputError(f"column {name!r}: {unclear!r} {_FIXES[kind]}")
     return Schema(columns=tuple(columns), spellings=spellings)
 
 

@@ -11,26 +11,23 @@ from personas.config import Settings
 from personas.method.cells import SECONDS_A_DAY
 from personas.method.schema import Column
 from personas.stages import prepare, reading
+from personas.storage.scratch import Stash
 from personas.storage.sources import Source
 
 
-def inspect(source: Source, settings: Settings) -> str:
+def inspect(source: Source, settings: Settings, stash: Stash) -> str:
     survey = reading.survey(source, settings)
-    parsed = reading.parse(source, survey.schema, {}).cache()
-    try:
-        counts = Counter(rows=parsed.count())
-        seen = prepare.sample_parsed(parsed, "content")
-        reading.report_losses(source, parsed, set(survey.schema.names))
-        if survey.label:
-            slot = survey.schema.column(survey.label).slot
-            counts["labelled"] = parsed.where(F.abs(slot) < np.inf).count()
-    finally:
-        parsed.unpersist()
-
+    parsed = stash(reading.parse(source, survey.schema, {}))
+    counts = Counter(rows=parsed.count())
+    reading.report_losses(source, parsed, set(survey.schema.names))
+    seen = prepare.sample_parsed(parsed, "content")
     encoding = prepare.learn_encoding(seen, survey, counts["rows"], settings)
     if survey.label:
+        slot = survey.schema.column(survey.label).slot
+        counts["labelled"] = parsed.where(F.abs(slot) < np.inf).count()
         labelled = seen.filter(np.isfinite(seen[slot].to_numpy()))
         prepare.warn_of_leaks(encoding, labelled, labelled[slot].to_numpy())
+
     left_out = survey.left_out | encoding.left_out
     lines = []
     for name in source.names:
@@ -50,7 +47,7 @@ def _describe(column: Column, cells: pa.ChunkedArray) -> dict[str, str]:
         values = ""
     elif column.kind == "category":
         commonest = filled.value_counts().sort_index().idxmax()
-        values = f"{filled.nunique():,} levels, most often {commonest[:24]!r}"
+        values = f"{filled.nunique():,} distinct, most often {commonest[:24]!r}"
     elif column.kind == "date":
         ends = np.rint([filled.min() * SECONDS_A_DAY, filled.max() * SECONDS_A_DAY])
         values = " to ".join(np.datetime_as_string(ends.astype("datetime64[s]"), unit="auto"))

@@ -6,7 +6,7 @@ asked for and from how rare the rarest kind is, so the work follows the pairs an
 
 import logging
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -18,6 +18,7 @@ from pyspark.sql import functions as F
 from personas.config import Margins, PairSettings
 from personas.errors import SettingsError
 from personas.stages.frames import bytes_column, collect, matrix, parallelism, uniform
+from personas.storage.scratch import Stash
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +63,7 @@ def make_pairs(
     rows: int,
     settings: PairSettings,
     seed: int,
-    stash: Callable[[DataFrame], DataFrame],
+    stash: Stash,
 ) -> tuple[DataFrame, dict[str, Any]]:
     """`train` has `row_id`, `features` and `performance`. `draw` numbers the pairs of a kind."""
     probe = _candidates(train, rows, _PROBE_PAIRS, f"probe {seed}")

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import reduce
 from operator import and_
@@ -21,6 +21,7 @@ from personas.method.inputs import InputRecord
 from personas.method.leaks import find_leaks
 from personas.stages import reading, splits
 from personas.stages.frames import array_column, collect, draw
+from personas.storage.scratch import Stash
 from personas.storage.sources import Source
 
 log = logging.getLogger(__name__)
@@ -39,9 +40,7 @@ class Prepared:
     facts: dict[str, Any]
 
 
-def prepare(
-    source: Source, settings: Settings, stash: Callable[[DataFrame], DataFrame]
-) -> Prepared:
+def prepare(source: Source, settings: Settings, stash: Stash) -> Prepared:
     """Every refusal is raised here, before the caller writes anything."""
     survey = reading.survey(source, settings)
     given = {"row_id": survey.id, "group": survey.group}

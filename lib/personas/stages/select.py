@@ -1,6 +1,6 @@
 """Stage 8: pick an algorithm for each row, be it a test row or a new one."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import pandas as pd
 from pyspark.sql import Column, DataFrame
@@ -13,6 +13,7 @@ from personas.stages import reading
 from personas.stages.frames import matrix, spread
 from personas.storage import model_files
 from personas.storage.files import StoredFile
+from personas.storage.scratch import Stash
 from personas.storage.sources import Source
 
 _INTERVAL = ["blend", "lower", "upper"]
@@ -51,7 +52,7 @@ def new_rows(
     record: InputRecord,
     keep: Sequence[str],
     settings: Settings,
-    stash: Callable[[DataFrame], DataFrame],
+    stash: Stash,
 ) -> tuple[DataFrame, list[tuple[str, str]]]:
     """A source encoded as the training input was, and the columns to pass through."""
     found = record.match(source.names)

@@ -2,17 +2,20 @@
 
 import codecs
 from functools import reduce
-from operator import or_
+from operator import and_, or_
 
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from personas.config import CsvSettings
+from personas.errors import InputError
 from personas.method.names import distinct, find
 from personas.storage import files
-from personas.storage.csv_layout import MAX_CELL_CHARACTERS, TOTAL, Layout, Record
+from personas.storage.csv_layout import MAX_CELL_CHARACTERS, TOTAL, Layout, Record, read_text
 
 ROW, BLANK, HEADER, NOTE, BROKEN = "row", "blank", "header", "note", "broken"
+
+_NOTES_A_FILE = 30
 
 
 def read_lines(
@@ -31,23 +34,60 @@ def read_lines(
         own = distinct(layout.header)
         others = [name for name in names if name not in own]
         own = [name if name in names else find(name, others) or name for name in own]
+        if names and sum(name in names for name in own) < len(own) / 2:
+            raise InputError(
+                f"{locations[0]} has other columns than {next(iter(layouts))}; "
+                "give --input a glob that matches only one table's files"
+            )
         names += [name for name in own if name not in names]
         positions = [names.index(name) for name in own]
         parts.append(_classified(_records(spark, locations, layout, settings), layout, positions))
     return reduce(lambda a, b: a.unionByName(b, allowMissingColumns=True), parts), names
 
 
+def count_skipped(lines: DataFrame, locations: list[str], settings: CsvSettings) -> dict[str, int]:
+    """The notes and broken lines among `read_lines`'s, unless they are too many to go on."""
+    summary = lines.groupBy("kind").agg(
+        F.sum(F.coalesce("lines", F.lit(1))).alias("lines"),
+        F.min("text").substr(1, 80).alias("example"),
+        F.max("length").alias("longest"),
+        F.max("garbled").alias("garbled"),
+    )
+    kinds = {row.kind: row for row in summary.collect()}
+    if any(row.garbled for row in kinds.values()):
+        for location in locations:  # Spark replaces bytes that it can't decode; Python refuses
+            read_text(location, settings)
+    if BROKEN in kinds and kinds[BROKEN].longest > MAX_CELL_CHARACTERS:
+        raise InputError(
+            f"a row of the input is over the limit of {MAX_CELL_CHARACTERS:,} characters; "
+            f"shorten it, or close its quote: {kinds[BROKEN].example!r}"
+        )
+
+    total = sum(kinds[kind].lines for kind in (ROW, NOTE, BROKEN) if kind in kinds)
+    always_allowed = {NOTE: _NOTES_A_FILE * len(locations), BROKEN: settings.max_broken_share > 0}
+    skipped = {kind: kinds[kind].lines for kind in always_allowed if kind in kinds}
+    for kind, count in skipped.items():
+        if count > max(settings.max_broken_share * total, always_allowed[kind]):
+            raise InputError(
+                f"{count:,} of {total:,} lines do not fit the header, such as "
+                f"{kinds[kind].example!r}; mend them, or raise csv.max_broken_share"
+            )
+    return skipped
+
+
+def charset(settings: CsvSettings) -> str:
+    """The encoding, as Java spells it."""
+    return codecs.lookup(settings.encoding).name.removesuffix("-sig").replace("utf-16-", "utf-16")
+
+
 def _records(
     spark: SparkSession, locations: list[str], layout: Layout, settings: CsvSettings
 ) -> DataFrame:
-    charset = codecs.lookup(settings.encoding).name.removesuffix("-sig")
-    if charset != "utf-8":
-        spark.conf.set("spark.sql.legacy.javaCharsets", "true")  # Spark 4 knows few without it
     columns = [f"t{position} string" for position in range(len(layout.header))]
     return spark.read.options(
         sep=layout.separator,
         lineSep=layout.line_end,
-        encoding=charset.replace("utf-16-", "utf-16"),
+        encoding=charset(settings),
         multiLine=True,
         escape='"',
         ignoreLeadingWhiteSpace=True,
@@ -69,7 +109,8 @@ def _classified(records: DataFrame, layout: Layout, positions: list[int]) -> Dat
 
     is_known = reduce(or_, (_equals(cells, line) for line in layout.preamble), F.lit(False))
     # A heading has one cell; a spreadsheet pads it with empty ones.
-    is_heading = only_first & (misfit | (first.rlike(r"^\S+ \S+ \S") & F.lit(width > 2)))
+    is_sentence = first.rlike(r"^\S+ \S+ \S") & F.lit(width > 2)
+    is_heading = only_first & first.rlike(r"\p{L}") & (misfit | is_sentence)
     other_cells = F.substring(joined, F.length(first) + 1, F.length(joined))
     is_total = first.rlike(TOTAL) & ~other_cells.rlike(r"\p{L}{2}")
     kind = (
@@ -82,23 +123,23 @@ def _classified(records: DataFrame, layout: Layout, positions: list[int]) -> Dat
     )
     records = records.select("*", kind.alias("kind"))
     set_aside = F.col("kind").isin(NOTE, BROKEN)
-    garbled = joined.contains("\ufffd")
     return records.select(
         *(cell.alias(f"c{position}") for cell, position in zip(cells, positions, strict=True)),
         "kind",
         F.when(set_aside, _as_written(layout)).alias("text"),
         F.when(set_aside, F.size(F.split(joined, layout.line_end))).alias("lines"),
         F.when(set_aside, F.length(joined)).alias("length"),
-        F.when(set_aside | garbled, F.col("_metadata.file_path")).alias("file"),
-        garbled.alias("garbled"),
+        F.when(set_aside, F.col("_metadata.file_path")).alias("file"),
+        joined.contains("\ufffd").alias("garbled"),
     )
 
 
 def _equals(cells: list[Column], record: Record) -> Column:
-    """Whether a record starts with the same filled cells as one seen in the file's head."""
-    filled = [(cell, text) for cell, text in zip(cells, record, strict=False) if text][:8]
-    same = [F.btrim(cell, F.lit('\ufeff" ')) == text.strip('"') for cell, text in filled]
-    return F.coalesce(reduce(lambda a, b: a & b, same, F.lit(bool(same))), F.lit(False))
+    """Whether a record is one seen in the file's head, by its first cells and their number."""
+    filled = [(cell, text) for cell, text in zip(cells, record, strict=False) if text]
+    same = [F.btrim(cell, F.lit('\ufeff" ')) == text.strip('"') for cell, text in filled[:8]]
+    as_many = F.size(F.split("joined", "\x1f")) == len(filled)
+    return F.coalesce(reduce(and_, [*same, as_many]), F.lit(False))
 
 
 def _separators_in(text: Column, layout: Layout) -> Column:

@@ -1,8 +1,8 @@
 """Intermediate results kept as Parquet for the length of a stage. Serverless Spark has no cache."""
 
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 T = TypeVar("T")
+Stash = Callable[["DataFrame"], "DataFrame"]
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,19 @@ class Scratch:
         # Small row groups let many tasks read what one task wrote.
         frame.write.option("parquet.block.size", 16 << 20).parquet(location)
         return frame.sparkSession.read.schema(frame.schema).parquet(files.literal(location))
+
+
+@contextmanager
+def in_memory() -> Iterator[Stash]:
+    """A stash for when there is no run to write in."""
+    with ExitStack() as cleanup:
+
+        def stash(frame: "DataFrame") -> "DataFrame":
+            cleanup.callback(frame.cache().unpersist)
+            frame.count()
+            return frame
+
+        yield stash
 
 
 @contextmanager

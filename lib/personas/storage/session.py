@@ -43,19 +43,18 @@ def start_local(small: bool, overrides: dict[str, str] | None = None) -> SparkSe
         raise SetupError("Spark needs Java 17; install it, and put it on PATH or set JAVA_HOME")
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
-    cores = os.cpu_count() or 1
     # On a small table, the optimising compiler takes more time than it gives back.
     compiler = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m" if small else ""
     options: dict[str, Any] = {
         **_DELTA,
+        **_for_one_machine(),
         "spark.jars.packages": delta_package(),
         "spark.driver.memory": "4g",
         "spark.driver.maxResultSize": "3g",
         "spark.driver.extraJavaOptions": f"-XX:+UseParallelGC {compiler}",
-        "spark.sql.shuffle.partitions": str(4 * cores),
         "spark.sql.session.timeZone": "UTC",
         "spark.sql.codegen.cache.maxEntries": "2000",
-        "spark.databricks.delta.snapshotPartitions": "1",
+        "spark.python.sql.dataFrameDebugging.enabled": "false",  # slow on wide tables
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
         **(overrides or {}),
@@ -72,14 +71,38 @@ def start_local(small: bool, overrides: dict[str, str] | None = None) -> SparkSe
         ) from error
 
 
+@contextmanager
+def configured(spark: SparkSession, options: dict[str, str]) -> Iterator[None]:
+    """Change settings for a while, and give the session back as it was."""
+    before = {key: spark.conf.get(key) for key in options}
+    try:
+        for key, value in options.items():
+            spark.conf.set(key, value)
+        yield
+    finally:
+        for key, old in before.items():
+            spark.conf.set(key, str(old))
+
+
+def _for_one_machine() -> dict[str, str]:
+    """The defaults, 200 and 50 tasks, suit a cluster."""
+    return {
+        "spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1)),
+        "spark.databricks.delta.snapshotPartitions": "1",
+    }
+
+
 def _under_spark_submit() -> SparkSession:
     from pyspark import SparkConf, SparkContext
 
     context = SparkContext.getOrCreate()
     given = SparkConf()
-    missing = {key: value for key, value in _DELTA.items() if not given.contains(key)}
-    for key, value in missing.items():
-        context._jsc.sc().conf().set(key, value)
+    is_local = str(context.master).split("[")[0] == "local"
+    for key, value in (_DELTA | (_for_one_machine() if is_local else {})).items():
+        if not given.contains(key):
+            context._jsc.sc().conf().set(key, value)
+    if is_local and not given.contains("spark.log.level"):
+        context.setLogLevel("ERROR")
     spark = SparkSession.builder.getOrCreate()
     loader = spark._jvm.Thread.currentThread().getContextClassLoader()  # type: ignore[union-attr]
     if loader.getResource("io/delta/sql/DeltaSparkSessionExtension.class") is None:

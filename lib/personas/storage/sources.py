@@ -2,11 +2,13 @@
 
 import glob
 import re
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
-from pyspark.errors import AnalysisException
+import pyarrow as pa
+import pyarrow.parquet as pq
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
@@ -15,8 +17,9 @@ from personas.config import CsvSettings
 from personas.errors import InputError
 from personas.method.inference import check_width
 from personas.method.names import distinct
-from personas.storage import csv_lines, files
-from personas.storage.csv_layout import MAX_CELL_CHARACTERS, read_layout, read_text
+from personas.storage import csv_lines, files, session, tables
+from personas.storage.csv_layout import read_layout
+from personas.storage.scratch import Stash
 
 _UNSUPPORTED = re.compile(r"\.(xlsx?|ods|zip|jsonl?|avro|orc|feather|pkl)$", re.IGNORECASE)
 
@@ -60,31 +63,26 @@ def size_of(location: str) -> int:
 
 def peek_names(location: str, settings: CsvSettings) -> list[str] | None:
     """The columns of a single text file, which need no Spark to find."""
-    first, *others = list_files(location)
-    if others or _is_parquet(first) or _UNSUPPORTED.search(first):
+    first, *others = _data_files(location)
+    if others or tables.is_table(location) or _is_parquet(first) or _UNSUPPORTED.search(first):
         return None
     return distinct(read_layout(first, settings).header)
 
 
-def open_source(
-    spark: SparkSession,
-    location: str,
-    settings: CsvSettings,
-    stash: Callable[[DataFrame], DataFrame],
-) -> Source:
-    """`stash` stores a DataFrame and reads it back, so that text is parsed only once."""
-    found = list(list_files(location))
+def open_source(spark: SparkSession, location: str, settings: CsvSettings, stash: Stash) -> Source:
+    """`stash` computes a DataFrame and returns it as stored, so that text is parsed only once."""
+    found = _data_files(location)
     try:
-        if files.exists(f"{location}/_delta_log"):
-            return from_frame(spark.read.format("delta").load(location))
+        if tables.is_table(location):
+            return from_frame(tables.read(spark, location))
         if _is_parquet(found[0]):
-            path = files.literal(location) if files.exists(location) else location
-            return from_frame(spark.read.parquet(path, mergeSchema=True))
-    except AnalysisException as error:
-        raise InputError(f"Spark cannot read {location}: {str(error).splitlines()[0]}") from error
-    if other := next(filter(_UNSUPPORTED.search, found), None):
-        raise InputError(f"{other} is not CSV, Parquet or Delta; save it as one of those")
-    return _from_text(spark, found, settings, stash)
+            return _from_parquet(spark, location, found[0], stash)
+        if other := next(filter(_UNSUPPORTED.search, found), None):
+            raise InputError(f"{other} is not CSV, Parquet or Delta; save it as one of those")
+        return _from_text(spark, found, settings, stash)
+    except (PySparkException, Py4JJavaError, pa.ArrowException) as error:
+        cause = " ".join(str(error).splitlines()[:2])[:400]
+        raise InputError(f"{location} cannot be read: {cause}") from error
 
 
 def from_frame(frame: DataFrame) -> Source:
@@ -108,47 +106,50 @@ def _is_parquet(location: str) -> bool:
     return bool(filesystem.cat_file(path, 0, 4) == b"PAR1")
 
 
+def _data_files(location: str) -> list[str]:
+    """Spark leaves empty part files beside the full ones."""
+    stamps = list_files(location)
+    return [name for name, stamp in stamps.items() if not stamp.startswith("0 ")] or list(stamps)
+
+
+def _from_parquet(spark: SparkSession, location: str, first_file: str, stash: Stash) -> Source:
+    filesystem, path = files.locate(first_file)
+    with filesystem.open(path) as file:
+        fields = pq.ParquetFile(file).schema.to_arrow_schema()
+    # pandas writes both of these, and Spark reads neither unless told to.
+    nanos = {f.name for f in fields if pa.types.is_timestamp(f.type) and f.type.unit == "ns"}
+    has_twins = len({name.lower() for name in fields.names}) < len(fields)
+    needs = {"spark.sql.legacy.parquet.nanosAsLong": nanos, "spark.sql.caseSensitive": has_twins}
+    options = {key: "true" for key, needed in needs.items() if needed}
+    with session.configured(spark, options):
+        pattern = files.literal(location) if files.exists(location) else location
+        frame = spark.read.parquet(pattern, mergeSchema=True)
+        source = from_frame(frame)
+        times = {
+            column: F.timestamp_micros(F.expr(f"{column} div 1000"))
+            for name, (column, datatype) in zip(frame.columns, source.rows.dtypes, strict=True)
+            if name in nanos and datatype == "bigint"
+        }
+        return replace(source, rows=stash(source.rows.withColumns(times))) if options else source
+
+
 def _from_text(
-    spark: SparkSession,
-    locations: list[str],
-    settings: CsvSettings,
-    stash: Callable[[DataFrame], DataFrame],
+    spark: SparkSession, locations: list[str], settings: CsvSettings, stash: Stash
 ) -> Source:
     with ThreadPoolExecutor() as threads:
-        layouts = list(threads.map(lambda location: read_layout(location, settings), locations))
-    lines, names = csv_lines.read_lines(spark, dict(zip(locations, layouts, strict=True)), settings)
-    lines = stash(lines)
-    summary = lines.groupBy("kind").agg(
-        F.sum(F.coalesce("lines", F.lit(1))).alias("lines"),
-        F.min("text").substr(1, 80).alias("example"),
-        F.max("length").alias("longest"),
-        F.max("garbled").alias("garbled"),
-    )
-    kinds = {row.kind: row for row in summary.collect()}
-    if any(row.garbled for row in kinds.values()):
-        for location in locations:  # Spark replaces bytes that it can't decode; Python refuses
-            read_text(location, settings)
-
-    counts = {kind: row.lines for kind, row in kinds.items()}
-    if broken := kinds.get(csv_lines.BROKEN):
-        if broken.longest > MAX_CELL_CHARACTERS:
-            raise InputError(
-                f"a row of the input is over the limit of {MAX_CELL_CHARACTERS:,} characters; "
-                f"shorten it, or close its quote: {broken.example!r}"
-            )
-        total = broken.lines + counts.get(csv_lines.ROW, 0)
-        if broken.lines > max(settings.max_broken_share * total, settings.max_broken_share > 0):
-            raise InputError(
-                f"{broken.lines:,} of {total:,} lines do not fit the header's {len(names)} "
-                f"columns, such as {broken.example!r}; mend them, or raise csv.max_broken_share"
-            )
-    skipped = {kind: counts[kind] for kind in (csv_lines.NOTE, csv_lines.BROKEN) if kind in counts}
+        found = threads.map(lambda location: read_layout(location, settings), locations)
+        layouts = dict(zip(locations, found, strict=True))
+    # Spark 4 knows few encodings without this.
+    is_utf8 = csv_lines.charset(settings) == "utf-8"
+    with session.configured(spark, {} if is_utf8 else {"spark.sql.legacy.javaCharsets": "true"}):
+        lines, names = csv_lines.read_lines(spark, layouts, settings)
+        lines = stash(lines)
+    skipped = csv_lines.count_skipped(lines, locations, settings)
+    rows = lines.where(F.col("kind") == csv_lines.ROW)
     return Source(
-        rows=lines.where(F.col("kind") == csv_lines.ROW).select(
-            *(f"c{position}" for position in range(len(names)))
-        ),
+        rows=rows.select(*(f"c{position}" for position in range(len(names)))),
         names=names,
-        separator=layouts[0].separator,
+        separator=layouts[locations[0]].separator,
         skipped=skipped,
         set_aside=lines.where(F.col("text").isNotNull()).select("kind", "file", "text"),
     )

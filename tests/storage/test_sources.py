@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -32,7 +33,12 @@ def read(spark, tmp_path):
     def read_files(contents, location="", **settings):
         for name, content in contents.items():
             (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return open_source(spark, str(tmp_path / location), CsvSettings(**settings), lambda x: x)
+        return open_source(
+            spark,
+            str(tmp_path / location),
+            CsvSettings(**settings),
+            lambda frame: frame.localCheckpoint(),
+        )
 
     return read_files
 
@@ -73,6 +79,7 @@ def test_a_folder_of_differing_files_and_a_glob(read):
         "a [1].csv": written([HEADER, ROWS[0]]),
         "b.csv.gz": gzip.compress(reordered.encode()),
         "_SUCCESS": "",
+        "part-2.csv": "",
     }
     assert cells(read(contents)) == ROWS
     assert cells(read({}, "b*.gz")) == [row[::-1] for row in ROWS[1:]]
@@ -103,6 +110,35 @@ def test_broken_lines_are_kept_and_too_many_stop_the_run(read):
 def test_an_unclosed_quote_cannot_swallow_rows(read, line):
     with pytest.raises(InputError, match="do not fit"):
         read({"a.csv": HEAD + "2,b,2\n" * 5 + line + "3,c,3\n" * 20})
+
+
+def test_a_title_does_not_take_rows_that_start_like_it(read):
+    source = read({"a.csv": "Spain\nland,a,b\nSpain,1,2\nSpain,2,3\n"})
+    assert (len(cells(source)), source.skipped) == (2, {"note": 1})
+
+
+def test_rows_with_another_separator_do_not_pass_for_headings(read):
+    with pytest.raises(InputError, match="40 of 140 lines"):
+        read({"a.csv": HEAD + "1,a,1\n" * 100 + "2;b;2\n" * 40})
+
+
+def test_files_of_another_table_are_refused(read):
+    with pytest.raises(InputError, match=r"b\.csv has other columns"):
+        read({"a.csv": CLEAN, "b.csv": "x,y,z\n1,2,3\n"})
+
+
+def test_a_cut_off_archive_is_refused(read):
+    whole = gzip.compress((HEAD + f"1,{'x' * 500},1\n" * 3_000).encode())
+    with pytest.raises(InputError, match="cannot be read"):
+        read({"a.csv.gz": whole[:-200]})
+
+
+def test_parquet_as_pandas_writes_it(spark, read):
+    noon = pd.to_datetime(["2020-02-03 12:00"], utc=True)
+    source = read({"a.parquet": pd.DataFrame({"t": noon, "x": [1], "X": [2]}).to_parquet()})
+    assert source.names == ["t", "x", "X"]
+    assert list(source.rows.toArrow().to_pylist()[0].values()) == [noon[0], 1, 2]
+    assert spark.conf.get("spark.sql.caseSensitive") == "false"
 
 
 def test_total_as_a_value_is_data(read):
