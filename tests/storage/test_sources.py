@@ -54,7 +54,7 @@ def cells(source):
         pytest.param(written([HEADER, *ROWS], delimiter=";"), 0, id="semicolons"),
         pytest.param(written([HEADER, *ROWS], delimiter="\t"), 0, id="tabs"),
         pytest.param("\ufeff" + written([HEADER, *ROWS], quoting=csv.QUOTE_ALL), 0, id="bom"),
-        pytest.param(f"\n{HEAD}\n   \n{BODY},,\n\n", 0, id="empty rows"),
+        pytest.param(f"\n{HEAD}\n   \n,-,-\n{BODY},,\n\n", 0, id="empty rows"),
         pytest.param(HEAD + written([[*row, ""] for row in ROWS]), 0, id="rows end open"),
         pytest.param(f"{HEAD}(no.),,(per cent)\n{BODY}", 1, id="units"),
         pytest.param(f"Loans,,\nExported:,today,\n{CLEAN}Total,,7.5\n", 3, id="spreadsheet"),

@@ -114,7 +114,7 @@ def _classified(records: DataFrame, layout: Layout, positions: list[int]) -> Dat
     other_cells = F.substring(joined, F.length(first) + 1, F.length(joined))
     is_total = first.rlike(TOTAL) & ~other_cells.rlike(r"\p{L}{2}")
     kind = (
-        F.when(F.btrim(joined, F.lit("\x1f ")) == "", BLANK)
+        F.when(F.btrim(joined, F.lit("\x1f -")) == "", BLANK)
         .when(_equals(cells, layout.header), HEADER)
         .when(_swallowed_rows(joined, layout) | (F.length(joined) > MAX_CELL_CHARACTERS), BROKEN)
         .when(is_known | is_heading | (is_total & F.lit(not layout.has_total_values)), NOTE)
