@@ -128,4 +128,5 @@ def _session_for(settings: Settings) -> SparkSession:
 
 def _print_summary(pipeline: Pipeline) -> None:
     metrics = collect(pipeline.table("metrics")).to_pandas()
-    print(summarise(metrics, pipeline.run.stages["evaluate"]["verdict"]))
+    stages = pipeline.run.stages
+    print(summarise(metrics, stages["evaluate"]["verdict"], stages["index"]["fell_back"]))

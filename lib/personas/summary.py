@@ -5,7 +5,7 @@ import pandas as pd
 from personas.method.metrics import RIVALS
 
 
-def summarise(metrics: pd.DataFrame, verdict: str) -> str:
+def summarise(metrics: pd.DataFrame, verdict: str, fell_back: bool) -> str:
     rows = metrics.set_index("selector")
     wanted = ["single_best", "personas", "blend", *RIVALS, "oracle"]
     lines = [f"{'':18}{'MAE':>11}{'reduction':>11}{'95% interval':>20}{'picks best':>12}"]
@@ -16,4 +16,6 @@ def summarise(metrics: pd.DataFrame, verdict: str) -> str:
         lines.append(line.rstrip())
     if "blend" in rows.index:
         lines.append(f"\nThe interval covers {rows.at['blend', 'coverage']:.1%} of the test rows.")
+    if fell_back:
+        lines.append("\nValidation showed no gain, so the pick falls back to the single best model.")
     return "\n".join([*lines, "", verdict])

@@ -16,7 +16,9 @@ def uniform(*keys: Column | str, salt: str) -> Column:
 
 def draw(frame: DataFrame, rows: int, *keys: Column | str) -> DataFrame:
     """At most `rows` rows, picked and ordered by a hash of the keys."""
-    return frame.orderBy(F.xxhash64(*keys)).limit(rows)
+    # As a column, or Spark would hash both rows again in every comparison.
+    ticketed = frame.withColumn("ticket", F.xxhash64(*keys))
+    return ticketed.orderBy("ticket").limit(rows).drop("ticket")
 
 
 def collect(frame: DataFrame) -> pa.Table:

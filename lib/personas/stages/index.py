@@ -86,4 +86,6 @@ def build_selector(
             "Validation shows no gain beyond its noise, so every row falls back to the "
             f"single best model, {names[policy.fallback]}"
         )
+    if settings.method == "informed" and selector.policy.blend is None:
+        log.warning(f"The blend shows no gain beyond its noise, so it is {names[policy.fallback]}")
     return selector, facts
