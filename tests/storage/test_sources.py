@@ -145,6 +145,10 @@ def test_total_as_a_value_is_data(read):
     assert len(cells(read({"a.csv": "brand,a,b\nTotal,1,2\nShell,2,3\nTotal,3,4\nBP,4,5\n"}))) == 4
 
 
+def test_a_name_that_starts_with_total_is_data(read):
+    assert len(cells(read({"a.csv": "film,a,b\nAlien,1,2\nTotal Recall,2,3\n"}))) == 2
+
+
 def test_an_oversized_cell_is_refused(read):
     with pytest.raises(InputError, match="limit of 1,000,000 characters"):
         read({"a.csv": f"{CLEAN}1,{'x' * 1_000_001},1\n"})

@@ -15,7 +15,7 @@ from personas.method.inference import check_width
 from personas.storage import files
 
 MAX_CELL_CHARACTERS = 1_000_000
-TOTAL = r"(?i)^(grand |sub-? ?)?(totals?|sum)\b"
+TOTAL = r"(?i)^(grand |sub-? ?)?(totals?|sum) ?:?$"
 
 _SEPARATORS = (",", ";", "\t", "|")
 _HEAD_CHARACTERS = 400_000
