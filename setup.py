@@ -30,6 +30,7 @@ setup(
         "pyspark>=4.0,<4.1",
         "pyyaml>=6",
         "scikit-learn>=1.6,<2",
+        "scipy>=1.13",
         "torch>=2.6",
     ],
     extras_require={"dev": ["hypothesis", "mypy", "pytest", "ruff", "types-PyYAML"]},

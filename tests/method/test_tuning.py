@@ -77,6 +77,12 @@ def test_a_gain_from_one_block_is_not_real():
     assert not is_real(gains, np.arange(400) // 100, 0.9)
 
 
+def test_two_periods_must_agree_closely():
+    period = np.arange(200) // 100
+    assert is_real(np.repeat([1.0, 0.8], 100), period, 0.9)
+    assert not is_real(np.repeat([1.0, 0.3], 100), period, 0.9)
+
+
 @pytest.mark.parametrize("informed", [True, False])
 def test_an_anchor_never_sees_the_label_of_the_row_it_estimates(informed):
     rows = without_pattern(planted_experts(900))

@@ -6,9 +6,9 @@ regressor at all is judged on both, since that test needs every row it can get.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from statistics import NormalDist
 
 import numpy as np
+from scipy import stats
 
 from personas.config import Method, Rule, SelectSettings, SpaceWeights
 from personas.method.examples import Examples
@@ -110,7 +110,8 @@ def is_real(gains: np.ndarray, block: np.ndarray, confidence: float) -> bool:
     if len(deviations) < 2:
         return False
     variance = np.square(deviations).sum() * len(deviations) / (len(deviations) - 1)
-    return bool(gains.sum() > NormalDist().inv_cdf(confidence) * np.sqrt(variance))
+    # Student's t, because a forward split may leave only two or three periods.
+    return bool(gains.sum() > stats.t.ppf(confidence, len(deviations) - 1) * np.sqrt(variance))
 
 
 def _elect(

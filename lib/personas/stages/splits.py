@@ -14,7 +14,6 @@ SPLITS = ("pool", "train", "validation", "test")
 
 _HASH_BLOCKS = 1_000
 _TIME_BLOCKS = 20
-_FEWEST_TIME_BLOCKS = 8
 _TIME_SAMPLE = 200_000
 
 
@@ -62,7 +61,7 @@ def deal(rows: DataFrame, count: int, settings: SplitSettings) -> Deal:
         np.unique(np.quantile(period, np.arange(_TIME_BLOCKS) / _TIME_BLOCKS, method="lower"))
         for period in periods
     ]
-    if min(map(len, starts)) < _FEWEST_TIME_BLOCKS:
+    if min(map(len, starts)) < 2:  # one period cannot be resampled
         return Deal(split, hash_block)
     edges = F.array(*(F.lit(float(start)) for start in np.concatenate(starts)))
     time_block = F.size(F.filter(edges, lambda start: start <= F.col("time")))
