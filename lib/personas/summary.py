@@ -17,5 +17,5 @@ def summarise(metrics: pd.DataFrame, verdict: str, fell_back: bool) -> str:
     if "blend" in rows.index:
         lines.append(f"\nThe interval covers {rows.at['blend', 'coverage']:.1%} of the test rows.")
     if fell_back:
-        lines.append("\nValidation showed no gain, so the pick falls back to the single best model.")
+        lines.append("\nValidation showed no gain, so picks fall back to the single best model.")
     return "\n".join([*lines, "", verdict])
