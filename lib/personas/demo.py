@@ -7,7 +7,7 @@ import pandas as pd
 
 LABEL = "arr_delay"
 DROP = ["arr_time"]  # with the scheduled time, it is the label
-ROWS = 20_000
+ROWS = 12_000
 
 
 def write_flights(path: Path, rows: int | None = ROWS) -> None:
