@@ -15,7 +15,7 @@ _FEATURE_AXES = 16
 _COST_FEATURE_AXES = 48
 _CANDIDATE_WEIGHTS = {
     "paper": [SpaceWeights()],
-    "informed": [SpaceWeights(features=1), SpaceWeights()],
+    "informed": [SpaceWeights(features=1), SpaceWeights(features=4), SpaceWeights()],
     "route": [SpaceWeights(anchor=1, features=2), SpaceWeights(anchor=2)],
     "costs": [SpaceWeights(features=1)],
 }

@@ -23,9 +23,9 @@ from personas.method.selector import Ballot, Evidence, Policy, Selector
 from personas.method.space import Space, View, candidate_weights, unweighted_space
 
 # The first is preferred: on a small validation set, the bare minimum would often be a fluke.
-RULES: dict[str, tuple[Rule, ...]] = {
+_RULES: dict[str, tuple[Rule, ...]] = {
     "paper": ("vote", "mean_error", "weighted"),
-    "route": ("weighted_replay", "replay", "weighted", "mean_error"),
+    "route": ("hedged_replay", "weighted_replay", "replay", "weighted", "mean_error"),
     "informed": ("weighted_replay", "replay"),
     "costs": ("weighted_anchor", "weighted", "mean_error"),
 }
@@ -45,10 +45,10 @@ class Validation:
         return self.examples[~self.calibrates]
 
 
-def ballots(rules: tuple[Rule, ...], ks: list[int]) -> list[Ballot]:
+def ballots(kind: str, ks: list[int], only: Rule | None = None) -> list[Ballot]:
     """The preferred one first: the widest, or for a table of costs the nearest to `COST_K`."""
-    order = sorted(set(ks), key=lambda k: abs(k - COST_K) if "anchor" in rules[0] else -k)
-    return [Ballot(rule=rule, k=k) for rule in rules for k in order]
+    order = sorted(set(ks), key=lambda k: abs(k - COST_K) if kind == "costs" else -k)
+    return [Ballot(rule=rule, k=k) for rule in ([only] if only else _RULES[kind]) for k in order]
 
 
 def fit_space(
@@ -146,14 +146,14 @@ def _policy(
         return examples.label - np.concatenate([chunk.blend(ballot, policy) for chunk in chunks])
 
     if method == "paper":  # as published: no safety net
-        options = ballots((settings.rule or "vote",), settings.k)
+        options = ballots(method, settings.k, settings.rule or "vote")
         pick = min(options, key=lambda ballot: pick_losses(ballot)[~validation.calibrates].mean())
         return policy.model_copy(update={"pick": pick})
 
-    options = ballots((settings.rule,) if settings.rule else RULES[method], settings.k)
+    options = ballots(method, settings.k, settings.rule)
     decided: dict[str, object] = {"pick": _elect(options, pick_losses, validation, settings)}
     if method == "informed":
-        options = ballots(RULES[method], settings.k)
+        options = ballots(method, settings.k)
         blend = _elect(options, lambda ballot: np.abs(blend_misses(ballot)), validation, settings)
         scale = selector.space.view.baseline.scale
         below, above = np.hstack([evidence.reach(policy, scale) for evidence in chunks])

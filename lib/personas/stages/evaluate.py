@@ -14,7 +14,7 @@ from personas.config import Settings
 from personas.method import metrics
 from personas.method.examples import Examples
 from personas.method.predictor import INTERVAL, Predictor
-from personas.method.tuning import RULES, ballots
+from personas.method.tuning import ballots
 from personas.stages import examples
 from personas.stages.frames import algorithms, as_array, collect, spread
 from personas.storage import model_files
@@ -116,7 +116,7 @@ def _other_answers(
 ) -> dict[str, np.ndarray]:
     selector, view = predictor.selector, predictor.selector.space.view
     assert selector.personas
-    options = ballots(RULES[view.kind], ks)
+    options = ballots(view.kind, ks)
     picks = np.hstack(
         [
             [evidence.pick(ballot, selector.policy) for ballot in options]
