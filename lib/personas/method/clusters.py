@@ -19,13 +19,13 @@ NEIGHBOURS = 64
 
 _MOST_PERSONAS = 8
 _ENOUGH_OF_THE_GAIN = 0.85
+_ENOUGH_OF_THE_FIT = 0.65
 _CONFIDENCE = 0.99  # high, because the best of several counts is put to the test
 
 
 def profiles(neighbours: Neighbours, memory: Memory, scale: float) -> np.ndarray:
     k = min(NEIGHBOURS, max(len(memory.errors) // 20, 3))
-    errors = memory.errors[neighbours.positions[:, :k]].mean(axis=1, dtype=np.float64) + 0.1 * scale
-    return np.asarray(errors.min(axis=1, keepdims=True) / errors)
+    return _nearness(memory.errors[neighbours.positions[:, :k]].mean(axis=1, dtype=float), scale)
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,10 @@ class Personas:
 def find_personas(
     train: Profiled, held: Profiled, block: np.ndarray, sees_predictions: bool, seed: int
 ) -> Personas:
-    """The fewest that give most of what picking by persona can gain on held-out rows."""
+    """The fewest that give most of what picking by persona can gain on held-out rows.
+
+    Where one algorithm leads everywhere, the fewest that tell how closely the others follow it.
+    """
     profile, forest = train.profile, None
     if sees_predictions:
         # A persona is a kind of row, so keep only the part of a profile that its features explain.
@@ -61,16 +64,34 @@ def find_personas(
         forest = ExtraTreesRegressor(30, min_samples_leaf=leaf, max_features=0.7, random_state=seed)
         profile = forest.fit(train.features, profile).predict(train.features)
 
-    def clustered(count: int) -> Personas:
+    scale = train.errors.mean(axis=0).min() or 1.0
+    known, met = (_nearness(rows.errors, scale) for rows in (train, held))
+    options, pick_errors, misfits = [], [], []
+    for count in range(1, min(_MOST_PERSONAS, len(np.unique(profile.round(6), axis=0))) + 1):
         means = KMeans(count, n_init=3, random_state=seed).fit(profile)
         order = np.argsort(-np.bincount(means.labels_, minlength=count), kind="stable")
-        best = [train.errors[means.labels_ == persona].sum(axis=0).argmin() for persona in order]
-        return Personas(means.cluster_centers_[order], np.array(best), forest)
+        members = [means.labels_ == persona for persona in order]
+        best = np.array([train.errors[rows].sum(axis=0).argmin() for rows in members])
+        typical = np.array([known[rows].mean(axis=0) for rows in members])
+        options.append(Personas(means.cluster_centers_[order], best, forest))
+        assigned = options[-1].assign(held.features, held.profile)
+        pick_errors.append(held.errors[np.arange(len(assigned)), best[assigned]])
+        misfits.append(np.square(met - typical[assigned]).sum(axis=1))
+    return options[
+        _fewest(pick_errors, _ENOUGH_OF_THE_GAIN, block)
+        or _fewest(misfits, _ENOUGH_OF_THE_FIT, block)
+    ]
 
-    most = min(_MOST_PERSONAS, len(np.unique(profile.round(6), axis=0)))
-    options, rows = list(map(clustered, range(1, most + 1))), np.arange(len(block))
-    picks = [each.best[each.assign(held.features, held.profile)] for each in options]
-    gains = [held.errors[rows, picks[0]] - held.errors[rows, pick] for pick in picks]
-    enough = _ENOUGH_OF_THE_GAIN * max(gain.mean() for gain in gains)
-    chosen = next(at for at, gain in enumerate(gains) if gain.mean() >= enough)
-    return options[chosen if is_real(gains[chosen], block, _CONFIDENCE) else 0]
+
+def _fewest(losses: list[np.ndarray], enough: float, block: np.ndarray) -> int:
+    """The first option with `enough` of the largest gain on option 0, if that gain is real."""
+    gains = [losses[0] - loss for loss in losses]
+    needed = enough * max(gain.mean() for gain in gains)
+    chosen = next(at for at, gain in enumerate(gains) if gain.mean() >= needed)
+    return chosen if is_real(gains[chosen], block, _CONFIDENCE) else 0
+
+
+def _nearness(errors: np.ndarray, scale: float) -> np.ndarray:
+    """1 for a row's best. The cushion keeps errors that are all tiny from seeming far apart."""
+    cushioned = errors + 0.1 * scale
+    return np.asarray(cushioned.min(axis=1, keepdims=True) / cushioned)

@@ -52,10 +52,12 @@ def persona_table(
                 "precision": _ratio((said & member).sum(), said.sum()),
                 "coverage": _ratio((said & member).sum(), member.sum()),
                 **figures,
-                "confident": figures["confident"] and not is_alone,
             }
         )
-    return pd.DataFrame(records).replace([np.inf, -np.inf], np.nan)
+    table = pd.DataFrame(records).replace([np.inf, -np.inf], np.nan)
+    # That the single best leads is news only if it is beaten elsewhere.
+    table["confident"] &= (table["confident"] & (selector.personas.best != single_best)).any()
+    return table
 
 
 def _figures(
