@@ -1,7 +1,5 @@
 """Which of a run's steps are current: each remembers what it used and what it wrote."""
 
-import hashlib
-import json
 import logging
 import time
 import uuid
@@ -66,7 +64,9 @@ class Outputs:
         self.withdraw()
         if isinstance(frame, pd.DataFrame):
             frame = tables.from_pandas(self.spark, frame)
-        written = tables.write(frame, self.run.table(name))
+        # Most reads want one split, and then need not open the others.
+        partition = "split" if "split" in frame.columns else None
+        written = tables.write(frame, self.run.table(name), partition=partition)
         self.tables[name] = tables.version(self.run.table(name))
         return written
 
@@ -138,7 +138,7 @@ class Progress:
 
     def origin(self, name: str) -> str:
         """The same text for every attempt at a step, as long as what it uses stays the same."""
-        return digest([self._inputs(name), self._settings(name)])
+        return files.stamp([self._inputs(name), self._settings(name)])
 
     def _inputs(self, name: str) -> dict[str, str]:
         return {earlier: self.run.stages[earlier]["id"] for earlier in STEPS[name].after}
@@ -169,7 +169,3 @@ class Progress:
                 return mismatch
         self._intact.add(record["id"])
         return None
-
-
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]

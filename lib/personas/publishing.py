@@ -51,8 +51,9 @@ def _compare(
         return None
     # Rows that the old model learnt from would flatter it.
     fair = model_files.never_learnt(manifest, holdout.keys)
-    theirs = holdout.errors(model_files.load(manifest))
-    if theirs is None or fair.sum() < _FEWEST_FAIR_ROWS:
+    is_enough = fair.sum() >= _FEWEST_FAIR_ROWS
+    theirs = holdout.errors(model_files.load(manifest)) if is_enough else None
+    if theirs is None:
         log.info(
             f"Model {serving} cannot be tried on the new validation rows; its own figure stands in"
         )

@@ -87,7 +87,7 @@ def judge(
     outputs.existing_columns(spark, selections, outputs.SELECTION_COLUMNS, "selections")
     if output:
         outputs.existing_columns(spark, output, {"model", "labelled", "mae"}, "such figures")
-    inputs, single_best = model_files.load(model_files.manifest(run.models)).inputs, {}
+    inputs, single_best = model_files.inputs(model_files.manifest(run.models)), {}
     for version in model_files.versions(run.models):
         record = model_files.record(model_files.manifest(run.models, version))
         single_best[version] = record["algorithms"][record["baseline"]["best"]]

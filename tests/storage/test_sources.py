@@ -44,7 +44,7 @@ def read(spark, tmp_path):
 
 
 def cells(source):
-    return sorted(list(row[:3]) for row in source.rows.collect())
+    return sorted(map(list, source.rows.select(*map(source.column, source.names[:3])).collect()))
 
 
 @pytest.mark.parametrize(
@@ -104,6 +104,12 @@ def test_broken_lines_are_kept_and_too_many_stop_the_run(read):
     source = read({}, max_broken_share=0.5)
     assert cells(source) == ROWS
     assert sorted(row.text for row in source.set_aside.collect()) == ["1,short", "2,too,many,cells"]
+
+
+def test_no_character_in_a_cell_can_shift_the_others(read):
+    source = read({"a.csv": f"{HEAD}1,a\x1fb\x00c,1\n2,a\uffffb,2\n"})
+    assert cells(source) == [["1", "a\x1fb\x00c", "1"]]
+    assert source.skipped == {"broken": 1}
 
 
 @pytest.mark.parametrize("line", ['1,"open,1\n', '1,a,"1\n'])

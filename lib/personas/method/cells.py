@@ -112,7 +112,10 @@ def _days(text: pa.Array, order: str) -> pa.Array:
     dates = [*_CLEAR_DATES, *_ORDERED_DATES.get(order, ())]
     attempt(pc.match_substring_regex(text, _ISO_DATE), [_ISO_FORMAT])
     date_like = pc.match_substring_regex(text, _DATE_LIKE)
-    attempt(date_like, dates)
+    # Only to save time: a month's name rules out the formats that are all digits.
+    has_name = pc.and_(date_like, pc.match_substring_regex(text, "[a-z]{3}"))
+    attempt(has_name, [date for date in dates if "%b" in date.lower()])
+    attempt(pc.and_not(date_like, has_name), dates)
     with_clock = pc.and_(date_like, pc.match_substring(text, ":"))
     attempt(with_clock, [date + clock for date, clock in product(dates, _CLOCKS)])
     return pa.array(days, from_pandas=True)

@@ -78,22 +78,25 @@ class Schema(BaseModel, frozen=True):
     def content_hash(self, parsed: pa.Table) -> np.ndarray:
         """A hash of each row's values, blind to their spelling, column order and empty cells."""
         total = np.zeros(len(parsed), np.uint64)
-        for column in self.columns:
+        salts = _hashed(np.array([fold(column.title) for column in self.columns], object))
+        for column, salt in zip(self.columns, salts, strict=True):
             values = plain(parsed[column.slot])
             if column.kind == "category":
-                coded = values.dictionary_encode()
-                levels = pd.util.hash_array(coded.dictionary.to_numpy(zero_copy_only=False))
-                hashes = pa.array(levels).take(coded.indices).fill_null(0).to_numpy()
+                coded = values.drop_null().dictionary_encode()
+                levels = coded.dictionary.to_numpy(zero_copy_only=False)
+                hashes = _hashed(levels)[coded.indices.to_numpy()]
             else:
-                numbers = values.fill_null(0).to_numpy() + 0.0  # turns -0.0 into 0.0
-                hashes = pd.util.hash_array(numbers)
-            salt = pd.util.hash_array(np.array([fold(column.title)], dtype=object))
+                hashes = _hashed(values.drop_null().to_numpy() + 0.0)  # turns -0.0 into 0.0
             filled = values.is_valid().to_numpy(zero_copy_only=False)
-            total += pd.util.hash_array(hashes ^ salt) * filled
+            total[filled] += _hashed(hashes ^ salt)
         return total.view(np.int64)
+
+
+def _hashed(values: np.ndarray) -> np.ndarray:
+    return np.asarray(pd.util.hash_array(values, categorize=False))
 
 
 def plain(values: pa.ChunkedArray) -> pa.Array:
     """One contiguous array, with any dictionary coding undone."""
-    array = values.combine_chunks()
+    array = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()  # which copies
     return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array

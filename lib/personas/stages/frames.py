@@ -64,20 +64,6 @@ def array_column(values: np.ndarray) -> pa.Array:
     return pa.ListArray.from_arrays(offsets, values.ravel())
 
 
-def bytes_column(values: np.ndarray) -> pa.Array:
-    """Each row as bytes, which Spark shuffles and joins far faster than arrays."""
-    offsets = np.arange(len(values) + 1, dtype=np.int32) * (values.shape[1] * values.itemsize)
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(np.ascontiguousarray(values))]
-    return pa.Array.from_buffers(pa.binary(), len(values), buffers)
-
-
-def from_bytes(column: pa.Array, dtype: Any) -> np.ndarray:
-    """The inverse of `bytes_column`, without a copy."""
-    _, offsets, content = column.buffers()
-    start, end = np.frombuffer(offsets, np.int32)[[column.offset, column.offset + len(column)]]
-    return np.frombuffer(content[int(start) : int(end)], dtype).reshape(len(column), -1)
-
-
 def raw_column(rows: DataFrame) -> Column:
     """What the user's own models read. A UDF cannot take an empty struct, hence the filler."""
     return F.col("raw") if "raw" in rows.columns else F.struct(F.lit(0).alias("none"))

@@ -3,6 +3,7 @@
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from personas.method import packing
 from personas.method.holdout import Holdout
 from personas.stages import reading
 from personas.stages.frames import collect, id_key, raw_column, raw_frame
@@ -16,9 +17,10 @@ def holdout(dealt: DataFrame, survey: reading.Survey) -> Holdout:
     key = id_key(F.col("row_id") if survey.id else reading.first_content_id())
     columns = survey.schema.columns
     held = dealt.where(F.col("split") == "validation").select(
-        key.alias("key"), "label", raw_column(dealt).alias("raw"), *(c.slot for c in columns)
+        key.alias("key"), "label", raw_column(dealt).alias("raw"), *packing.PACKED
     )
-    table = collect(held.orderBy("key").limit(min(_MOST_ROWS, _MOST_CELLS // len(columns))))
+    rows = min(_MOST_ROWS, _MOST_CELLS // len(columns))
+    table = packing.unpack(survey.schema, collect(held.orderBy("key").limit(rows)))
     return Holdout(
         table["key"].to_numpy(),
         table["label"].to_numpy(),

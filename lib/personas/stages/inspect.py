@@ -18,10 +18,10 @@ from personas.summary import aligned
 
 def inspect(source: Source, settings: Settings, stash: Stash) -> str:
     survey = reading.survey(source, settings)
-    parsed = stash(reading.parse(source, survey.schema, {}))
+    parsed = stash(reading.parse(source, survey.schema, {}, apart=survey.deciding))
     counts = Counter(rows=parsed.count())
     reading.report_losses(source, parsed, set(survey.schema.names))
-    seen = prepare.sample_parsed(parsed, "content")
+    seen = prepare.sample_parsed(parsed, survey.schema, "content")
     encoding = prepare.learn_encoding(seen, survey, counts["rows"], settings)
     if survey.label:
         slot = survey.schema.column(survey.label).slot

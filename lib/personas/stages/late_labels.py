@@ -9,7 +9,6 @@ from pyspark.sql import functions as F
 from personas.config import Settings
 from personas.errors import InputError
 from personas.method import names
-from personas.method.inference import infer_schema
 from personas.method.inputs import InputRecord
 from personas.stages import reading
 from personas.stages.frames import collect
@@ -31,10 +30,9 @@ def read_labels(source: Source, record: InputRecord, settings: Settings, stash: 
             source, rows=rows.select("row_id", kept).toDF("c0", "c1"), names=["row_id", label]
         )
     key = names.require(record.id or "row_id", source.names, "the run's --id")
-    cells = reading.sample(source, [label])
-    schema, _ = infer_schema(cells, reading.hints(source, settings.columns, {}))
-    reading.require_kind(schema, cells, label, "--label", ("number",))
-    parsed = stash(reading.parse(source, schema, {"row_id": source.column(key).cast("string")}))
+    schema = reading.number_column(source, label, "--label", settings.columns)
+    carried = {"row_id": source.column(key).cast("string")}
+    parsed = stash(reading.parse(source, schema, carried, apart=schema.columns))
     reading.report_losses(source, parsed, {label})
     reading.check_ids(parsed, key)
     value = F.col(schema.columns[0].slot)

@@ -17,12 +17,11 @@ from pyspark.sql import functions as F
 
 from personas.config import PairSettings
 from personas.errors import SettingsError
+from personas.method.packing import bytes_column, from_bytes
 from personas.method.pair_rules import KINDS, PairRules
 from personas.stages.frames import (
-    bytes_column,
     collect,
     counts_by,
-    from_bytes,
     matrix,
     parallelism,
     uniform,

@@ -4,8 +4,6 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import reduce
-from operator import and_
 from typing import Any
 
 import numpy as np
@@ -16,18 +14,15 @@ from pyspark.sql import types as T
 
 from personas.config import Settings
 from personas.errors import InputError
+from personas.method import packing
 from personas.method.encoding import Encoding
 from personas.method.holdout import Holdout
 from personas.method.inputs import InputRecord
 from personas.method.leaks import find_leaks
+from personas.method.schema import Schema
 from personas.method.wording import Wording
 from personas.stages import reading, reshape, splits
-from personas.stages.frames import (
-    array_column,
-    collect,
-    counts_by,
-    draw,
-)
+from personas.stages.frames import array_column, collect, counts_by, draw
 from personas.stages.holdout import holdout
 from personas.storage.scratch import Stash
 from personas.storage.sources import Source
@@ -58,7 +53,7 @@ def prepare(source: Source, settings: Settings, stash: Stash) -> Prepared:
     survey = reading.survey(source, settings)
     given = {"row_id": survey.id, "group": survey.group}
     carried = {role: source.column(name) for role, name in given.items() if name}
-    parsed = stash(reading.parse(source, survey.schema, carried, survey.raw))
+    parsed = stash(reading.parse(source, survey.schema, carried, survey.raw, apart=survey.deciding))
     if survey.id:
         reading.check_ids(parsed, survey.id)
     usable, facts = _usable_rows(parsed, survey, settings)
@@ -67,7 +62,7 @@ def prepare(source: Source, settings: Settings, stash: Stash) -> Prepared:
     deal = splits.deal(usable, facts["usable_rows"], shares)
     dealt = usable.select("*", deal.split.alias("split"), deal.block.cast("int").alias("block"))
 
-    seen = sample_parsed(dealt.where(F.col("split") != "test"), "unit", "content")
+    seen = sample_parsed(dealt.where(F.col("split") != "test"), survey.schema, "unit", "content")
     encoding = learn_encoding(seen, survey, facts["rows"], settings)
     if not encoding.features:
         reasons = "; ".join(
@@ -77,8 +72,7 @@ def prepare(source: Source, settings: Settings, stash: Stash) -> Prepared:
             f"no column is left to learn from ({reasons or 'there is only the label'})"
         )
     if settings.columns.drop_incomplete_rows:
-        filled = (F.col(column.slot).isNotNull() for column in encoding.columns)
-        dealt = dealt.where(reduce(and_, filled))
+        dealt = stash(_complete(dealt, survey.schema, encoding))
     sizes = _split_sizes(dealt, has_pool)
 
     used = {column.name for column in (*encoding.columns, *survey.raw)} | {str(survey.label)}
@@ -102,12 +96,13 @@ def prepare(source: Source, settings: Settings, stash: Stash) -> Prepared:
         answers=survey.answers,
     )
     wording = Wording(encoding, survey.spellings)
-    return Prepared(_encoded(dealt, encoding), record, wording, holdout(dealt, survey), facts)
+    rows = _encoded(dealt, survey.schema, encoding)
+    return Prepared(rows, record, wording, holdout(dealt, survey), facts)
 
 
-def sample_parsed(parsed: DataFrame, *keys: str) -> pa.Table:
-    rows = min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(parsed.columns))
-    return collect(draw(parsed.drop("unreadable", "raw"), rows, *keys))
+def sample_parsed(parsed: DataFrame, schema: Schema, *keys: str) -> pa.Table:
+    rows = min(_SAMPLE_ROWS, _SAMPLE_CELLS // max(len(schema.columns), 1))
+    return packing.unpack(schema, collect(draw(parsed.drop("unreadable", "raw"), rows, *keys)))
 
 
 def learn_encoding(
@@ -178,20 +173,30 @@ def _split_sizes(dealt: DataFrame, has_pool: bool) -> dict[str, int]:
     return sizes
 
 
-def _encoded(dealt: DataFrame, encoding: Encoding) -> DataFrame:
+def _complete(dealt: DataFrame, schema: Schema, encoding: Encoding) -> DataFrame:
+    def keep(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            parsed = packing.unpack(schema, pa.table(batch))
+            filled = [parsed[column.slot].is_valid().to_numpy() for column in encoding.columns]
+            yield batch.filter(np.all(filled, axis=0))
+
+    return dealt.mapInArrow(keep, dealt.schema)
+
+
+def _encoded(dealt: DataFrame, schema: Schema, encoding: Encoding) -> DataFrame:
     identity = "row_id" if "row_id" in dealt.columns else "content"
     riders = ["unit", "block", *(["raw"] if "raw" in dealt.columns else [])]
     kept = [identity, "split", "label", *riders]
-    selected = dealt.select(*kept, *(column.slot for column in encoding.columns))
+    selected = dealt.select(*kept, *packing.PACKED)
 
     def encode(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
-            features = array_column(encoding.transform(pa.table(batch)))
+            features = array_column(encoding.transform(packing.unpack(schema, pa.table(batch))))
             yield pa.record_batch([*batch.columns[: len(kept)], features], [*kept, "features"])
 
-    schema = selected.select(*kept).schema.add("features", T.ArrayType(T.FloatType()))
+    output = selected.select(*kept).schema.add("features", T.ArrayType(T.FloatType()))
     row_id = F.col("row_id") if identity == "row_id" else reading.content_id()
-    return selected.mapInArrow(encode, schema).select(
+    return selected.mapInArrow(encode, output).select(
         row_id.alias("row_id"), "split", "label", "features", *riders
     )
 

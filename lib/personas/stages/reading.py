@@ -12,7 +12,7 @@ from pyspark.sql import types as T
 
 from personas.config import ColumnSettings, Settings
 from personas.errors import InputError
-from personas.method import cells, names
+from personas.method import cells, names, packing
 from personas.method.encoding import Encoding
 from personas.method.inference import Hints, infer_schema
 from personas.method.schema import Column as SchemaColumn
@@ -47,6 +47,12 @@ class Survey:
         """The columns that may become features."""
         barred = {self.label, self.id, *self.answers, *self.left_out}
         return [column for column in self.schema.columns if column.name not in barred]
+
+    @property
+    def deciding(self) -> list[SchemaColumn]:
+        """The columns that Spark itself reads, to label and split the rows."""
+        wanted = {self.time, *([self.label] if self.label else self.answers)}
+        return [column for column in self.schema.columns if column.name in wanted]
 
 
 def survey(source: Source, settings: Settings) -> Survey:
@@ -116,10 +122,19 @@ def hints(source: Source, settings: ColumnSettings, types: dict[str, str]) -> Hi
 
 def sample(source: Source, wanted: list[str]) -> pa.Table:
     """Rows from all over the source, under their own column names."""
-    rows = source.rows.select(*map(source.column, wanted))
+    stored, take_out = source.for_arrow(wanted)
+    rows = source.rows.select(*stored)
     hashable = [column.name for column in rows.schema if "map<" not in column.simpleString()]
     size = min(_SAMPLE_ROWS, _SAMPLE_CELLS // max(len(wanted), 1))
-    return collect(draw(rows, size, F.lit(0), *hashable)).rename_columns(wanted)
+    return take_out(collect(draw(rows, size, F.lit(0), *hashable)))
+
+
+def number_column(source: Source, name: str, role: str, settings: ColumnSettings) -> Schema:
+    """The schema of one column, which must hold numbers."""
+    cells_seen = sample(source, [name])
+    schema, _ = infer_schema(cells_seen, hints(source, settings, {}))
+    require_kind(schema, cells_seen, name, role, ("number",))
+    return schema
 
 
 def parse(
@@ -128,15 +143,16 @@ def parse(
     carried: dict[str, Column],
     raw: Sequence[SchemaColumn] = (),
     encoding: Encoding | None = None,
+    apart: Sequence[SchemaColumn] = (),
 ) -> DataFrame:
     """The `carried` columns as they are, `content`, `unreadable`, any `raw`, and the parsed values.
 
-    Those come one column a slot or, given an encoding, as `features`.
+    Those come packed or, given an encoding, as `features`. The ones `apart` also come by slot.
     """
-    wanted, width = schema.names, len(carried)
+    (stored, take_out), width = source.for_arrow(schema.names), len(carried)
     selected = source.rows.select(
         *(column.alias(name) for name, column in carried.items()),
-        *(source.column(name).alias(f"wanted{at}") for at, name in enumerate(wanted)),
+        *(F.col(name).alias(f"wanted_{name}") for name in stored),
     )
     fields = [
         *selected.schema.fields[:width],
@@ -148,14 +164,19 @@ def parse(
     if encoding:
         fields.append(T.StructField("features", T.ArrayType(T.FloatType())))
     else:
-        fields += map(_field, schema.columns)
+        fields += map(T.StructField, packing.PACKED, (T.BinaryType(), T.StringType()))
+    fields += map(_field, apart)
     output_names = [field.name for field in fields]
 
     def parse_batches(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
-            table = pa.table(batch.columns[width:], names=wanted)
+            table = take_out(pa.table(batch.columns[width:], names=stored))
             parsed = schema.parse(table)
-            values = [array_column(encoding.transform(parsed))] if encoding else map(plain, parsed)
+            if encoding:
+                values = [array_column(encoding.transform(parsed))]
+            else:
+                values = packing.pack(schema, parsed)
+            values += (plain(parsed[column.slot]) for column in apart)
             facts = [pa.array(schema.content_hash(parsed)), schema.unreadable(table, parsed)]
             if raw:
                 given = [column.as_given(table, parsed) for column in raw]

@@ -63,9 +63,7 @@ def widen(source: Source, settings: Settings, stash: Stash) -> tuple[Source, dic
     key = names.require(str(data.id), source.names, "--id")
     algorithm = names.require(str(data.algorithm), source.names, "--algorithm")
     value = names.require(data.performance[0], source.names, "--costs or --scores")
-    cells = reading.sample(source, [value])
-    schema, _ = infer_schema(cells, reading.hints(source, settings.columns, {}))
-    reading.require_kind(schema, cells, value, "--costs or --scores", ("number",))
+    schema = reading.number_column(source, value, "--costs or --scores", settings.columns)
 
     name = F.trim(source.column(algorithm).cast("string"))
     runs = stash(_with_parsed(source, schema).withColumn("algorithm", name))
@@ -114,4 +112,5 @@ def widen(source: Source, settings: Settings, stash: Stash) -> tuple[Source, dic
 
 
 def _with_parsed(source: Source, schema: Schema) -> DataFrame:
-    return reading.parse(source, schema, {name: F.col(name) for name in source.rows.columns})
+    carried = {name: F.col(name) for name in source.rows.columns}
+    return reading.parse(source, schema, carried, apart=schema.columns)

@@ -13,11 +13,12 @@ from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
 from personas.config import Settings
+from personas.method.packing import bytes_column
 from personas.method.pair_rules import KINDS, Limits, block
 from personas.method.space import Space, View
 from personas.method.tuning import fit_space
 from personas.stages import examples
-from personas.stages.frames import bytes_column, matrix
+from personas.stages.frames import matrix
 from personas.storage.files import Slot
 from personas.storage.pair_stream import SHARD_VALUES, PairStream
 from personas.storage.scratch import Scratch

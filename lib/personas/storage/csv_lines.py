@@ -15,13 +15,15 @@ from personas.storage.csv_layout import MAX_CELL_CHARACTERS, TOTAL, Layout, Reco
 
 ROW, BLANK, HEADER, NOTE, BROKEN = "row", "blank", "header", "note", "broken"
 
+LINE, JOINT = "line", "\uffff"  # Unicode keeps this one out of text
+
 _NOTES_A_FILE = 30
 
 
 def read_lines(
     spark: SparkSession, layouts: dict[str, Layout], settings: CsvSettings
 ) -> tuple[DataFrame, list[str]]:
-    """Every record of the files as text cells `c0`, `c1`, ..., with its `kind`; and the names.
+    """Every record of the files with its `kind`, and the names of the cells in its `LINE`.
 
     A record that is not a row also has its `text`, `file` and number of `lines`.
     """
@@ -29,7 +31,7 @@ def read_lines(
     for location, layout in layouts.items():
         by_layout.setdefault(layout, []).append(location)
     names: list[str] = []
-    parts = []
+    headers = {}
     for layout, locations in by_layout.items():
         own = distinct(layout.header)
         others = [name for name in names if name not in own]
@@ -40,9 +42,12 @@ def read_lines(
                 "give --input a glob that matches only one table's files"
             )
         names += [name for name in own if name not in names]
-        positions = [names.index(name) for name in own]
-        parts.append(_classified(_records(spark, locations, layout, settings), layout, positions))
-    return reduce(lambda a, b: a.unionByName(b, allowMissingColumns=True), parts), names
+        headers[layout] = own
+    parts = (
+        _classified(_records(spark, by_layout[layout], layout, settings), layout, _line(own, names))
+        for layout, own in headers.items()
+    )
+    return reduce(lambda a, b: a.union(b), parts), names
 
 
 def count_skipped(lines: DataFrame, locations: list[str], settings: CsvSettings) -> dict[str, int]:
@@ -99,13 +104,19 @@ def _records(
     )
 
 
-def _classified(records: DataFrame, layout: Layout, positions: list[int]) -> DataFrame:
+def _line(header: list[str], names: list[str]) -> Column:
+    """A record's cells in the order of `names`, as one text."""
+    cells = {name: F.col(f"t{position}") for position, name in enumerate(header)}
+    return F.array_join(F.array(*(cells.get(name, F.lit("")) for name in names)), JOINT, "")
+
+
+def _classified(records: DataFrame, layout: Layout, line: Column) -> DataFrame:
     width = len(layout.header)
     cells = [F.col(f"t{position}") for position in range(width)]
     records = records.select("*", F.concat_ws("\x1f", *cells).alias("joined"))
     joined, first = F.col("joined"), F.coalesce(cells[0], F.lit(""))
     misfit = F.col("misfit").isNotNull()
-    only_first = F.length(joined) == F.length(first)
+    only_first = joined == first
 
     is_known = reduce(or_, (_equals(cells, line) for line in layout.preamble), F.lit(False))
     # A heading has one cell; a spreadsheet pads it with empty ones.
@@ -113,10 +124,14 @@ def _classified(records: DataFrame, layout: Layout, positions: list[int]) -> Dat
     is_heading = only_first & first.rlike(r"\p{L}") & (misfit | is_sentence)
     other_cells = joined.substr(F.length(first) + 1, F.length(joined))
     is_total = first.rlike(TOTAL) & ~other_cells.rlike(r"\p{L}{2}")
+    # Counting characters is slow, and counting bytes is not.
+    is_long = (F.octet_length(joined) > MAX_CELL_CHARACTERS) & (
+        F.length(joined) > MAX_CELL_CHARACTERS
+    )
     kind = (
         F.when(F.btrim(joined, F.lit("\x1f -")) == "", BLANK)
         .when(_equals(cells, layout.header), HEADER)
-        .when(_swallowed_rows(joined, layout) | (F.length(joined) > MAX_CELL_CHARACTERS), BROKEN)
+        .when(_swallowed_rows(joined, layout) | is_long | joined.contains(JOINT), BROKEN)
         .when(is_known | is_heading | (is_total & F.lit(not layout.has_total_values)), NOTE)
         .when(misfit & ~_lacks_only_a_last_separator(layout), BROKEN)
         .otherwise(ROW)
@@ -124,7 +139,7 @@ def _classified(records: DataFrame, layout: Layout, positions: list[int]) -> Dat
     records = records.select("*", kind.alias("kind"))
     set_aside = F.col("kind").isin(NOTE, BROKEN)
     return records.select(
-        *(cell.alias(f"c{position}") for cell, position in zip(cells, positions, strict=True)),
+        line.alias(LINE),
         "kind",
         F.when(set_aside, _as_written(layout)).alias("text"),
         F.when(set_aside, F.size(F.split(joined, layout.line_end))).alias("lines"),

@@ -1,6 +1,7 @@
 """Plain files on any storage, under the same names that Spark uses for them."""
 
 import hashlib
+import json
 import os
 import re
 import shutil
@@ -106,6 +107,11 @@ def digest(location: str) -> str | None:
         return None
     with filesystem.open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def stamp(value: Any) -> str:
+    """A short text that changes when a JSON value does."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def delete(location: str) -> None:

@@ -101,6 +101,10 @@ def never_learnt(manifest_file: StoredFile, keys: np.ndarray) -> np.ndarray:
     return np.asarray(is_known & ~np.isin(keys, learnt))
 
 
+def inputs(manifest_file: StoredFile) -> InputRecord:
+    return InputRecord.model_validate_json(_parts(manifest_file)["columns.json"].read())
+
+
 @lru_cache(maxsize=2)
 def load(manifest_file: StoredFile) -> Predictor:
     """Cached, so that an executor's worker fetches the folder once."""

@@ -1,9 +1,8 @@
 """Open the user's table: CSV or Parquet files, a Delta folder, or a catalog table."""
 
 import glob
-import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -18,10 +17,12 @@ from pyspark.sql import types as T
 
 from personas.config import CsvSettings
 from personas.errors import InputError
+from personas.method import packing
 from personas.method.inference import check_width
 from personas.method.names import distinct
 from personas.storage import catalog, csv_lines, files, session, tables
 from personas.storage.csv_layout import read_layout
+from personas.storage.csv_lines import JOINT, LINE
 from personas.storage.scratch import Stash
 
 _UNSUPPORTED = re.compile(r"\.(xlsx?|ods|zip|jsonl?|avro|orc|feather|pkl)$", re.IGNORECASE)
@@ -29,7 +30,10 @@ _UNSUPPORTED = re.compile(r"\.(xlsx?|ods|zip|jsonl?|avro|orc|feather|pkl)$", re.
 
 @dataclass(frozen=True)
 class Source:
-    """A table whose columns are `c0`, `c1`, ..., so that no user's name reaches Spark's parser."""
+    """A table whose columns are `c0`, `c1`, ..., so that no user's name reaches Spark's parser.
+
+    A text file has them all in one `LINE`.
+    """
 
     rows: DataFrame
     names: list[str]
@@ -39,7 +43,20 @@ class Source:
     algorithms: list[str] = field(default_factory=list)  # the columns made from a long table
 
     def column(self, name: str) -> Column:
-        return F.col(f"c{self.names.index(name)}")
+        position = self.names.index(name)
+        if LINE not in self.rows.columns:
+            return F.col(f"c{position}")
+        cell = F.split_part(F.col(LINE), F.lit(JOINT), F.lit(position + 1))
+        return F.when(cell != "", cell)
+
+    def for_arrow(self, names: list[str]) -> tuple[list[str], Callable[[pa.Table], pa.Table]]:
+        """The columns of `rows` that hold these, and a function that takes them out, by name."""
+        positions = [self.names.index(name) for name in names]
+        if LINE not in self.rows.columns:
+            return [f"c{at}" for at in positions], lambda table: table.rename_columns(names)
+        return [LINE], lambda table: pa.table(
+            packing.split(table.column(0).combine_chunks(), JOINT, positions), names
+        )
 
     def renamed(self, new_names: dict[str, str]) -> "Source":
         return replace(self, names=[new_names.get(name, name) for name in self.names])
@@ -63,22 +80,22 @@ def list_files(location: str) -> dict[str, str]:
 
 def version(location: str) -> str | None:
     """A stamp that changes when the table does. A view has none."""
-    if catalog.is_name(location) or tables.is_table(location):
+    if _is_table(location):
         return tables.version(location)
-    return _digest(list_files(location))
+    return files.stamp(list_files(location))
 
 
 def fingerprint(frame: DataFrame) -> str:
     """A version for what has none of its own. It takes a pass over the rows."""
     row_hash = F.xxhash64(F.to_json(F.struct(*from_frame(frame).rows.columns)))
     totals = from_frame(frame).rows.agg(F.count("*"), F.sum(row_hash.cast("decimal(38)")))
-    return _digest([frame.schema.simpleString(), *totals.collect()[0]])
+    return files.stamp([frame.schema.simpleString(), *map(str, totals.collect()[0])])
 
 
 @contextmanager
 def unchanged(location: str | None) -> Iterator[None]:
     """Refuse files that change while they are read. A table is read as one snapshot anyway."""
-    if location is None or catalog.is_name(location) or tables.is_table(location):
+    if location is None or _is_table(location):
         yield
         return
     before = version(location)
@@ -95,8 +112,9 @@ def table(spark: SparkSession, location: str) -> DataFrame:
     return tables.read(spark, location)
 
 
-def _digest(value: object) -> str:
-    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
+def _is_table(location: str) -> bool:
+    """A catalog name counts even if nothing has it, since it cannot be a file."""
+    return catalog.is_name(location) or tables.is_table(location)
 
 
 def size_of(location: str) -> int:
@@ -108,7 +126,7 @@ def size_of(location: str) -> int:
 
 def peek_names(location: str, settings: CsvSettings) -> list[str] | None:
     """The columns of a single text file, which need no Spark to find."""
-    if catalog.is_name(location) or tables.is_table(location):
+    if _is_table(location):
         return None
     first, *others = _data_files(location)
     if others or _is_parquet(first) or _UNSUPPORTED.search(first):
@@ -119,7 +137,7 @@ def peek_names(location: str, settings: CsvSettings) -> list[str] | None:
 def open_source(spark: SparkSession, location: str, settings: CsvSettings, stash: Stash) -> Source:
     """`stash` computes a DataFrame and returns it as stored, so that text is parsed only once."""
     try:
-        if catalog.is_name(location) or tables.is_table(location):
+        if _is_table(location):
             return from_frame(table(spark, location))
         found = _data_files(location)
         if _is_parquet(found[0]):
@@ -192,9 +210,8 @@ def _from_text(
         lines, names = csv_lines.read_lines(spark, layouts, settings)
         lines = stash(lines)
     skipped = csv_lines.count_skipped(lines, locations, settings)
-    rows = lines.where(F.col("kind") == csv_lines.ROW)
     return Source(
-        rows=rows.select(*(f"c{position}" for position in range(len(names)))),
+        rows=lines.where(F.col("kind") == csv_lines.ROW).select(LINE),
         names=names,
         separator=layouts[locations[0]].separator,
         skipped=skipped,

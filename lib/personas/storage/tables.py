@@ -51,7 +51,9 @@ def from_pandas(spark: SparkSession, frame: pd.DataFrame) -> DataFrame:
     return spark.range(1, numPartitions=1).select(F.inline(F.from_json(text, T.ArrayType(schema))))
 
 
-def write(frame: DataFrame, location: str, batch: str | None = None) -> DataFrame:
+def write(
+    frame: DataFrame, location: str, batch: str | None = None, partition: str | None = None
+) -> DataFrame:
     """Replace a table, or one batch of it, in one commit. Returns the table as stored."""
     spark, exists = frame.sparkSession, is_table(location)
     options = {"delta.columnMapping.mode": "name"} if _needs_mapping(frame.schema) else {}
@@ -64,7 +66,8 @@ def write(frame: DataFrame, location: str, batch: str | None = None) -> DataFram
         if replaces and batch is not None:
             # In hexadecimal, no key can be taken for SQL.
             options["replaceWhere"] = f"{BATCH} = CAST(X'{batch.encode().hex()}' AS STRING)"
-        frame.write.save(location, "delta", "overwrite" if replaces else "append", **options)
+        mode = "overwrite" if replaces else "append"
+        frame.write.save(location, "delta", mode, partition, **options)
     elif replaces:  # not by CREATE OR REPLACE, which Spark 3.5.6 refuses for Delta
         old_rows = F.lit(True) if batch is None else F.col(BATCH) == batch
         # Delta passes the condition through SQL, which would expand a ${variable} in the key.
@@ -72,7 +75,9 @@ def write(frame: DataFrame, location: str, batch: str | None = None) -> DataFram
         with session.configured(spark, literal):
             frame.writeTo(location).options(**options).overwrite(old_rows)
     else:
-        frame.write.saveAsTable(location, "delta", "append" if exists else "error", **options)
+        frame.write.saveAsTable(
+            location, "delta", "append" if exists else "error", partition, **options
+        )
     return read(spark, location)
 
 
