@@ -40,7 +40,7 @@ def print_tables(folder: Path) -> None:
         return f"{100 * share:.1f}"
 
     mae = "{:.5g}".format
-    _show(
+    show(
         "Percent below the single best MAE",
         cases,
         [
@@ -50,10 +50,10 @@ def print_tables(folder: Path) -> None:
         ],
     )
     absolute = [("Single best", "informed", "single_best"), *LINES]
-    _show("MAE", cases, [line(*each, "mae", mae) for each in absolute])
+    show("MAE", cases, [line(*each, "mae", mae) for each in absolute])
     ours = [each for each in LINES if each[2] == "personas"]
-    _show("Gap closed", cases, [line(*each, "gap_closed", "{:.2f}".format) for each in ours])
-    _show(
+    show("Gap closed", cases, [line(*each, "gap_closed", "{:.2f}".format) for each in ours])
+    show(
         "Lowest upper end of the reduction's interval",
         cases,
         [line(*each, "reduction_high", percent, "min") for each in ours],
@@ -62,7 +62,7 @@ def print_tables(folder: Path) -> None:
     results["case"] += ", seed " + results["seed"]
     ablations = [name for name in results["variant"].unique() if name not in METHODS]
     cases = list(results[results["variant"].isin(ablations)]["case"].unique())
-    _show(
+    show(
         "Ablation",
         cases,
         [
@@ -73,7 +73,7 @@ def print_tables(folder: Path) -> None:
     )
 
 
-def _show(title, columns, lines):
+def show(title, columns, lines):
     print(f"\n{title}\n")
     for cells in [["", *columns], ["---"] * (len(columns) + 1), *lines]:
         if any(cells[1:]):

@@ -18,6 +18,7 @@ from personas.storage.petastorm_adapter import make_batch_reader
 SHARD_VALUES = 2_000_000
 
 _SHARDS_AHEAD = 4
+_SCHEMA = pa.schema([pa.field("pairs", pa.float32(), nullable=False)])
 
 
 @dataclass(frozen=True)
@@ -28,10 +29,11 @@ class PairStream:
     width: int
 
     def write_shard(self, number: int, block: np.ndarray) -> None:
-        # One long list a shard: Petastorm's cost is per row, and floats barely compress.
-        table = pa.table({"pairs": pa.ListArray.from_arrays([0, block.size], block.ravel())})
+        # One plain column without nulls, so that reading it is little more than a copy.
+        table = pa.table([block.ravel()], schema=_SCHEMA)
         buffer = io.BytesIO()
-        pq.write_table(table, buffer, compression="none", use_dictionary=False)
+        plain = {"compression": "none", "use_dictionary": False, "write_statistics": False}
+        pq.write_table(table, buffer, row_group_size=block.size, **plain)
         files.write(f"{self.folder}/shard-{number:06d}.parquet", buffer.getvalue())
 
     def blocks(self) -> Generator[np.ndarray, None, None]:
