@@ -1,5 +1,7 @@
 """One contract for all eight."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -33,6 +35,21 @@ def test_contract(name):
     np.testing.assert_array_equal(pool_rows.fit(candidate).predict(odd), predicted)
     np.testing.assert_allclose(model.predict(odd[2:]), predicted[2:], rtol=1e-12)
     assert np.isfinite(rows(18).trial(candidate, fold=0)[0])
+
+
+def test_shared_preprocessing_runs_once_and_changes_no_prediction(monkeypatch):
+    pool_rows = rows(300)
+    models = {point.algorithm: pool_rows.fit(point) for point in candidates(RECIPES, GRIDS)}
+    models["other rows"] = pool_rows.fit(candidates(["lasso"], GRIDS)[0], without_fold=0)
+    pool = Pool({name: pickle.loads(pickle.dumps(model)) for name, model in models.items()})
+    alone = np.column_stack([model.predict(pool_rows.features) for model in models.values()])
+
+    calls, transform = [], LevelMeans.transform
+    monkeypatch.setattr(
+        LevelMeans, "transform", lambda *given: calls.append(1) or transform(*given)
+    )
+    np.testing.assert_array_equal(pool.predict(pool_rows.features, pd.DataFrame()), alone)
+    assert len(calls) == 3  # for the trees, for the others, and for the one of other rows
 
 
 def test_level_means_hide_a_rows_own_label():

@@ -6,6 +6,8 @@ import numpy as np
 
 BINS = 48
 
+_CHUNK_ROWS = 256  # few enough to stay in the processor's cache
+
 
 @dataclass(frozen=True)
 class Binning:
@@ -35,12 +37,20 @@ class Encoder:
     curves: np.ndarray | None = None  # (columns, BINS + 2, channels): values at the bin edges
 
     def embed(self, inputs: np.ndarray) -> np.ndarray:
+        starts = range(_CHUNK_ROWS, len(inputs), _CHUNK_ROWS)
+        return np.vstack([self._embed(chunk) for chunk in np.split(inputs, starts)])
+
+    def _embed(self, inputs: np.ndarray) -> np.ndarray:
         # Double precision, so that the size of a batch cannot move a row's rounded embedding.
         values = inputs.astype(np.float64)
         if self.curves is not None:
             below = values.astype(np.intp)
-            columns = np.arange(inputs.shape[1])
-            start, end = self.curves[columns, below], self.curves[columns, below + 1]
+            columns, edges, channels = self.curves.shape
+            heights, positions = (
+                self.curves.reshape(-1, channels),
+                below + edges * np.arange(columns),
+            )
+            start, end = heights.take(positions, axis=0), heights.take(positions + 1, axis=0)
             values = (start + (end - start) * (values - below)[..., None]).reshape(len(inputs), -1)
         for weight, bias in zip(self.weights[:-1], self.biases[:-1], strict=True):
             values = np.maximum(values @ weight.T + bias, 0)

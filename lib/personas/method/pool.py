@@ -2,11 +2,13 @@
 
 import timeit
 import warnings
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
+import joblib
 import numpy as np
 import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
@@ -84,12 +86,29 @@ class Pool:
 
     def predict(self, features: np.ndarray, raw: pd.DataFrame) -> np.ndarray:
         """Every regressor on every row, one column each. NaN stands for no answer."""
-        return np.column_stack([self.predict_one(name, features, raw) for name in self.models])
+        answers = {}
+        for names in self._prepared_alike:
+            prepared = self.models[names[0]].preparation.transform(features)
+            answers |= {n: _finite(self.models[n].predict_prepared(prepared)) for n in names}
+        return np.column_stack(
+            [
+                answers[n] if n in answers else self.predict_one(n, features, raw)
+                for n in self.models
+            ]
+        )
 
     def predict_one(self, name: str, features: np.ndarray, raw: pd.DataFrame) -> np.ndarray:
         model = self.models[name]
-        predicted = np.asarray(model.predict(raw if isinstance(model, Given) else features), float)
-        return np.where(np.isfinite(predicted), predicted, np.nan).reshape(len(features))
+        predicted = model.predict(raw if isinstance(model, Given) else features)
+        return _finite(predicted).reshape(len(features))
+
+    @cached_property
+    def _prepared_alike(self) -> list[list[str]]:
+        groups = defaultdict(list)
+        for name, model in self.models.items():
+            if isinstance(model, regressors.BuiltIn):
+                groups[joblib.hash(model.preparation)].append(name)
+        return list(groups.values())
 
     def first_answer(
         self, ranking: np.ndarray, features: np.ndarray, raw: pd.DataFrame, known: np.ndarray | None
@@ -116,6 +135,11 @@ class Pool:
             for name in self.models
         }
         return {name: 1e6 * time / _TIMED_ROWS for name, time in seconds.items()}
+
+
+def _finite(predicted: Any) -> np.ndarray:
+    values = np.asarray(predicted, float)
+    return np.where(np.isfinite(values), values, np.nan)
 
 
 def candidates(algorithms: Sequence[str], grids: Mapping[Any, regressors.Grid]) -> list[Candidate]:

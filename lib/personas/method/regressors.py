@@ -99,9 +99,19 @@ def build(name: str, parameters: dict[str, Any], level_counts: Sequence[int], se
     model = recipe.make().set_params(random_state=seed, **parameters)
     prepare = LevelMeans(level_counts) if recipe.is_tree else standardised(level_counts)
     # On a standardised label, one grid suits prices and rates alike.
-    return TransformedTargetRegressor(
-        make_pipeline(prepare, model), transformer=StandardScaler(), check_inverse=False
-    )
+    return BuiltIn(make_pipeline(prepare, model), transformer=StandardScaler(), check_inverse=False)
+
+
+class BuiltIn(TransformedTargetRegressor):
+    """It can predict in two steps, since the first is the costlier and several models share it."""
+
+    @property
+    def preparation(self) -> Any:
+        return self.regressor_[0]
+
+    def predict_prepared(self, prepared: np.ndarray) -> np.ndarray:
+        standard = self.regressor_[-1].predict(prepared)
+        return np.ravel(self.transformer_.inverse_transform(standard.reshape(-1, 1)))
 
 
 class LevelMeans(TransformerMixin, BaseEstimator):
