@@ -26,6 +26,7 @@ class Case:
 
 
 LOANS = "lending_club/loans_2007_2011.csv.gz"
+LATER_LOANS = "lending_club/loans_2012_2018.parquet"
 BIKES = "tables/bike_sharing_hour.csv.gz"
 BIKE_LEAKS = ("--drop", "casual,registered,instant")
 NO_RIVALS = ("--set", "evaluate.rivals=false")
@@ -47,6 +48,7 @@ CASES = {
     "loans-time": Case(LOANS, "int_rate", ("--time", "issue_d", *NO_RIVALS)),
     "loans-application": Case(LOANS, "int_rate", ("--drop", AFTER_APPLICATION, *NO_RIVALS)),
     "bikes-time": Case(BIKES, "cnt", (*BIKE_LEAKS, "--time", "dteday", *NO_RIVALS)),
+    "later-loans-time": Case(LATER_LOANS, "int_rate", ("--time", "issue_d", *NO_RIVALS)),
     "synthetic": Case("loans_400k.csv", "int_rate", (*SYNTHETIC_POOL, *NO_RIVALS)),
 }
 ABLATIONS = {
@@ -54,6 +56,7 @@ ABLATIONS = {
     "no-anchor": "train.anchor=false",
     "no-pair-loss": "train.pair_weight=0",
     "full-pair-loss": "train.pair_weight=1",
+    "small-index": "index.max_rows=20000",
     "cross-fit": "pool.cross_fit=true",
     "raw-errors": "normalize.formula=error",
     "ranks": "normalize.formula=rank",

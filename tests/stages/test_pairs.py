@@ -5,7 +5,7 @@ import pytest
 from personas.config import Margins, PairSettings
 from personas.errors import SettingsError
 from personas.method.pair_rules import KINDS
-from personas.stages.pairs import make_pairs
+from personas.stages.pairs import make_pairs, may_be_paired
 
 ROWS = 2_000
 FEATURES, PERFORMANCE = np.random.default_rng(0).random((2, ROWS, 3))
@@ -41,6 +41,16 @@ def test_each_kind_keeps_its_margins_in_equal_numbers(train):
     assert distance(FEATURES)[~near].min() >= 0.8 - 1e-6
     assert distance(PERFORMANCE)[positive].max() <= facts["performance"]["close"]
     assert distance(PERFORMANCE)[~positive].min() >= facts["performance"]["far"]
+
+
+def test_few_pairs_of_many_rows_touch_only_a_sample(spark):
+    vectors = np.random.default_rng(0).random((2, 30_000, 2))
+    columns = {"row_id": range(30_000), "features": [*vectors[0]], "performance": [*vectors[1]]}
+    train = spark.createDataFrame(pa.table(columns))
+    made, facts = make_pairs(train, 30_000, PairSettings(count=400), 3, lambda frame: frame)
+    kept = set(train.where(may_be_paired(facts, 3)).toPandas()["row_id"])
+    assert len(kept) < 15_000
+    assert set(made.toPandas()[["left_id", "right_id"]].to_numpy().ravel()) <= kept
 
 
 def test_margins_that_yield_no_pairs_say_what_to_change(train):

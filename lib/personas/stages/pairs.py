@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame, Window
+from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from personas.config import PairSettings
@@ -85,17 +85,32 @@ def make_pairs(
         "left_id", "right_id", "kind", (F.row_number().over(order) - 1).alias("draw"), *distances
     )
     log.info(f"{each:,} pairs of each of {len(counts)} kinds")
-    return pairs.where(F.col("draw") < each), {"pairs": each * len(counts), **asdict(rules)}
+    facts = {"pairs": each * len(counts), "row_share": _bucketing(rows, wanted)[1]}
+    return pairs.where(F.col("draw") < each), facts | asdict(rules)
+
+
+def may_be_paired(facts: dict[str, Any], seed: int) -> Column:
+    """True of every row in a pair. On a large table it rules out most others, without a join."""
+    return _is_sampled(facts.get("row_share", 1), f"pairs {seed}")
+
+
+def _is_sampled(share: float, salt: str) -> Column:
+    return uniform(F.col("row_id").cast("string"), salt=f"{salt} sample") < share
+
+
+def _bucketing(rows: int, wanted: float) -> tuple[float, float]:
+    """The rows in a bucket, and the share of all rows that buckets take in."""
+    size = min(max(2 * wanted / rows, _SMALLEST_BUCKET), _LARGEST_BUCKET)
+    return size, min(1.0, 2 * wanted / (rows * size))
 
 
 def _candidates(train: DataFrame, rows: int, wanted: float, salt: str) -> DataFrame:
     """About `wanted` different random pairs, with their squared distances."""
-    size = min(max(2 * wanted / rows, _SMALLEST_BUCKET), _LARGEST_BUCKET)
-    share = min(1.0, 2 * wanted / (rows * size))
+    size, share = _bucketing(rows, wanted)
     buckets = math.ceil(rows * share / size) if size > rows / 2 else int(rows * share / size)
     key = F.col("row_id").cast("string")
     bucketed = (
-        _packed(train.where(uniform(key, salt=f"{salt} sample") < share))
+        _packed(train.where(_is_sampled(share, salt)))
         .select(
             F.floor(uniform(key, salt=salt) * max(buckets, 1)).alias("bucket"),
             uniform(key, salt=f"{salt} side").alias("side"),

@@ -19,6 +19,7 @@ from personas.method.space import Space, View
 from personas.method.tuning import fit_space
 from personas.stages import examples
 from personas.stages.frames import matrix
+from personas.stages.pairs import may_be_paired
 from personas.storage.files import Slot
 from personas.storage.pair_stream import SHARD_VALUES, PairStream
 from personas.storage.scratch import Scratch
@@ -53,7 +54,7 @@ def train(
         held_out = _validation_pairs(errors, performance, view, limits, width, settings.seed)
 
     stream = PairStream(scratch.place(), held_out.shape[2])
-    write_stream(pairs, errors, view, stream)
+    write_stream(pairs, errors.where(may_be_paired(pair_facts, settings.seed)), view, stream)
     resumed = checkpoint.get()
     log.info(f"Training on {device.type}" + (", resuming from its checkpoint" if resumed else ""))
 
