@@ -164,8 +164,8 @@ class Pipeline:
                 prepared = prepare.prepare(read, settings, scratch.stash)
             out.table("rows", prepared.rows)
             skipped = self.run.table("skipped_lines")
-            if read.set_aside is not None and (read.skipped or tables.is_table(skipped)):
-                out.table("skipped_lines", read.set_aside)
+            if (lines := read.lines_to_keep(skipped)) is not None:
+                out.table("skipped_lines", lines)
                 log.info(f"Skipped lines are in the Delta table {skipped}")
         out.part("columns", prepared.record.model_dump_json())
         out.part("wording", prepared.wording)

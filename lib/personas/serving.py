@@ -60,8 +60,8 @@ def select(spark: SparkSession, run: RunFolder, model: StoredFile, request: Requ
         tables.write(chosen, output, batch)
         version = model_files.version_of(model)
         tables.write(tables.from_pandas(spark, found.table(version)), drift_table, batch)
-        if source.set_aside is not None and (source.skipped or tables.is_table(skipped_table)):
-            tables.write(source.set_aside, skipped_table, batch)
+        if (lines := source.lines_to_keep(skipped_table)) is not None:
+            tables.write(lines, skipped_table, batch)
             log.info(f"Skipped lines are in the Delta table {skipped_table}")
     log.info(f"Wrote {found.rows:,} selections by model {version} to {output}")
 

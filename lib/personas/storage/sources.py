@@ -58,6 +58,11 @@ class Source:
             packing.split(table.column(0).combine_chunks(), JOINT, positions), names
         )
 
+    def lines_to_keep(self, table: str) -> DataFrame | None:
+        """The lines set aside, if there are any, or if `table` holds earlier ones to replace."""
+        is_needed = self.set_aside is not None and (self.skipped or tables.is_table(table))
+        return self.set_aside if is_needed else None
+
     def renamed(self, new_names: dict[str, str]) -> "Source":
         return replace(self, names=[new_names.get(name, name) for name in self.names])
 

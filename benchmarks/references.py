@@ -1,0 +1,75 @@
+"""What speed.py sets the pipeline against. Each prints `[name]` where its timed part begins."""
+
+import os
+import sys
+from pathlib import Path
+
+import joblib
+import pandas as pd
+import pyarrow.parquet as pq
+from sklearn.model_selection import GridSearchCV, PredefinedSplit
+
+from personas.method import regressors
+from personas.stages.frames import matrix
+from personas.storage import model_files, session
+from personas.storage.run_folder import RunFolder
+
+BATCH_ROWS = 10_000
+
+
+def announce(name):
+    print(f"[{name}]", flush=True)
+
+
+def features_of(run):
+    """Of the rows that `score` sees. A benchmark's run has one version of each table."""
+    files = list(Path(run, "errors").glob("split=*/*.parquet"))
+    return matrix(pq.ParquetDataset(files).read(["features"])["features"])
+
+
+def copy(source, target):
+    spark = session.start_local(small=False)
+    announce("copy")
+    table = spark.read.csv(source, header=True, inferSchema=True, multiLine=True, escape='"')
+    table.write.save(target, "delta", "overwrite")
+
+
+def search(run):
+    stored = RunFolder.open(run)
+    rows, pool = stored.part("pool_rows").get(), stored.settings.pool
+    announce("search")
+    for name, recipe in regressors.RECIPES.items():
+        model = regressors.build(name, {}, rows.level_counts, rows.seed)
+        prefix = f"regressor__{model.regressor.steps[-1][0]}__"
+        grid = {prefix + key: values for key, values in pool.grids.get(name, recipe.grid).items()}
+        GridSearchCV(
+            model, grid, scoring="neg_mean_absolute_error", cv=PredefinedSplit(rows.fold), n_jobs=-1
+        ).fit(rows.features, rows.label)
+
+
+def predict(run):
+    features, models = features_of(run), RunFolder.open(run).part("pool").get().models.values()
+
+    def predict_share(worker):
+        for start in range(worker * BATCH_ROWS, len(features), workers * BATCH_ROWS):
+            for model in models:
+                model.predict(features[start : start + BATCH_ROWS])
+
+    workers = os.cpu_count()
+    with joblib.Parallel(workers) as parallel:
+        parallel(joblib.delayed(lambda: len(models))() for _ in range(workers))  # starts them
+        announce("predict")
+        parallel(joblib.delayed(predict_share)(worker) for worker in range(workers))
+
+
+def select(run):
+    predictor, features = model_files.load(model_files.manifest(f"{run}/models")), features_of(run)
+    raw = pd.DataFrame(index=range(len(features)))
+    announce("chosen")
+    predictor.select(features, raw)
+    announce("bare")
+    predictor.pool.predict(features, raw)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])

@@ -1,0 +1,111 @@
+"""Wall time and peak memory by stage, and each speed target as a ratio. Use an idle machine.
+
+    python benchmarks/speed.py LOANS.csv WORK [MEASUREMENT ...] [--config FILE]
+
+WORK gets the runs and speed.json. Finished measurements are kept, so an interrupted benchmark
+carries on; start from an empty folder to compare like with like.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import sys
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import pandas as pd
+
+from speed_tables import print_tables
+from watch import watch
+
+HERE = Path(__file__).parent
+LABEL = "int_rate"
+COSTLY_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class Bench:
+    """Each public method is one measurement. The later ones use the run of `informed`."""
+
+    source: Path
+    work: Path
+    config: tuple[str, ...]
+
+    def copy(self):
+        return self._reference("copy", self.source, self.work / "copy")
+
+    def informed(self):
+        return self._run(self.source, "full", *self.config)
+
+    def paper(self):
+        return self._run(self.source, "full", *self.config, "--method", "paper")
+
+    def route(self):
+        return self._run(self.source, "full", *self.config, "--method", "route")
+
+    def predict(self):
+        return self._reference("predict", self.work / "full")
+
+    def search(self):
+        return self._reference("search", self.work / "full")
+
+    def script(self):
+        command = [sys.executable, HERE / "single_process.py", self.source, self.work / "full"]
+        return {"parts": watch(command)}
+
+    def tenth(self):
+        with self.source.open("rb") as lines:
+            rows = sum(1 for _ in lines) // 10
+        return self._run(self._head(rows), "tenth", *self.config)
+
+    def costly(self):
+        pool = ("--config", HERE / "costly_pool.yaml")
+        self._run(self._head(COSTLY_ROWS), "costly", *pool, "--method", "route")
+        return self._reference("select", self.work / "costly")
+
+    def _run(self, source, name, *arguments):
+        run = self.work / name
+        shutil.rmtree(run / "models", ignore_errors=True)  # or the new model would meet the old
+        given = ("--input", source, "--label", LABEL, "--output", run, *arguments)
+        parts = watch(
+            [sys.executable, "-m", "personas", "run", *given, "--set", "evaluate.rivals=false"]
+        )
+        stages = json.loads((run / "run.json").read_text())["stages"]
+        latest = max((run / "metrics").glob("*.parquet"), key=os.path.getmtime)  # a one-file table
+        metrics = pd.read_parquet(latest).set_index("selector").to_json(orient="index")
+        return {"parts": parts, "stages": stages, "metrics": json.loads(metrics)}
+
+    def _reference(self, *arguments):
+        return {"parts": watch([sys.executable, HERE / "references.py", *arguments])}
+
+    def _head(self, rows):
+        with self.source.open("rb") as lines:
+            (path := self.work / f"first-{rows}.csv").write_bytes(b"".join(islice(lines, rows + 1)))
+        return path
+
+
+def main():
+    names = [name for name in vars(Bench) if not name.startswith("_")]
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("source", type=Path)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("measurements", nargs="*", default=names, help=", ".join(names))
+    parser.add_argument("--config", help="settings for the full and the tenth run")
+    arguments = parser.parse_args()
+    config = ("--config", arguments.config) if arguments.config else ()
+    bench = Bench(arguments.source.resolve(), arguments.work.resolve(), config)
+
+    bench.work.mkdir(parents=True, exist_ok=True)
+    file = bench.work / "speed.json"
+    results = json.loads(file.read_text()) if file.exists() else {}
+    for name in arguments.measurements:
+        if name not in results:
+            results[name] = getattr(bench, name)()
+            file.write_text(json.dumps(results))
+    print_tables(results)
+
+
+if __name__ == "__main__":
+    main()

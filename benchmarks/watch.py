@@ -1,0 +1,60 @@
+"""Run a command, and measure each part of it that announces itself with a line like `[name]`."""
+
+import re
+import subprocess
+import sys
+import threading
+import time
+from collections import defaultdict
+from contextlib import suppress
+
+import psutil
+
+SECONDS_BETWEEN_LOOKS = 2
+
+
+def watch(command):
+    """By part: wall seconds, CPU seconds, and the peak memory of all processes together."""
+    child = psutil.Popen(
+        list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
+    parts = defaultdict(lambda: {"seconds": 0.0, "cpu_seconds": 0.0, "gigabytes": 0.0})
+    part, since, spent = "start", time.perf_counter(), {}
+    lock, finished = threading.Lock(), threading.Event()
+
+    def look():
+        nonlocal since
+        with lock:
+            memory = 0
+            for process in family(child):
+                with suppress(psutil.Error):
+                    total = sum(process.cpu_times()[:2])
+                    parts[part]["cpu_seconds"] += total - spent.get(process, 0)
+                    spent[process] = total
+                    memory += process.memory_full_info().pss  # shared pages count once
+            parts[part]["gigabytes"] = max(parts[part]["gigabytes"], memory / 1e9)
+            now = time.perf_counter()
+            parts[part]["seconds"] += now - since
+            since = now
+
+    def keep_looking():
+        while not finished.wait(SECONDS_BETWEEN_LOOKS):
+            look()
+
+    threading.Thread(target=keep_looking, daemon=True).start()
+    for line in child.stdout:
+        print(line, end="", file=sys.stderr, flush=True)
+        if announced := re.fullmatch(r"\[(\w+)\]\n", line):
+            look()
+            part = announced[1]
+    finished.set()
+    look()
+    if child.wait():
+        raise SystemExit(f"failed: {' '.join(child.args)}")
+    return dict(parts)
+
+
+def family(process):
+    with suppress(psutil.Error):
+        return [process, *process.children(recursive=True)]
+    return []
