@@ -28,3 +28,17 @@ def test_replacing_a_table_and_its_batches(spark, tmp_path, in_catalog):
     assert tables.version(location) == before
     write(0, "id", batch="b")
     assert tables.version(location) != before
+
+
+@pytest.mark.parametrize("in_catalog", [False, True])
+def test_a_partitioned_table_is_replaced_whole(spark, tmp_path, in_catalog):
+    location = f"default.t{uuid.uuid4().hex}" if in_catalog else str(tmp_path / "table")
+
+    def write(query):
+        return tables.write(spark.sql(query), location, partition="split")
+
+    write("SELECT * FROM VALUES ('pool', 1), ('test', 2) AS t(split, n)")
+    [file] = write("SELECT 'test' AS split, 3 AS n").inputFiles()
+    assert "split=test" in file
+    [row] = write("SELECT 'train' AS split, 'x' AS other").collect()
+    assert row.asDict() == {"split": "train", "other": "x"}

@@ -69,6 +69,8 @@ def write(
         mode = "overwrite" if replaces else "append"
         frame.write.save(location, "delta", mode, partition, **options)
     elif replaces:  # not by CREATE OR REPLACE, which Spark 3.5.6 refuses for Delta
+        if read(spark, location).dtypes == frame.dtypes:
+            options.pop("overwriteSchema", None)  # here it would also undo the partitioning
         old_rows = F.lit(True) if batch is None else F.col(BATCH) == batch
         # Delta passes the condition through SQL, which would expand a ${variable} in the key.
         literal = {"spark.sql.variable.substitute": "false"} if "${" in (batch or "") else {}
