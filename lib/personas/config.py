@@ -8,15 +8,7 @@ import pydantic
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, model_validator
 
 Method = Literal["informed", "route", "paper"]
-Rule = Literal[
-    "vote",
-    "mean_error",
-    "weighted",
-    "replay",
-    "weighted_replay",
-    "hedged_replay",
-    "weighted_anchor",
-]
+Rule = Literal["vote", "mean_error", "weighted", "replay", "weighted_replay", "weighted_anchor"]
 Rival = Literal["raw_neighbours", "error_forest", "average", "stack", "refitted_catboost"]
 Algorithm = Literal[
     "catboost", "mlp", "random_forest", "gradient_boosting", "adaboost", "ransac", "sgd", "lasso"

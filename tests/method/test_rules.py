@@ -55,13 +55,3 @@ def test_quantiles_follow_the_weights():
     memory, near = Memory(np.zeros((3, 2)), np.array([[30.0], [10], [20]])), neighbours(0, 5, 5)
     assert replayed_quantiles("replay", near, memory, [0.1, 0.5, 0.9]).T.tolist() == [[10, 20, 30]]
     assert replayed_quantiles("weighted_replay", near, memory, [0.5]).tolist() == [[30]]
-
-
-def test_the_hedge_overrules_an_anchor_that_barely_prefers_a_poor_algorithm():
-    memory = Memory(np.array([[4.0, 1]]), leftover=np.zeros((1, 2)))
-    expected = np.array([[0.9, 1]])
-    picks = [
-        rank(rule, neighbours(1), memory, expected)[0, 0]
-        for rule in ("weighted_replay", "hedged_replay")
-    ]
-    assert picks == [0, 1]

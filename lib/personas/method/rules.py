@@ -8,9 +8,6 @@ from personas.config import Rule
 from personas.method.index import Neighbours
 
 _ANCHOR_SHARE = 0.55
-_HEDGE = 0.25  # the share of the neighbours' own errors, which no slip of the anchor can reach
-# The power of the inverse squared distance by which a neighbour counts.
-_SHARPNESS = {"weighted": 1, "weighted_replay": 1, "weighted_anchor": 1, "hedged_replay": 2}
 
 
 @dataclass(frozen=True)
@@ -44,8 +41,6 @@ def expected_errors(
         errors = np.abs(expected[:, None, :] + memory.leftover[neighbours.positions])
     else:
         errors = memory.errors[neighbours.positions]
-    if rule == "hedged_replay":
-        errors += _HEDGE * (memory.errors[neighbours.positions] - errors)
     means: np.ndarray = (weights(rule, neighbours)[:, None, :] @ errors)[:, 0]
     return means + _ANCHOR_SHARE * (expected - means) if rule == "weighted_anchor" else means
 
@@ -61,10 +56,13 @@ def vote(errors: np.ndarray) -> np.ndarray:
 
 
 def weights(rule: Rule, neighbours: Neighbours) -> np.ndarray:
-    """Each row's add up to 1."""
+    """Equal, or by inverse squared distance. Each row's add up to 1."""
     squared = neighbours.distances.astype(np.float64)
-    # The floor keeps one exact twin from silencing every other neighbour.
-    raw: np.ndarray = (1 / (squared + 0.01 * squared[:, -1:] + 1e-30)) ** _SHARPNESS.get(rule, 0)
+    if "weighted" in rule:
+        # The floor keeps one exact twin from silencing every other neighbour.
+        raw = 1 / (squared + 0.01 * squared[:, -1:] + 1e-30)
+    else:
+        raw = np.ones_like(squared)
     return raw / raw.sum(axis=1, keepdims=True)
 
 

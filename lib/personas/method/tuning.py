@@ -25,7 +25,7 @@ from personas.method.space import Space, View, candidate_weights, unweighted_spa
 # The first is preferred: on a small validation set, the bare minimum would often be a fluke.
 _RULES: dict[str, tuple[Rule, ...]] = {
     "paper": ("vote", "mean_error", "weighted"),
-    "route": ("hedged_replay", "weighted_replay", "replay", "weighted", "mean_error"),
+    "route": ("weighted_replay", "replay", "weighted", "mean_error"),
     "informed": ("weighted_replay", "replay"),
     "costs": ("weighted_anchor", "weighted", "mean_error"),
 }
