@@ -86,7 +86,7 @@ class Pool:
 
     def predict(self, features: np.ndarray, raw: pd.DataFrame) -> np.ndarray:
         """Every regressor on every row, one column each. NaN stands for no answer."""
-        answers = {}
+        answers: dict[str, np.ndarray] = {}
         for names in self._prepared_alike:
             prepared = self.models[names[0]].preparation.transform(features)
             answers |= {n: _finite(self.models[n].predict_prepared(prepared)) for n in names}

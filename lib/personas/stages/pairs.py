@@ -30,7 +30,7 @@ from personas.storage.scratch import Stash
 
 log = logging.getLogger(__name__)
 
-_SPACES = {"performance": np.float64, "features": np.float32}
+_SPACES: dict[str, type[np.floating]] = {"performance": np.float64, "features": np.float32}
 _PROBE_PAIRS = 50_000
 _SURPLUS = 1.2
 _MOST_CANDIDATES_A_PAIR = 25
