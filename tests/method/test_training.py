@@ -1,3 +1,4 @@
+import io
 from itertools import repeat
 
 import numpy as np
@@ -68,6 +69,19 @@ def test_resuming_gives_the_weights_of_an_unbroken_training(device):
     assert len(states) > 5
     assert again == history
     np.testing.assert_array_equal(resumed.weights[0], whole.weights[0])
+
+
+def test_training_recovers_when_a_layer_falls_silent():
+    held, states = pairs(500, 1), []
+    arguments = (2_048, held, 0, TrainSettings(min_steps=360), torch.device("cpu"), 0)
+    train_encoder(repeat(pairs(2_048, 0)), *arguments, on_check=lambda _, s: states.append(s))
+    saved = torch.load(io.BytesIO(states[0]))
+    saved["network"]["layers.1.bias"] -= 1_000
+    torch.save(saved, silenced := io.BytesIO())
+
+    _, history = train_encoder(repeat(pairs(2_048, 0)), *arguments, silenced.getvalue())
+    assert [at for at, check in enumerate(history) if check.collapsed] == [1]
+    assert history[-1].validation_loss < history[1].validation_loss / 5
 
 
 def test_training_stops_early_and_keeps_its_best_weights():

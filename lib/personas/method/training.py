@@ -25,6 +25,7 @@ from personas.method.network import Network
 _PAPER_LAYERS = [40, 20, 20, 8]
 _BINNED_LAYERS = [128, 128, 16]
 _CHECKS = 12
+_SLOWING = 3
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Check:
     step: int
     train_loss: float
     validation_loss: float
+    collapsed: bool = False  # every row had the same embedding
 
 
 def choose_device(setting: str) -> torch.device:
@@ -83,7 +85,7 @@ def train_encoder(
     )
     parts: dict[str, Any] = {"network": network, "optimiser": optimiser, "schedule": schedule}
     history: list[Check] = []
-    best, best_state = 0, network.state_dict()
+    best, best_state = 0, copy.deepcopy(network.state_dict())
     if checkpoint:
         saved = torch.load(io.BytesIO(checkpoint), device, weights_only=True)
         for name, part in parts.items():
@@ -111,12 +113,17 @@ def train_encoder(
             total += batch_loss.detach()
         with torch.no_grad():
             validation_loss = loss(held_out, pair_weight=0).item()
-        history.append(
-            Check((check + 1) * between_checks, total.item() / between_checks, validation_loss)
-        )
-        if not math.isfinite(history[-1].train_loss):
+            embedded = network(held_out[:, 0, :columns])
+        collapsed = bool((embedded == embedded[0]).all())
+        step, train_loss = (check + 1) * between_checks, total.item() / between_checks
+        history.append(Check(step, train_loss, validation_loss, collapsed))
+        if not math.isfinite(train_loss):
             raise SettingsError("training diverged; lower train.learning_rate")
-        if validation_loss <= history[best].validation_loss:
+        if collapsed:  # one long step can silence a whole layer, and no gradient then revives it
+            network.load_state_dict(best_state)
+            optimiser.state.clear()
+            optimiser.param_groups[0]["max_lr"] /= _SLOWING
+        elif validation_loss <= history[best].validation_loss:
             best, best_state = check, copy.deepcopy(network.state_dict())
         if on_check:
             on_check(history[-1], snapshot())

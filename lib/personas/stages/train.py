@@ -64,6 +64,8 @@ def train(
             f"step {check.step:,}: loss {check.train_loss:.4f}, "
             f"validation {check.validation_loss:.4f}"
         )
+        if check.collapsed:
+            log.info("The embedding collapsed; going on from the best weights, at a lower rate")
 
     with closing(stream.blocks()) as blocks:
         encoder, history = train_encoder(
