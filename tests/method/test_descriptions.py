@@ -16,6 +16,7 @@ LOANS = pd.DataFrame(
         "state": RNG.choice(["Ohio", "Iowa", "Utah", "Maine", "Texas"], 3_000),
         "amount": RNG.integers(1, 21, 3_000) * 5_000,
         "debt": np.where(RNG.random(3_000) < 0.3, np.nan, RNG.random(3_000)),
+        "verified": RNG.integers(2, size=3_000),
     }
 )
 
@@ -28,6 +29,7 @@ LOANS = pd.DataFrame(
         ("20000 <= amount <= 40000", {"amount 20,000 to 40,000"}),
         ("state in ['Iowa', 'Utah']", {"state = Iowa or Utah"}),
         ("state != 'Ohio'", {"state is not Ohio"}),
+        ("verified == 1", {"verified = 1"}),
         ("debt != debt", {"debt = empty"}),
     ],
 )

@@ -97,6 +97,9 @@ def _candidates(
     values, member = values[filled], member[filled]
     if len(values) == 0:
         return
+    if feature.column.kind == "number" and len(flags := np.unique(values)) <= 2:
+        yield from (Among(position, (flag,)) for flag in flags)
+        return
     if feature.column.kind != "category":
         cuts = np.quantile(values, np.linspace(0, 1, _CUTS), method="nearest")
         # Rounded first, so that the figures are those of the text that is shown.
