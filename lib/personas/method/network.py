@@ -14,8 +14,6 @@ _CHANNELS = 2
 class Curves(nn.Module):
     """A learnt piecewise-linear map for each column, over its quantile bins."""
 
-    starts: Tensor
-
     def __init__(self, columns: int) -> None:
         super().__init__()
         # Learning steps, not heights, keeps neighbouring bins alike until the data parts them.
@@ -23,18 +21,18 @@ class Curves(nn.Module):
         self.slope = nn.Parameter(
             0.3 * torch.randn(columns, 1, _CHANNELS) + torch.eye(_CHANNELS)[0]
         )
-        self.register_buffer("starts", torch.arange(columns) * (BINS + 2))
 
     def heights(self) -> Tensor:
         heights = (0.3 * self.steps + 3 / BINS * self.slope).cumsum(dim=1)
         return heights - heights.mean(dim=1, keepdim=True)
 
     def forward(self, places: Tensor) -> Tensor:
-        heights = self.heights().flatten(0, 1)
-        segments = torch.cat([heights[:-1], heights.diff(dim=0)], dim=1)
+        # Rows go last, so that the gradient adds up one column at a time, in the cache.
+        heights, places = self.heights().mT.contiguous(), places.T.contiguous()[:, None]
         below = places.long()
-        start, rise = segments.index_select(0, (below + self.starts).flatten()).chunk(2, dim=1)
-        return torch.addcmul(start, rise, (places - below).view(-1, 1)).view(len(places), -1)
+        at = below.expand(-1, _CHANNELS, -1)
+        start, rise = heights.gather(2, at), heights.diff().gather(2, at)
+        return torch.addcmul(start, rise, places - below).flatten(0, 1).T
 
 
 class Network(nn.Module):

@@ -11,6 +11,9 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 from pyspark.sql.pandas.types import to_arrow_schema
 
+from personas.method.packing import from_bytes
+from personas.method.schema import plain
+
 _MANTISSA = 2**53
 
 
@@ -52,10 +55,12 @@ def counts_by(frame: DataFrame, key: str) -> dict[Any, int]:
 
 
 def matrix(column: pa.ChunkedArray | pd.Series) -> np.ndarray:
-    """A column of equally long arrays, one row each."""
+    """A column of equally long arrays, or of float32 packed as bytes; one row each."""
     if isinstance(column, pd.Series):
         return np.stack(column.to_numpy())
-    values = column.combine_chunks().flatten()
+    if pa.types.is_binary(column.type):
+        return from_bytes(plain(column), np.float32)
+    values = plain(column).flatten()
     return values.to_numpy(zero_copy_only=False).reshape(len(column), -1)
 
 

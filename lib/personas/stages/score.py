@@ -13,6 +13,7 @@ import pandas as pd
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from personas.method.packing import bytes_column
 from personas.method.pool import Pool
 from personas.stages.examples import in_split
 from personas.stages.frames import algorithms, matrix, raw_column, spread
@@ -27,7 +28,7 @@ _SUSPECT_SHARE_OF_SPREAD = 1e-3
 def score(
     rows: DataFrame, pool: Shared[Pool], fold_pools: Shared[list[Pool]], costs: bool
 ) -> DataFrame:
-    """The features ride along, which spares every later stage a join of the widest table."""
+    """The features ride along, packed, which spares every later stage the widest table."""
     names, folds = pool.get().names, len(fold_pools.get())
     slots = [f"p{position}" for position in range(len(names))]
 
@@ -40,9 +41,11 @@ def score(
             for position in fold.unique():
                 chosen = (fold == position).to_numpy()
                 predicted[chosen] = pools[position].predict(values[chosen], raw[chosen])
-            yield pd.DataFrame(predicted, columns=slots)
+            packed = bytes_column(values).to_pandas()
+            yield pd.DataFrame(predicted, columns=slots).assign(features=packed)
 
-    udf = F.pandas_udf(predict, ", ".join(f"{slot} double" for slot in slots))  # type: ignore[call-overload]
+    fields = [*(f"{slot} double" for slot in slots), "features binary"]
+    udf = F.pandas_udf(predict, ", ".join(fields))  # type: ignore[call-overload]
     is_learnt = (F.col("split") == "train") & F.lit(folds > 0)
     fold = F.when(is_learnt, F.pmod("unit", F.lit(max(folds, 1)))).otherwise(folds)
     unseen = spread(rows.where(F.col("split") != "pool"))
@@ -67,7 +70,7 @@ def score(
         "label",
         by_algorithm(predictions).alias("predictions"),
         by_algorithm([F.coalesce(gap, worst) for gap in gaps]).alias("errors"),
-        "features",
+        F.col("answer.features"),
         "unit",
         "block",
     )

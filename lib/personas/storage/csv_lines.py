@@ -106,14 +106,16 @@ def _records(
 
 def _line(header: list[str], names: list[str]) -> Column:
     """A record's cells in the order of `names`, as one text."""
-    cells = {name: F.col(f"t{position}") for position, name in enumerate(header)}
-    return F.array_join(F.array(*(cells.get(name, F.lit("")) for name in names)), JOINT, "")
+    empty = F.lit("")
+    cells = {name: F.coalesce(f"t{position}", empty) for position, name in enumerate(header)}
+    return F.concat_ws(JOINT, *(cells.get(name, empty) for name in names))
 
 
 def _classified(records: DataFrame, layout: Layout, line: Column) -> DataFrame:
     width = len(layout.header)
     cells = [F.col(f"t{position}") for position in range(width)]
-    records = records.select("*", F.concat_ws("\x1f", *cells).alias("joined"))
+    # Both at once, so that Spark can drop the separate cells here and not copy them at each step.
+    records = records.select("*", line.alias(LINE), F.concat_ws("\x1f", *cells).alias("joined"))
     joined, first = F.col("joined"), F.coalesce(cells[0], F.lit(""))
     misfit = F.col("misfit").isNotNull()
     only_first = joined == first
@@ -129,7 +131,7 @@ def _classified(records: DataFrame, layout: Layout, line: Column) -> DataFrame:
         F.length(joined) > MAX_CELL_CHARACTERS
     )
     kind = (
-        F.when(F.btrim(joined, F.lit("\x1f -")) == "", BLANK)
+        F.when(joined.rlike(r"^[\x1f -]*\z"), BLANK)
         .when(_equals(cells, layout.header), HEADER)
         .when(_swallowed_rows(joined, layout) | is_long | joined.contains(JOINT), BROKEN)
         .when(is_known | is_heading | (is_total & F.lit(not layout.has_total_values)), NOTE)
@@ -139,7 +141,7 @@ def _classified(records: DataFrame, layout: Layout, line: Column) -> DataFrame:
     records = records.select("*", kind.alias("kind"))
     set_aside = F.col("kind").isin(NOTE, BROKEN)
     return records.select(
-        line.alias(LINE),
+        LINE,
         "kind",
         F.when(set_aside, _as_written(layout)).alias("text"),
         F.when(set_aside, F.size(F.split(joined, layout.line_end))).alias("lines"),
