@@ -18,6 +18,7 @@ from torch import nn
 from personas.method import pair_rules, performance, rules
 from personas.method.inputs import InputRecord
 from personas.method.losses import contrastive
+from personas.method.training import batch_pairs
 from personas.storage.run_folder import RunFolder
 from references import BATCH_ROWS, announce
 
@@ -40,8 +41,9 @@ def trained(features, pairs, positive, settings):
     layers = [nn.Linear(features.shape[1], 40), nn.ReLU(), nn.Linear(40, 20), nn.ReLU()]
     network = nn.Sequential(*layers, nn.Linear(20, 20), nn.ReLU(), nn.Linear(20, 8))
     optimiser = torch.optim.Adam(network.parameters(), settings.learning_rate / 3, fused=True)
+    size = batch_pairs(settings, len(pairs), features.device)
     for _ in range(round(settings.epochs)):
-        for batch in torch.randperm(len(pairs)).split(settings.batch_pairs):
+        for batch in torch.randperm(len(pairs)).split(size):
             ends = network(features[pairs[batch]])
             loss = contrastive(ends[:, 0], ends[:, 1], positive[batch], settings.margin)
             optimiser.zero_grad()

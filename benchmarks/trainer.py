@@ -1,6 +1,6 @@
 """Pairs a second through the Petastorm stream, against the same trainer fed from memory.
 
-python benchmarks/trainer.py [--device cuda] [--batch-pairs 256] [--steps 1200]
+python benchmarks/trainer.py [--device cuda] [--batch-pairs N] [--steps 1200]
 
 The pairs are synthetic. It needs neither Java, FAISS nor CatBoost.
 """
@@ -14,10 +14,10 @@ from itertools import cycle
 
 import numpy as np
 
-from personas.config import TrainSettings
+from personas.config import PairSettings, TrainSettings
 from personas.method.encoder import BINS
 from personas.method.pair_rules import block
-from personas.method.training import choose_device, train_encoder
+from personas.method.training import batch_pairs, choose_device, train_encoder
 from personas.storage.pair_stream import SHARD_VALUES, PairStream
 
 SHARDS = 12
@@ -39,14 +39,13 @@ def pairs_a_second(blocks, held_out, targets, settings, device):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda"])
-    parser.add_argument("--batch-pairs", type=int, default=TrainSettings().batch_pairs)
+    parser.add_argument("--batch-pairs", type=int, help="by default, as for two million pairs")
     parser.add_argument("--steps", type=int, default=1_200)
     parser.add_argument("--columns", type=int, default=74)
     arguments = parser.parse_args()
     device = choose_device(arguments.device)
-    settings = TrainSettings(
-        min_steps=arguments.steps, batch_pairs=arguments.batch_pairs, patience=arguments.steps
-    )
+    size = arguments.batch_pairs or batch_pairs(TrainSettings(), PairSettings().count, device)
+    settings = TrainSettings(min_steps=arguments.steps, batch_pairs=size, patience=arguments.steps)
 
     print(f"| Network, on {device.type} | From memory | Streamed | Ratio |")
     for name, targets in {"paper": 0, "informed": 1}.items():

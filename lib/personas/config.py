@@ -167,7 +167,7 @@ class SpaceWeights(Section):
 class TrainSettings(Section):
     epochs: PositiveFloat = 2
     min_steps: PositiveInt = 1_500
-    batch_pairs: PositiveInt = 256
+    batch_pairs: PositiveInt | None = None
     learning_rate: PositiveFloat = 0.006
     patience: PositiveInt = 5
     layers: Annotated[list[PositiveInt], Field(min_length=1)] | None = None

@@ -9,7 +9,7 @@ from personas.config import TrainSettings
 from personas.method.encoder import BINS
 from personas.method.losses import contrastive
 from personas.method.network import Network
-from personas.method.training import train_encoder
+from personas.method.training import batch_pairs, train_encoder
 
 GPU = pytest.param(
     "cuda",
@@ -39,6 +39,20 @@ def test_the_contrastive_loss_by_hand():
     left, right = torch.zeros(3, 2), torch.tensor([[0.3, 0.4], [0.15, 0.2], [3, 4]])
     loss = contrastive(left, right, torch.tensor([1.0, 0, 0]), margin=1)
     assert loss.item() == pytest.approx((0.5**2 + 0.75**2 + 0) / 3)
+
+
+@pytest.mark.parametrize(
+    ("device", "count", "asked", "expected"),
+    [
+        ("cpu", 2_000_000, None, 256),
+        ("cuda", 2_000_000, None, 2_048),
+        ("cuda", 750_000, None, 1_000),
+        ("cuda", 10_000, None, 256),
+        ("cuda", 2_000_000, 64, 64),
+    ],
+)
+def test_batches_are_large_on_a_gpu_with_pairs_to_spare(device, count, asked, expected):
+    assert batch_pairs(TrainSettings(batch_pairs=asked), count, torch.device(device)) == expected
 
 
 @pytest.mark.parametrize("targets", [0, 2])

@@ -24,6 +24,7 @@ from personas.method.network import Network
 
 _PAPER_LAYERS = [40, 20, 20, 8]
 _BINNED_LAYERS = [128, 128, 16]
+_SMALL_BATCH, _LARGE_BATCH = 256, 2_048
 _CHECKS = 12
 _SLOWING = 3
 
@@ -41,6 +42,12 @@ def choose_device(setting: str) -> torch.device:
     if setting == "cuda" and not available:
         raise SettingsError("device is cuda, and PyTorch finds no GPU; set device to auto or cpu")
     return torch.device("cuda" if available and setting != "cpu" else "cpu")
+
+
+def batch_pairs(settings: TrainSettings, pairs: int, device: torch.device) -> int:
+    """A GPU gets batches as large as still leave `min_steps`, since small ones keep it waiting."""
+    roomy = int(settings.epochs * pairs / settings.min_steps) if device.type == "cuda" else 0
+    return settings.batch_pairs or min(max(roomy, _SMALL_BATCH), _LARGE_BATCH)
 
 
 def train_encoder(
@@ -72,7 +79,8 @@ def train_encoder(
             return pair_term
         return residual_loss(network.head(ends), wanted, weight[..., 0]) + pair_weight * pair_term
 
-    steps = max(settings.min_steps, math.ceil(settings.epochs * pairs / settings.batch_pairs))
+    size = batch_pairs(settings, pairs, device)
+    steps = max(settings.min_steps, math.ceil(settings.epochs * pairs / size))
     between_checks = math.ceil(steps / _CHECKS)
     optimiser = torch.optim.AdamW(
         network.parameters(),
@@ -99,7 +107,7 @@ def train_encoder(
         torch.save(states | progress, buffer)
         return buffer.getvalue()
 
-    batches = _batches(blocks, settings.batch_pairs, device, seed)
+    batches = _batches(blocks, size, device, seed)
     batches = islice(batches, len(history) * between_checks, None)
     held_out = torch.from_numpy(validation).to(device)
     while (check := len(history)) < _CHECKS and check - best <= settings.patience:
