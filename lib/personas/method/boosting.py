@@ -1,6 +1,7 @@
 """Repeatable LightGBM fits, for the anchors and the rival stack."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -48,5 +49,10 @@ def cross_fit(
     seed: int,
 ) -> list[Any]:
     """One model without each fold. Sampling columns makes them differ, which helps their mean."""
-    varied = {"feature_fraction": 0.7, **parameters}
-    return [fit(inputs, target, varied, rounds, seed + k, held=fold == k) for k in range(FOLDS)]
+    varied = {"feature_fraction": 0.7, "num_threads": max(threads() // FOLDS, 1), **parameters}
+
+    def without(k: int) -> Any:
+        return fit(inputs, target, varied, rounds, seed + k, held=fold == k)
+
+    with ThreadPoolExecutor(FOLDS) as fits:  # side by side, no core waits for another
+        return list(fits.map(without, range(FOLDS)))

@@ -10,42 +10,36 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from personas.config import NormalizeSettings
-from personas.stages.examples import mean_errors
+from personas.stages.examples import in_split, mean_errors
 from personas.stages.frames import algorithms, as_array
 
 
 def normalize(errors: DataFrame, settings: NormalizeSettings, costs: bool = False) -> DataFrame:
-    formula = settings.formula or ("regret" if costs else "riip_mpre")
-    vector = as_array("errors", algorithms(errors))
+    formula, names = settings.formula or ("regret" if costs else "riip_mpre"), algorithms(errors)
+    # Spelt out for each algorithm, which Spark compiles. It would interpret a `transform`.
+    each = [F.col("errors")[name] for name in names]
     if formula == "regret":
         scale = float(mean_errors(errors).mean()) or 1.0
-        vector = F.transform(vector, lambda error: scale / (scale + error))
+        vector = [scale / (scale + error) for error in each]
     else:
-        vector = performance(vector, formula, *(settings.label_bounds or label_range(errors)))
-    return errors.select("row_id", "split", vector.alias("performance"))
+        bounds = settings.label_bounds or label_range(errors)
+        vector = [_performance(error, formula, *bounds) for error in each]
+    rows = errors.withColumns({"every": as_array("errors", names), "least": F.least(*each)})
+    return rows.select("row_id", "split", F.array(*vector).alias("performance"))
 
 
 def label_range(errors: DataFrame) -> tuple[float, float]:
-    train = errors.where(F.col("split") == "train")
-    low, high = train.agg(F.min("label"), F.max("label")).collect()[0]
+    low, high = in_split(errors, "train").agg(F.min("label"), F.max("label")).collect()[0]
     return low, high
 
 
-def performance(errors: Column, formula: str, low: float, high: float) -> Column:
+def _performance(error: Column, formula: str, low: float, high: float) -> Column:
+    if formula == "rank":  # 1 for the best and 0 for the worst; ties share the mean of their places
+        worse = F.size(F.filter("every", lambda other: other > error))
+        tied = F.size(F.filter("every", lambda other: other == error)) - 1
+        return (worse + tied / 2) / (F.size("every") - 1)
     largest_possible = F.greatest(high - F.col("label"), F.col("label") - low)
-
-    def riip(error: Column) -> Column:
-        return F.when(error == 0, 1.0).otherwise(F.array_min(errors) / error)
-
-    def riip_mpre(error: Column) -> Column:
-        headroom = F.when(error < largest_possible, 1 - error / largest_possible).otherwise(0.0)
-        return F.when(error == 0, 1.0).otherwise(headroom * riip(error))
-
-    def rank(error: Column) -> Column:
-        """1 for the best and 0 for the worst. Ties share the mean of their places."""
-        worse = F.size(F.filter(errors, lambda other: other > error))
-        tied = F.size(F.filter(errors, lambda other: other == error)) - 1
-        return (worse + tied / 2) / (F.size(errors) - 1)
-
-    formulas = {"riip_mpre": riip_mpre, "riip": riip, "rank": rank}
-    return errors if formula == "error" else F.transform(errors, formulas[formula])
+    headroom = F.when(error < largest_possible, 1 - error / largest_possible).otherwise(0.0)
+    riip, exact = F.col("least") / error, F.when(error == 0, 1.0)
+    products = {"riip": exact.otherwise(riip), "riip_mpre": exact.otherwise(headroom * riip)}
+    return error if formula == "error" else products[formula]

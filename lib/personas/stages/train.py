@@ -13,7 +13,7 @@ from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
 from personas.config import Settings
-from personas.method.packing import bytes_column
+from personas.method.packing import bytes_column, from_bytes
 from personas.method.pair_rules import KINDS, Limits, block
 from personas.method.space import Space, View
 from personas.method.tuning import fit_space
@@ -94,6 +94,7 @@ def write_stream(pairs: DataFrame, errors: DataFrame, view: View, stream: PairSt
         F.floor(F.col("draw") / draws_a_shard).alias("shard"),
         "draw",
         "kind",
+        F.col("kind").endswith("positive").alias("positive"),
         F.posexplode(F.array("left_id", "right_id")).alias("side", "row_id"),
     )
     # The margins favour rows with extreme errors. This weight undoes that in the row loss.
@@ -106,12 +107,9 @@ def write_stream(pairs: DataFrame, errors: DataFrame, view: View, stream: PairSt
 
     def write(shard: pd.DataFrame) -> pd.DataFrame:
         shard = shard.sort_values(["draw", "kind", "side"])
-        values = np.frombuffer(b"".join(shard["values"]), np.float32).reshape(len(shard), -1)
-        positive = shard["kind"].str.endswith("positive")
-        laid_out = np.column_stack(
-            [values, shard[["weight"]].assign(p=positive).to_numpy(np.float32)]
-        )
-        stream.write_shard(int(shard["shard"].iloc[0]), laid_out)
+        values = from_bytes(pa.array(shard["values"]), np.float32)
+        extras = shard[["weight", "positive"]].to_numpy(np.float32)
+        stream.write_shard(int(shard["shard"].iloc[0]), np.hstack([values, extras]))
         return pd.DataFrame({"ends": [len(shard)]})
 
     rows = examples.example_columns(examples.in_split(errors, "train"))

@@ -89,7 +89,7 @@ def _records(
     spark: SparkSession, locations: list[str], layout: Layout, settings: CsvSettings
 ) -> DataFrame:
     columns = [f"t{position} string" for position in range(len(layout.header))]
-    return spark.read.options(
+    records = spark.read.options(
         sep=layout.separator,
         lineSep=layout.line_end,
         encoding=charset(settings),
@@ -102,6 +102,9 @@ def _records(
         [files.literal(location) for location in locations],
         schema=", ".join([*columns, "misfit string"]),
     )
+    # Asking Spark for the file makes it copy every cell twice more, and one file is one task.
+    file = F.lit(locations[0]) if len(locations) == 1 else F.col("_metadata.file_path")
+    return records.select("*", file.alias("file"))
 
 
 def _line(header: list[str], names: list[str]) -> Column:
@@ -146,7 +149,7 @@ def _classified(records: DataFrame, layout: Layout, line: Column) -> DataFrame:
         F.when(set_aside, _as_written(layout)).alias("text"),
         F.when(set_aside, F.size(F.split(joined, layout.line_end))).alias("lines"),
         F.when(set_aside, F.length(joined)).alias("length"),
-        F.when(set_aside, F.col("_metadata.file_path")).alias("file"),
+        F.when(set_aside, F.col("file")).alias("file"),
         joined.contains("\ufffd").alias("garbled"),
     )
 
