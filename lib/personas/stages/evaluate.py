@@ -42,7 +42,7 @@ def evaluate(
     interval = [name for name in INTERVAL if name in selections.columns]
     chosen = selections.select("row_id", F.col("algorithm").alias("personas"), "persona", *interval)
     test = examples.example_columns(examples.in_split(errors, "test"), "block")
-    rows = spread(test.join(chosen, "row_id", "inner").join(rivals, "row_id", "inner"))
+    rows = spread(test.join(chosen, "row_id", "inner").join(rivals, "row_id", "inner"), "row_id")
     given = ["personas", *interval[:1], *rivals.drop("row_id").columns]
     picks = [f"picks{position}" for position in range(len(names))]
     sums = ["rows", "error", "hits", "covered", *picks]

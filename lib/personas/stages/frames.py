@@ -15,6 +15,7 @@ from personas.method.packing import from_bytes
 from personas.method.schema import plain
 
 _MANTISSA = 2**53
+_MOST_SAMPLERS = 64
 
 
 def uniform(*keys: Column | str, salt: str) -> Column:
@@ -30,8 +31,13 @@ def id_key(row_id: Column | None = None) -> Column:
 def draw(frame: DataFrame, rows: int, *keys: Column | str) -> DataFrame:
     """At most `rows` rows, picked and ordered by a hash of the keys."""
     # As a column, or Spark would hash both rows again in every comparison.
-    ticketed = frame.withColumn("ticket", F.xxhash64(*keys))
-    return ticketed.orderBy("ticket").limit(rows).drop("ticket")
+    return lowest(frame.withColumn("ticket", F.xxhash64(*keys)), rows, "ticket").drop("ticket")
+
+
+def lowest(frame: DataFrame, rows: int, column: str) -> DataFrame:
+    # Every task sends its own lowest rows to one last task, so their number must be bounded.
+    tasks = min(_parallelism(frame), _MOST_SAMPLERS)
+    return frame.coalesce(tasks).orderBy(column).limit(rows)
 
 
 def collect(frame: DataFrame) -> pa.Table:
@@ -89,11 +95,11 @@ def as_array(struct: str, names: list[str]) -> Column:
     return F.array(*(F.col(struct)[name] for name in names))
 
 
-def spread(frame: DataFrame) -> DataFrame:
-    """Share rows out evenly before costly work: one file would otherwise mean one task."""
-    return frame.repartition(parallelism(frame))
+def spread(frame: DataFrame, key: str) -> DataFrame:
+    """Share rows out before costly work: one file would otherwise mean one task."""
+    return frame.repartition(_parallelism(frame), key)
 
 
-def parallelism(frame: DataFrame) -> int:
+def _parallelism(frame: DataFrame) -> int:
     partitions = frame.sparkSession.conf.get("spark.sql.shuffle.partitions")
     return int(partitions) if partitions and partitions.isdigit() else 200

@@ -6,7 +6,7 @@ from pyspark.sql import functions as F
 from personas.method import packing
 from personas.method.holdout import Holdout
 from personas.stages import reading
-from personas.stages.frames import collect, id_key, raw_column, raw_frame
+from personas.stages.frames import collect, id_key, lowest, raw_column, raw_frame
 
 _MOST_ROWS = 10_000
 _MOST_CELLS = 8_000_000
@@ -20,7 +20,7 @@ def holdout(dealt: DataFrame, survey: reading.Survey) -> Holdout:
         key.alias("key"), "label", raw_column(dealt).alias("raw"), *packing.PACKED
     )
     rows = min(_MOST_ROWS, _MOST_CELLS // len(columns))
-    table = packing.unpack(survey.schema, collect(held.orderBy("key").limit(rows)))
+    table = packing.unpack(survey.schema, collect(lowest(held, rows, "key")))
     return Holdout(
         table["key"].to_numpy(),
         table["label"].to_numpy(),

@@ -24,8 +24,8 @@ from personas.stages.frames import (
     array_column,
     collect,
     id_key,
+    lowest,
     matrix,
-    spread,
     uniform,
 )
 from personas.storage.shared import Shared
@@ -46,7 +46,7 @@ def embed(errors: DataFrame, space: Shared[Space]) -> DataFrame:
             columns = [array_column(array.astype(np.float32)) for array in arrays]
             yield pa.record_batch([batch["row_id"], *columns], ["row_id", *_ARRAYS])
 
-    rows = spread(examples.example_columns(examples.in_split(errors, "train")))
+    rows = examples.example_columns(examples.in_split(errors, "train"))
     id_type = errors.schema["row_id"].dataType.simpleString()
     arrays = ", ".join(f"{name} array<float>" for name in _ARRAYS)
     return rows.mapInArrow(place, f"row_id {id_type}, {arrays}")
@@ -104,4 +104,4 @@ def build_selector(
 def lowest_keys(rows: DataFrame, count: int) -> np.ndarray:
     """Of the rows that the model learnt from."""
     learnt = rows.where(F.col("split").isin("pool", "train")).select(id_key().alias("key"))
-    return np.asarray(collect(learnt.orderBy("key").limit(count))["key"].to_numpy())
+    return np.asarray(collect(lowest(learnt, count, "key"))["key"].to_numpy())

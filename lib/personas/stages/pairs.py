@@ -23,7 +23,7 @@ from personas.stages.frames import (
     collect,
     counts_by,
     matrix,
-    parallelism,
+    spread,
     uniform,
 )
 from personas.storage.scratch import Stash
@@ -109,16 +109,13 @@ def _candidates(train: DataFrame, rows: int, wanted: float, salt: str) -> DataFr
     size, share = _bucketing(rows, wanted)
     buckets = math.ceil(rows * share / size) if size > rows / 2 else int(rows * share / size)
     key = F.col("row_id").cast("string")
-    bucketed = (
-        _packed(train.where(_is_sampled(share, salt)))
-        .select(
-            F.floor(uniform(key, salt=salt) * max(buckets, 1)).alias("bucket"),
-            uniform(key, salt=f"{salt} side").alias("side"),
-            "row_id",
-            *_SPACES,
-        )
-        .repartition(parallelism(train), "bucket")
+    placed = _packed(train.where(_is_sampled(share, salt))).select(
+        F.floor(uniform(key, salt=salt) * max(buckets, 1)).alias("bucket"),
+        uniform(key, salt=f"{salt} side").alias("side"),
+        "row_id",
+        *_SPACES,
     )
+    bucketed = spread(placed, "bucket")
     left, right = bucketed.alias("left"), bucketed.hint("merge").alias("right")
     same_bucket = F.col("left.bucket") == F.col("right.bucket")
     joined = left.join(right, same_bucket & (F.col("left.side") < F.col("right.side")), "inner")

@@ -22,7 +22,7 @@ from personas.method.leaks import find_leaks
 from personas.method.schema import Schema
 from personas.method.wording import Wording
 from personas.stages import reading, reshape, splits
-from personas.stages.frames import array_column, collect, counts_by, draw
+from personas.stages.frames import array_column, collect, counts_by, draw, spread
 from personas.stages.holdout import holdout
 from personas.storage.scratch import Stash
 from personas.storage.sources import Source
@@ -196,9 +196,9 @@ def _encoded(dealt: DataFrame, schema: Schema, encoding: Encoding) -> DataFrame:
 
     output = selected.select(*kept).schema.add("features", T.ArrayType(T.FloatType()))
     row_id = F.col("row_id") if identity == "row_id" else reading.content_id()
-    return selected.mapInArrow(encode, output).select(
-        row_id.alias("row_id"), "split", "label", "features", *riders
-    )
+    # Stored in many files, the rows need no shuffle in the stages that only map them.
+    encoded = spread(selected.mapInArrow(encode, output), identity)
+    return encoded.select(row_id.alias("row_id"), "split", "label", "features", *riders)
 
 
 def _report(facts: dict[str, Any]) -> None:

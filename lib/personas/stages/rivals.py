@@ -10,7 +10,7 @@ from personas.config import Settings
 from personas.method.pool import PoolRows
 from personas.method.rivals import Rivals, rival_names
 from personas.stages import examples
-from personas.stages.frames import algorithms, spread
+from personas.stages.frames import algorithms
 from personas.storage.shared import Shared
 
 
@@ -48,4 +48,4 @@ def rival_answers(
     schema = test.select("row_id").schema
     for name, values in rivals.predict(train.features[:1], train.predictions[:1]).items():
         schema.add(name, "string" if values.dtype.kind == "i" else "double")
-    return spread(examples.example_columns(test)).mapInArrow(answer, schema)
+    return examples.example_columns(test).mapInArrow(answer, schema)

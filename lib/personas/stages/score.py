@@ -16,7 +16,7 @@ from pyspark.sql import functions as F
 from personas.method.packing import bytes_column
 from personas.method.pool import Pool
 from personas.stages.examples import in_split
-from personas.stages.frames import algorithms, matrix, raw_column, spread
+from personas.stages.frames import algorithms, matrix, raw_column
 from personas.storage.shared import Shared
 
 log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ def score(
     udf = F.pandas_udf(predict, ", ".join(fields))  # type: ignore[call-overload]
     is_learnt = (F.col("split") == "train") & F.lit(folds > 0)
     fold = F.when(is_learnt, F.pmod("unit", F.lit(max(folds, 1)))).otherwise(folds)
-    unseen = spread(rows.where(F.col("split") != "pool"))
+    unseen = rows.where(F.col("split") != "pool")
     udf = udf.asNondeterministic()  # or the filter below would run every regressor a second time
     scored = unseen.withColumn("answer", udf("features", raw_column(rows), fold))
     predictions = [F.col("answer")[slot] for slot in slots]

@@ -57,16 +57,12 @@ def select(
     predictions = (
         answer[slot].alias(name) for slot, name in zip(slots.values(), pool, strict=True)
     )
-    return (
-        spread(rows)
-        .withColumn("answer", udf("features", raw_column(rows)))
-        .select(
-            "row_id",
-            *_renamed(passed),
-            *(answer[name].alias(name) for name in answers),
-            *([F.struct(*predictions).alias("predictions")] if pool else []),
-            F.lit(model_files.version_of(model)).alias("model"),
-        )
+    return rows.withColumn("answer", udf("features", raw_column(rows))).select(
+        "row_id",
+        *_renamed(passed),
+        *(answer[name].alias(name) for name in answers),
+        *([F.struct(*predictions).alias("predictions")] if pool else []),
+        F.lit(model_files.version_of(model)).alias("model"),
     )
 
 
@@ -93,10 +89,10 @@ def new_rows(
     reading.report_losses(source, rows, {column.name for column in record.needed})
     if id_name:
         reading.check_ids(rows, id_name)
+        rows = spread(rows, "row_id")
     else:
-        rows = rows.withColumn(
-            "row_id", reading.content_id(*(F.col(c).cast("string") for c in passed))
-        )
+        row_id = reading.content_id(*(F.col(column).cast("string") for column in passed))
+        rows = spread(rows, "content").withColumn("row_id", row_id)
     return rows, [*id_column(record), *passed.items()]
 
 

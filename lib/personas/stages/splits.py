@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 
 from personas.config import SplitSettings
 from personas.errors import InputError
-from personas.stages.frames import collect, draw, uniform
+from personas.stages.frames import collect, draw, lowest, uniform
 
 SPLITS = ("pool", "train", "validation", "test")
 
@@ -72,8 +72,8 @@ def _pool(rows: DataFrame, eligible: Column, share: float, count: int, most: int
     ticket = uniform("unit", salt="pool")
     if count > most and share:
         # A share meets the cap only on average, so find the first ticket past it.
-        lowest = rows.where(eligible).select(ticket.alias("ticket")).orderBy("ticket")
-        found, last = lowest.limit(most + 1).agg(F.count("*"), F.max("ticket")).collect()[0]
+        first = lowest(rows.where(eligible).select(ticket.alias("ticket")), most + 1, "ticket")
+        found, last = first.agg(F.count("*"), F.max("ticket")).collect()[0]
         share = min(share, last) if found > most else share
     return eligible & (ticket < share)
 
