@@ -68,7 +68,7 @@ def make_pairs(
     kind = F.coalesce(
         *(F.when(rules.is_kind(name, *distances) & (ticket < keep[name]), name) for name in keep)
     )
-    candidates = _candidates(train, rows, wanted, f"pairs {seed}")
+    candidates = _candidates(train, rows, wanted, _salt(seed))
     found = stash(candidates.select("*", kind.alias("kind")).where(F.col("kind").isNotNull()))
 
     counts = dict.fromkeys(shares, 0) | counts_by(found, "kind")
@@ -91,7 +91,11 @@ def make_pairs(
 
 def may_be_paired(facts: dict[str, Any], seed: int) -> Column:
     """True of every row in a pair. On a large table it rules out most others, without a join."""
-    return _is_sampled(facts.get("row_share", 1), f"pairs {seed}")
+    return _is_sampled(facts.get("row_share", 1), _salt(seed))
+
+
+def _salt(seed: int) -> str:
+    return f"pairs {seed}"
 
 
 def _is_sampled(share: float, salt: str) -> Column:

@@ -109,7 +109,7 @@ def inputs(manifest_file: StoredFile) -> InputRecord:
 def load(manifest_file: StoredFile) -> Predictor:
     """Cached, so that an executor's worker fetches the folder once."""
     try:
-        return _assemble(record(manifest_file), _parts(manifest_file), manifest_file.location)
+        return _assemble(manifest_file)
     except (KeyError, TypeError) as error:
         raise RunError(f"{manifest_file.location} is damaged; restore it") from error
     except (ImportError, AttributeError) as error:
@@ -130,7 +130,8 @@ def _is_intact(manifest_file: StoredFile, origin: str) -> bool:
     return is_same and all(files.digest(part.location) == part.digest for part in parts)
 
 
-def _assemble(facts: dict[str, Any], parts: dict[str, StoredFile], location: str) -> Predictor:
+def _assemble(manifest_file: StoredFile) -> Predictor:
+    facts, parts, location = record(manifest_file), _parts(manifest_file), manifest_file.location
     if mismatch := libraries.mismatch(facts["libraries"]):
         raise RunError(f"{location} {mismatch}; install that version, or train again")
     arrays = dict(np.load(io.BytesIO(parts["encoder.npz"].read())))
@@ -159,8 +160,9 @@ def _assemble(facts: dict[str, Any], parts: dict[str, StoredFile], location: str
         pickle.loads(parts["personas.pkl"].read()),
         Familiar(**facts["familiar"]),
     )
-    inputs = InputRecord.model_validate_json(parts["columns.json"].read())
-    return Predictor(inputs, Pool(pickle.loads(parts["regressors.pkl"].read())), selector)
+    return Predictor(
+        inputs(manifest_file), Pool(pickle.loads(parts["regressors.pkl"].read())), selector
+    )
 
 
 def _contents(predictor: Predictor) -> dict[str, bytes]:
