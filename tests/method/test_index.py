@@ -41,6 +41,15 @@ def test_a_large_index_meets_its_recall_after_being_stored(reopened):
     assert true_recall(stored, 16) == pytest.approx(facts["recall"], abs=0.002)
 
 
+def test_equal_rows_are_stored_only_as_often_as_a_search_can_return_them():
+    crowded = np.vstack([np.zeros((3_000, 8), np.float32), VECTORS])
+    index, _ = build_index(crowded, QUERIES, 16, IVF, "cpu")
+    assert index.index.ntotal == 17 + len(VECTORS)
+    found = index.search(crowded[[0, -1]], 16)
+    assert set(found.positions[0]) <= set(range(17))
+    assert found.positions[1, 0] == len(crowded) - 1
+
+
 def test_every_neighbour_is_real():
     index, _ = build_index(VECTORS, QUERIES, 1, IndexSettings(exact_rows=0, recall=0), "cpu")
     assert index.search(QUERIES, 500).positions.min() >= 0

@@ -8,6 +8,7 @@ from typing import Any
 
 import faiss
 import numpy as np
+import pandas as pd
 
 from personas.config import IndexSettings
 from personas.errors import SettingsError
@@ -82,9 +83,12 @@ def build_index(
     if on_gpu:
         resources = faiss.StandardGpuResources()
         index = faiss.index_cpu_to_gpu(resources, 0, index)
-    if not is_exact:
+    if is_exact:
+        index.add(embeddings)
+    else:
         index.train(np.ascontiguousarray(embeddings[:: max(rows // (lists * 64), 1)]))
-    index.add(embeddings)
+        kept = _without_surplus_twins(embeddings, k + 1)  # a train row also finds itself
+        index.add_with_ids(embeddings[kept], kept)
     if on_gpu:
         index = faiss.index_gpu_to_cpu(index)  # only this form can be saved
 
@@ -104,6 +108,12 @@ def build_index(
         "recall": measured,
         "device": "cuda" if on_gpu else "cpu",
     }
+
+
+def _without_surplus_twins(embeddings: np.ndarray, most: int) -> np.ndarray:
+    """Equal rows would fill one list, and a search would scan them all to return the first."""
+    point = pd.util.hash_pandas_object(pd.DataFrame(embeddings), index=False)
+    return np.flatnonzero(point.groupby(point, sort=False).cumcount() < most)
 
 
 def uses_gpu(device: str) -> bool:
