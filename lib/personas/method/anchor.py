@@ -56,9 +56,8 @@ class Anchor:
         anchor = cls(baseline, residual_models, second, offset_models)
 
         judged = train[:_JUDGED_ROWS]
-        one, other = anchor._estimates(
-            judged.features, judged.predictions if informed else None, judged.fold
-        )
+        rows = judged.features, judged.predictions if informed else None, judged.fold
+        one, other = anchor._first(*rows), anchor._second(*rows)
         weights = np.linspace(0, 1, 11)
         left = judged.residuals - one
         # The regressors that get picked matter most, and they have the smallest errors.
@@ -70,23 +69,30 @@ class Anchor:
         self, features: np.ndarray, predictions: np.ndarray | None, fold: np.ndarray | None = None
     ) -> np.ndarray:
         """The expected `label - prediction` of each regressor. Only train rows have a `fold`."""
-        one, other = self._estimates(features, predictions, fold)
-        return one + self.second_weight * (other - one)
+        one = self._first(features, predictions, fold)
+        if not self.second_weight:  # trees are most of the cost of placing a row
+            return one
+        return one + self.second_weight * (self._second(features, predictions, fold) - one)
 
-    def _estimates(
+    def _first(
         self, features: np.ndarray, predictions: np.ndarray | None, fold: np.ndarray | None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        scale = self.baseline.scale
-        inputs = self.baseline.inputs(features, predictions)
-        residual = _held_out(self.residual_models, inputs, fold)
-        second = _held_out(self.second_models, features, fold)
+    ) -> np.ndarray:
+        residual = _held_out(
+            self.residual_models, self.baseline.inputs(features, predictions), fold
+        )
         if predictions is not None:
             offsets = self.baseline.offsets(predictions)
-            return (residual - offsets) * scale, second * scale - predictions
-        offsets = np.zeros_like(second)
-        for position, model in self.offset_models.items():
-            offsets[:, position] = model.predict(features)
-        return (residual - offsets) * scale, second
+        else:
+            offsets = np.zeros((len(features), len(self.offset_models) + 1))
+            for position, model in self.offset_models.items():
+                offsets[:, position] = model.predict(features)
+        return (residual - offsets) * self.baseline.scale
+
+    def _second(
+        self, features: np.ndarray, predictions: np.ndarray | None, fold: np.ndarray | None
+    ) -> np.ndarray:
+        second = _held_out(self.second_models, features, fold)
+        return second if predictions is None else second * self.baseline.scale - predictions
 
 
 def _forest(train: Examples, seed: int) -> Any:
