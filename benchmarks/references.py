@@ -49,17 +49,16 @@ def search(run):
 
 def predict(run):
     features, models = features_of(run), RunFolder.open(run).part("pool").get().models.values()
+    workers = os.cpu_count()
 
     def predict_share(worker):
+        if worker == workers - 1:  # only now has every worker been sent the models and rows
+            announce("predict")
         for start in range(worker * BATCH_ROWS, len(features), workers * BATCH_ROWS):
             for model in models:
                 model.predict(features[start : start + BATCH_ROWS])
 
-    workers = os.cpu_count()
-    with joblib.Parallel(workers) as parallel:
-        parallel(joblib.delayed(lambda: len(models))() for _ in range(workers))  # starts them
-        announce("predict")
-        parallel(joblib.delayed(predict_share)(worker) for worker in range(workers))
+    joblib.Parallel(workers)(joblib.delayed(predict_share)(worker) for worker in range(workers))
 
 
 def select(run):
