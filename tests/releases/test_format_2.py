@@ -1,0 +1,134 @@
+"""What the release of format 2 stored still opens whole, and a program written for it runs."""
+
+import json
+import pickle
+import shutil
+import tarfile
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from sklearn.linear_model import LinearRegression
+from sklearn.tree import DecisionTreeRegressor
+
+import freezing
+import program_2
+from personas import PersonasError, load
+from support import personas, public_data, table
+
+NUMBERS = ["x", "z (m)"]
+
+
+@pytest.fixture(scope="module")
+def frozen(tmp_path_factory):
+    with tarfile.open(Path(__file__).with_name("format2.tar.xz")) as archive:
+        archive.extractall(folder := tmp_path_factory.mktemp("format2"), filter="data")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def expected(frozen):
+    return json.loads((frozen / "expected.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def rows(frozen):
+    return pd.read_parquet(frozen / "rows.parquet")
+
+
+@pytest.fixture(scope="module")
+def new(frozen):
+    return pd.read_parquet(frozen / "new.parquet")
+
+
+def assert_close(found, expected):
+    pd.testing.assert_frame_equal(pd.DataFrame(found), pd.DataFrame(expected), check_dtype=False)
+
+
+def assert_same_answers(run, name, new, expected):
+    found, wanted = freezing.answers(load(run), name, new), dict(expected[name])
+    assert_close(found.pop("predicted"), wanted.pop("predicted"))
+    assert found.pop("mae") == pytest.approx(wanted.pop("mae"))
+    assert found == wanted
+
+
+@pytest.mark.parametrize("name", freezing.RUNS)
+def test_a_run_answers_resumes_retrains_and_rolls_back(
+    spark, frozen, expected, rows, new, name, tmp_path, capsys
+):
+    run = shutil.copytree(frozen / name, tmp_path / name)
+    personas("status", "--run", run)
+    assert capsys.readouterr().out.count(" current ") == 11
+    assert_same_answers(run, name, new, expected)
+    select = ("select", "--run", run, "--input", frozen / "new.parquet")
+    personas(*select, "--output", tmp_path / "picks")
+    assert (
+        table(tmp_path / "picks")["algorithm"].tolist() == expected[name]["predicted"]["algorithm"]
+    )
+
+    personas("evaluate", "--run", run, "--force")
+    assert_same_answers(run, name, new, expected)
+
+    own = {
+        "tree": DecisionTreeRegressor(),
+        "line": LinearRegression().fit(new[NUMBERS][3:], new["y"][3:]),
+    }
+    changes = {"train.min_steps": 24, "evaluate.rivals": False, "publish.tolerance": 9}
+    retrained = freezing.train(name, rows, run, own, **changes)
+    assert set(retrained.predict(new)["model"]) == {"2"}
+    personas("publish", "--run", run, "--model", 1)
+    assert_close(retrained.predict(new, name != "costs"), expected[name]["predicted"])
+
+
+@pytest.mark.parametrize("stage", ["fit", "score", "index"])
+def test_a_stage_builds_on_what_the_release_left(spark, frozen, stage, tmp_path):
+    run = shutil.copytree(frozen / "route", tmp_path / "run")
+    personas(stage, "--run", run, "--force")
+    name, column = {
+        "fit": ("regressors", "mae"),
+        "score": ("errors", "errors"),
+        "index": ("embeddings", "embedding"),
+    }[stage]
+    assert_close(*(table(each / name)[column].tolist() for each in (run, frozen / "route")))
+
+
+def test_a_changed_manifest_is_refused(frozen, new, tmp_path):
+    manifest = shutil.copytree(frozen / "informed", tmp_path / "run") / "models/1/model.json"
+    manifest.write_text(manifest.read_text().replace('"coverage": 0.9', '"coverage": 0.5'))
+    with pytest.raises(PersonasError, match=r"model\.json is damaged"):
+        load(tmp_path / "run").predict(new)
+
+
+def test_pickled_estimators_load(frozen, expected, new):
+    selector, regressor = (
+        pickle.loads((frozen / f"{name}.pkl").read_bytes()) for name in ("selector", "regressor")
+    )
+    assert selector.rank(new).to_numpy().tolist() == expected["selector"]
+    assert_close(regressor.select(new[NUMBERS].fillna(0)), expected["regressor"])
+
+
+def test_the_program_in_memory(rows):
+    program_2.in_memory(rows)
+
+
+def test_the_program_from_python(spark, rows, tmp_path):
+    program_2.from_python(spark, rows, tmp_path)
+
+
+def test_the_program_from_the_shell(spark, frozen, rows, tmp_path):
+    settings = json.loads((frozen / "paper/run.json").read_text())["settings"]
+    program_2.from_the_shell(spark, rows, tmp_path, settings)
+
+
+def test_the_program_on_performance_tables(spark, rows, tmp_path):
+    program_2.performance_tables(rows[:300], tmp_path)
+    assert table(tmp_path / "b/rows")["label"].tolist() == pytest.approx(
+        rows[["quick", "deep"]][:300].max(axis=1).tolist()
+    )
+
+
+@pytest.mark.exhaustive
+def test_the_programs_demo_and_scenario(spark, tmp_path, capsys):
+    program_2.demo(tmp_path)
+    program_2.aslib(public_data("aslib/OPENML-WEKA-2017"))
+    assert {"use", "oracle"} < set(capsys.readouterr().out.split())
