@@ -67,3 +67,9 @@ def rerun(run, run_arguments):
         return folder
 
     return repeat
+
+
+@pytest.fixture
+def new_york(spark):
+    with session.configured(spark, {"spark.sql.session.timeZone": "America/New_York"}):
+        yield

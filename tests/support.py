@@ -1,5 +1,6 @@
 """Synthetic tables, and ways to drive the product as a user does."""
 
+import datetime as dt
 import json
 from pathlib import Path
 
@@ -77,6 +78,26 @@ def two_regimes(rows, seed=0):
             "z (m)": z,
             "day": pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(0, 700, rows), "D"),
             "y": (label + rng.normal(0, 0.1, rows)).round(4),
+        }
+    )
+
+
+def awkward_frame():
+    """Three rows of the types that only pandas has."""
+    return pd.DataFrame(
+        {
+            "flag": [True, np.nan, False],
+            "nullable flag": pd.array([True, None, False], "boolean"),
+            "nullable text": pd.array(["a", None, "b"], "string"),
+            "nothing": None,
+            "arrays": [np.array([1.0, 2]), None, np.array([3.0, 4])],
+            "wait": pd.to_timedelta([60, None, 0.5], "s"),
+            "month": pd.PeriodIndex(["2020-01", None, "2020-03"], freq="M"),
+            "band": pd.cut([1, np.nan, 7], [0, 5, 10]),
+            "sparse": pd.arrays.SparseArray([0, 2, 0]),
+            "rooms": [1, None, "3+"],
+            "half": np.array([0.5, np.nan, 1], np.float16),
+            "ends": [dt.date(2020, 1, 1), None, dt.date(9999, 12, 31)],
         }
     )
 

@@ -7,8 +7,10 @@ import pytest
 import torch
 
 from personas.cli import task
+from personas.config import Settings
 from personas.errors import PersonasError, SetupError
 from personas.storage import session
+from personas.storage.run_folder import RunFolder
 from support import refusal
 
 
@@ -42,11 +44,35 @@ def test_an_empty_file_is_refused(capsys, start, tmp_path):
     assert "is empty" in refusal(capsys, *start, "--label", "y", "--input", tmp_path / "empty.csv")
 
 
-def test_a_folder_of_other_things_is_left_alone(capsys, start, tmp_path):
+@pytest.mark.parametrize("name", ["thesis.txt", "claims/1", "claims/2021.csv", f".{'a' * 32}"])
+def test_a_folder_of_other_things_is_left_alone(capsys, start, tmp_path, name):
+    (mine := tmp_path / "run" / name).parent.mkdir(parents=True)
+    mine.write_text("mine")
+    assert "not a run" in refusal(capsys, *start, "--label", "mistyped")
+    assert [path for path in (tmp_path / "run").rglob("*") if path.is_file()] == [mine]
+
+
+def test_a_refusal_leaves_the_users_empty_folder(capsys, start, tmp_path):
     (tmp_path / "run").mkdir()
-    (tmp_path / "run/thesis.txt").write_text("mine")
-    assert "not a run" in refusal(capsys, *start, "--label", "y")
-    assert [path.name for path in (tmp_path / "run").iterdir()] == ["thesis.txt"]
+    assert "not a column" in refusal(capsys, *start, "--label", "mistyped")
+    assert list((tmp_path / "run").iterdir()) == []
+
+
+def test_a_refusal_leaves_what_the_user_added_meanwhile(tmp_path):
+    def add_and_refuse():
+        with RunFolder.for_training(str(tmp_path / "run"), Settings()):
+            (tmp_path / "run/notes.txt").write_text("mine")
+            raise PersonasError
+
+    with pytest.raises(PersonasError):
+        add_and_refuse()
+    assert [path.name for path in (tmp_path / "run").iterdir()] == ["notes.txt"]
+
+
+def test_an_output_that_cannot_be_written_is_named(capsys, start, tmp_path):
+    (tmp_path / "file").touch()
+    said = refusal(capsys, *start, "--label", "y", "--output", tmp_path / "file/run")
+    assert f"cannot write {tmp_path}/file/run" in said
 
 
 def test_a_run_may_not_lie_in_its_input(capsys, source):

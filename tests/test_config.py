@@ -73,3 +73,14 @@ def test_the_manual_lists_exactly_the_settings_there_are():
     every = keys(Settings)
     leaves = [key for key in every if not any(other.startswith(f"{key}.") for other in every)]
     assert sorted(listed) == sorted(leaves)
+
+
+def test_names_keep_their_dots_and_their_spelling():
+    overrides = [
+        *("data.label=007", "data.predictions=[gpt-4.1]", "select.costs.gpt-4.1=3"),
+        *("pool.regressors.v1.2.estimator=a.B", "pool.regressors.v1.2.grid.c=[1]"),
+        "select.costs.v1.2=1",
+    ]
+    settings = load_settings("", overrides)
+    assert (settings.data.label, settings.select.costs) == ("007", {"gpt-4.1": 3, "v1.2": 1})
+    assert settings.pool.regressors["v1.2"].grid == {"c": [1]}

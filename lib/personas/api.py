@@ -46,7 +46,6 @@ def run(
     `regressors` names estimators or fitted models. `settings` has keys such as `"pairs.count"`.
     """
     from personas import pipeline
-    from personas.storage import session
 
     logs.show_progress()
     roles: dict[str, Any] = {
@@ -61,8 +60,6 @@ def run(
     frame = None
     if isinstance(data, str | os.PathLike):
         roles["input"] = catalog.resolve(os.fspath(data))
-    elif isinstance(data, pd.DataFrame):
-        frame = session.find_or_start(0, [os.fspath(output)]).createDataFrame(data)
     else:
         frame = data
 
@@ -70,8 +67,6 @@ def run(
     flags |= {f"data.{role}": value for role, value in roles.items() if value is not None}
     flags |= {"method": method} if method else {}
     for name in regressors or {}:
-        if "." in name:
-            raise SettingsError(f"the regressor {name!r} needs a name without a dot")
         flags[f"pool.regressors.{name}.model"] = own_models.IN_MEMORY
     chosen = load_settings(read_config(os.fspath(config) if config else None), flags=flags)
     with pipeline.start(os.fspath(output), chosen, frame, regressors) as stages:

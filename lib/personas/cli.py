@@ -139,6 +139,7 @@ def _parser() -> argparse.ArgumentParser:
     add("select", "--all-predictions", None, "add every regressor's")
     add("select", "--where", "EXPRESSION", "only the rows for which this Spark SQL holds")
     add("select", "--batch", "KEY", "add this batch to the output, or replace it there")
+    add("select", "--allow-empty", None, "let no rows replace earlier selections", default=None)
     add("select", "--model", "VERSION", "default: the published one")
     add("select", "--max-drift", "SHARE", "fail, and write nothing, beyond this drift", type=_share)
     add("evaluate", "--selections", "TABLE", "the output of earlier selections")

@@ -16,7 +16,7 @@ from personas.storage.settings_files import read_config
 from personas.summary import summarise
 
 _ROLES = ("label", "id", "time", "group", "drop", "predictions", "costs", "scores", "algorithm")
-_NEED_INPUT = ("keep", "set", "where", "batch", "model", "max_drift")
+_NEED_INPUT = ("keep", "set", "where", "batch", "model", "max_drift", "allow_empty")
 
 
 def execute(arguments: Namespace) -> None:
@@ -85,9 +85,10 @@ def _select_new_rows(arguments: Namespace) -> None:
         arguments.where,
         arguments.batch,
         arguments.max_drift,
+        arguments.allow_empty,
     )
     outputs.check_apart(request.source, request.output)
-    outputs.check_outside_run(run, request.output)
+    outputs.check_outside_runs(run, request.output)
     model = model_files.manifest(run.models, arguments.model)
     model_files.load(model)
     locations = [run.root, request.source, request.output]
@@ -103,7 +104,7 @@ def _judge(arguments: Namespace) -> None:
     selections, labels = map(catalog.resolve, (arguments.selections, arguments.labels))
     output = arguments.output and catalog.resolve(arguments.output)
     if output:
-        outputs.check_outside_run(run, output)
+        outputs.check_outside_runs(run, output)
         for source in (selections, labels):
             outputs.check_apart(source, output)
     spark = session.find_or_start(

@@ -68,6 +68,7 @@ class DataSettings(Section):
 class CsvSettings(Section):
     encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8"
     separator: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    header: bool | None = None
     max_broken_share: Share = 0.01
 
 

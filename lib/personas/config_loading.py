@@ -9,7 +9,7 @@ from typing import Any
 import pydantic
 import yaml
 
-from personas.config import Section, Settings
+from personas.config import OwnRegressor, Section, Settings
 from personas.errors import SettingsError
 
 
@@ -45,14 +45,31 @@ def _parse_override(override: str) -> tuple[str, Any]:
     if not equals:
         raise SettingsError(f"--set takes KEY=VALUE, such as seed=1, and got {override!r}")
     try:
-        return key.strip(), yaml.load(text, _Loader) if len(text) > 1 or text.isdigit() else text
+        value = yaml.load(text, _Loader) if len(text) > 1 or text.isdigit() else text
     except yaml.YAMLError:
-        return key.strip(), text  # such as %y-%b
+        value = text  # such as %y-%b
+    is_name = key.strip().startswith("data.") and not isinstance(value, list | dict | str | None)
+    return key.strip(), text.strip() if is_name else value  # a column may be called 007 or no
+
+
+def _path(key: str, section: type[Section] = Settings) -> list[str]:
+    """A key's parts. The name of a column or an algorithm may hold dots of its own."""
+    first, _, rest = key.partition(".")
+    if not rest or first not in section.model_fields:
+        return key.split(".")
+    field = section.model_fields[first]
+    if isinstance(field.default, Section):
+        return [first, *_path(rest, type(field.default))]
+    if first == "regressors":
+        name, *own = re.split(
+            rf"\.(?=(?:{'|'.join(OwnRegressor.model_fields)})(?:\.|$))", rest, maxsplit=1
+        )
+        return [first, name, *(own[0].split(".") if own else [])]
+    return [first, rest] if first in ("types", "costs") else key.split(".")
 
 
 def _assign(tree: dict[str, Any], key: str, value: Any) -> None:
-    # A column's name may hold dots of its own.
-    *parents, leaf = key.split(".", 2 if key.startswith("columns.types.") else -1)
+    *parents, leaf = _path(key)
     for parent in parents:
         if not isinstance(tree.get(parent), dict):
             tree[parent] = {}

@@ -17,6 +17,10 @@ class RunError(PersonasError):
     """The run folder is not in the state that the command needs."""
 
 
+class OutputError(PersonasError, OSError):
+    """A result cannot be stored."""
+
+
 class DriftError(PersonasError):
     """New rows are further from the validation rows than the user allows."""
 

@@ -17,13 +17,16 @@ from sklearn.utils.validation import check_is_fitted, check_X_y, validate_data
 
 from personas.config import Settings
 from personas.config_loading import load_settings
-from personas.errors import InputError
-from personas.method import own, performance
+from personas.errors import InputError, SettingsError
+from personas.method import cells, own, performance
 from personas.method.encoding import Encoding
 from personas.method.examples import FOLDS, Examples, errors_of, with_stand_ins
+from personas.method.from_pandas import to_arrow
 from personas.method.in_memory import fit_selector
-from personas.method.inference import Hints, infer_schema
-from personas.method.inputs import InputRecord, to_arrow
+from personas.method.inference import infer_schema
+from personas.method.inputs import InputRecord
+from personas.method.schema import plain
+from personas.method.spellings import Hints
 from personas.method.tuning import Validation
 
 _FEWEST_COST_ROWS = 8
@@ -103,6 +106,35 @@ class PersonaRegressor(RegressorMixin, BaseEstimator):
         self.blend = blend
         self.random_state = random_state
 
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """With `deep`, also `regressors__NAME` and `regressors__NAME__PARAMETER`."""
+        parameters = dict(super().get_params(deep=False))
+        for name, estimator in (self._named if deep else {}).items():
+            nested = estimator.get_params() if hasattr(estimator, "get_params") else {}
+            parameters[f"regressors__{name}"] = estimator
+            parameters |= {f"regressors__{name}__{key}": value for key, value in nested.items()}
+        return parameters
+
+    def set_params(self, **parameters: Any) -> Self:
+        nested = {key: value for key, value in parameters.items() if key.startswith("regressors__")}
+        super().set_params(**{key: parameters[key] for key in parameters.keys() - nested})
+        for key in sorted(nested):  # a regressor comes before its parameters
+            name, _, parameter = key.removeprefix("regressors__").partition("__")
+            if name not in (pool := self._named):
+                raise SettingsError(f"{key} names no regressor; those given are {list(pool)}")
+            if parameter:
+                pool[name].set_params(**{parameter: nested[key]})
+            else:
+                self.regressors = pool | {name: nested[key]}
+        return self
+
+    @property
+    def _named(self) -> dict[str, Any]:
+        try:
+            return dict(self.regressors or {})
+        except (TypeError, ValueError):  # scikit-learn leaves it to `fit` to refuse an argument
+            return {}
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self.regressors is None
@@ -112,8 +144,7 @@ class PersonaRegressor(RegressorMixin, BaseEstimator):
         if isinstance(X, pd.DataFrame) and isinstance(y, pd.Series | pd.DataFrame):
             y = _aligned(y, X.index, "y")
         X = self._checked(X, reset=True)
-        _, label = check_X_y(np.zeros((len(X), 1)), y, y_numeric=True, ensure_min_samples=2)
-        label = label.astype(float)
+        label = _label(y, len(X))
         settings = _settings("informed", self.random_state, {"min_steps": 400})
         self.inputs_ = _learn_inputs(pd.DataFrame(X))
         features = self._encoded(X)
@@ -231,10 +262,25 @@ def _aligned(table: Any, index: pd.Index, name: str) -> Any:
     return table.reindex(index)
 
 
+def _label(y: Any, rows: int) -> np.ndarray:
+    try:
+        _, label = check_X_y(np.zeros((rows, 1)), y, ensure_min_samples=2)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"y must hold a number for each row: {error}") from error
+    given = plain(to_arrow(pd.DataFrame({"y": label}), {"y": "y"})["y"])
+    if not (cells.is_text(given) or cells.is_numeric(given.type)):
+        raise InputError(f"y must hold numbers, and holds values of type {given.type}")
+    if (numbers := cells.to_numbers(given)).null_count:
+        example = given.filter(numbers.is_null())[0].as_py()
+        raise InputError(f"y must hold numbers, and holds {example!r}; classes are not supported")
+    return np.array(numbers)
+
+
 def _learn_inputs(features: pd.DataFrame) -> InputRecord:
-    features = features.rename(columns=str)
-    table = to_arrow(features, {name: name for name in features.columns})
-    schema, _ = infer_schema(table, Hints())
+    table = to_arrow(features, {name: name for name in map(str, features.columns)})
+    schema, unusable = infer_schema(table, Hints())
+    for name, reason in unusable.items():
+        warnings.warn(f"column {name!r} is left out, because it is {reason}", stacklevel=3)
     # The caller chose these columns, so none is taken for an id.
     columns = tuple(column.model_copy(update={"declared": True}) for column in schema.columns)
     schema = schema.model_copy(update={"columns": columns})

@@ -56,7 +56,7 @@ log = logging.getLogger(__name__)
 def start(
     location: str,
     settings: Settings,
-    frame: DataFrame | None = None,
+    frame: DataFrame | pd.DataFrame | None = None,
     models: Mapping[str, Any] | None = None,
 ) -> Iterator["Pipeline"]:
     """Claim a new or earlier run for these settings. What needs no Spark is checked first."""
@@ -71,13 +71,20 @@ def start(
         tracking.require_mlflow()
     if data.input:
         outputs.check_apart(data.input, root)
-    with RunFolder.for_training(location, brought.settings) as run:
-        spark = session_for(settings, root) if frame is None else frame.sparkSession
+    with RunFolder.for_training(location, brought.settings) as run, run.scratch() as scratch:
+        source = None
+        if frame is None:
+            spark = session_for(settings, root)
+        elif isinstance(frame, pd.DataFrame):
+            spark = session.find_or_start(0, [root])
+            source = sources.from_stored(sources.from_pandas(spark, frame, scratch))
+        else:
+            spark, source = frame.sparkSession, sources.from_frame(frame)
         if data.input:
             outputs.check_not_a_run_table(run, data.input)
         outputs.adopt_catalog_tables(spark, run)
         brought.store(run)
-        yield Pipeline(spark, run, Progress(run), frame)
+        yield Pipeline(spark, run, Progress(run), source)
 
 
 @contextmanager
@@ -104,7 +111,7 @@ class Pipeline:
     spark: SparkSession
     run: RunFolder
     progress: Progress
-    frame: DataFrame | None = None  # the input, if it came from Python
+    source: sources.Source | None = None  # the input, if it came from Python
 
     def run_all(self) -> None:
         for name, step in STEPS.items():
@@ -131,10 +138,12 @@ class Pipeline:
         return collect(self.table(name)).to_pandas()
 
     def _source_version(self) -> str:
-        if self.frame is not None:
-            return sources.fingerprint(self.frame)
+        if self.source is not None:
+            return sources.fingerprint(self.source)
         location = str(self.run.settings.data.input)
-        return sources.version(location) or sources.fingerprint(sources.table(self.spark, location))
+        return sources.version(location) or sources.fingerprint(
+            sources.from_stored(sources.table(self.spark, location))
+        )
 
     @property
     def _record(self) -> InputRecord:
@@ -155,12 +164,9 @@ class Pipeline:
         settings, location = self.run.settings, self.run.settings.data.input
         with self.run.scratch() as scratch:
             with sources.unchanged(location):
-                if self.frame is None:
-                    read = sources.open_source(
-                        self.spark, str(location), settings.csv, scratch.stash
-                    )
-                else:
-                    read = sources.from_frame(self.frame)
+                read = self.source or sources.open_source(
+                    self.spark, str(location), settings.csv, scratch.stash
+                )
                 prepared = prepare.prepare(read, settings, scratch.stash)
             out.table("rows", prepared.rows)
             skipped = self.run.table("skipped_lines")

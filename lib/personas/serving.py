@@ -26,6 +26,7 @@ class Request:
     where: str | None = None
     batch: str | None = None
     max_drift: float | None = None
+    allow_empty: bool = False
 
 
 def select(spark: SparkSession, run: RunFolder, model: StoredFile, request: Request) -> None:
@@ -51,6 +52,8 @@ def select(spark: SparkSession, run: RunFolder, model: StoredFile, request: Requ
         found = drift.measure(chosen, predictor)
         if found.rows:
             log.info(f"Drift {found.size:.3f}: {found}")
+        elif not request.allow_empty:
+            outputs.check_nothing_is_erased(spark, output, batch)
         if request.max_drift is not None and found.size > request.max_drift:
             raise DriftError(
                 f"drift is {found.size:.3f}, over --max-drift {request.max_drift:g}, so nothing "

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from personas.method.cells import to_days, to_numbers, to_text
+from personas.method.cells import as_learnt, to_numbers, to_text
+from personas.method.dates import to_days
 from support import text
 
 EPOCH = dt.datetime(1970, 1, 1)
@@ -46,6 +47,12 @@ def test_numbers(cell, decimal, number):
         ("03/04/2021 1:30 PM", "month_first", "2021-03-04 13:30"),
         ("03/04/2021", "day_first", "2021-04-03"),
         ("18-Dec", "%y-%b", "2018-12-01"),
+        ("9999-12-31", "month_first", "9999-12-31"),
+        ("31/12/9999 23:59:59", "day_first", "9999-12-31 23:59:59"),
+        ("0001-01-01T00:00:00.5Z", "day_first", "0001-01-01"),
+        ("4 August 2021 12:05 am", "day_first", "2021-08-04 00:05"),
+        ("2021-03-04 01:00:00-00:30", "day_first", "2021-03-04 01:30"),
+        ("04OCT2021", "day_first", "2021-10-04"),
     ],
 )
 def test_dates(cell, order, time):
@@ -54,7 +61,7 @@ def test_dates(cell, order, time):
 
 
 def test_a_month_with_two_digits_is_not_guessed():
-    assert to_days(text("18-Dec", "Dec-18", "2018-13-45")).null_count == 3
+    assert to_days(text("18-Dec", "Dec-18", "2018-13-45", "2021-02-31")).null_count == 4
 
 
 def test_typed_cells_equal_their_text():
@@ -101,3 +108,23 @@ def test_any_text_gives_one_value_a_cell(cells):
     for parse in (to_numbers, to_days, to_text):
         whole = parse(text(*cells)).to_pylist()
         assert whole == [parse(text(cell))[0].as_py() for cell in cells]
+
+
+def test_one_cells_zone_is_not_the_next_ones():
+    assert to_days(text("1970-01-02T06:00+06:00", "1970-01-03 00:00")).to_pylist() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("cells", "levels", "read"),
+    [
+        ([3.0, 4.0, None], ["3", "3+"], ["3", "4", None]),
+        (["3.0", "3,0", "03"], ["3"], ["3"] * 3),
+        ([3], ["3.000"], ["3.000"]),
+        ([2134, 7], ["007", "02134", "7"], ["02134", "7"]),
+        ([1.5, 1.1], ["1,5", "1.1", "1.10"], ["1,5", "1.1"]),
+        ([123456789012.0], ["0123456789012"], ["0123456789012"]),
+        ([dt.datetime(2020, 1, 2)], ["2020-01-02", "never"], ["2020-01-02"]),
+    ],
+)
+def test_a_code_finds_its_level_however_it_arrives(cells, levels, read):
+    assert as_learnt(to_text(pa.array(cells)), levels).to_pylist() == read

@@ -6,8 +6,9 @@ import pytest
 
 from personas.errors import InputError
 from personas.method.encoding import MAX_LEVELS, Encoding
-from personas.method.inference import Hints, infer_schema
+from personas.method.inference import infer_schema
 from personas.method.leaks import find_leaks
+from personas.method.spellings import Hints
 
 
 def learn(columns, hints=None, **options):
@@ -81,3 +82,20 @@ def test_only_a_telling_column_is_a_leak():
     columns = {"leak": np.exp(label), "helps": label + noise}
     encoding, encode = learn(columns)
     assert list(find_leaks(encoding, encode(columns), label)) == ["leak"]
+
+
+@pytest.mark.parametrize("sentinels", [[-999999999], [-999999999] * 300, [-1e9, -8e8, 1e9] * 9])
+@pytest.mark.parametrize("values", [[20.0, 21, 22, 25], list(np.linspace(20, 25, 200))])
+def test_sentinels_leave_the_range_to_the_other_values(values, sentinels):
+    _, encode = learn({"a": values * 2 + sentinels})
+    assert encode({"a": [20, 22.5, 25, -999999999]})[:, 0].tolist() == [0, 0.5, 1, -0.5]
+
+
+def test_a_long_tail_is_no_sentinel():
+    values = np.random.default_rng(0).lognormal(0, 2, 500)
+    assert learn({"a": values})[0].features[0].high == values.max()
+
+
+def test_a_date_that_stands_for_never_leaves_the_range_to_the_others():
+    _, encode = learn({"a": [f"2020-01-0{day}" for day in range(1, 6)] + ["9999-12-31"]})
+    assert encode({"a": ["2020-01-03", "9999-12-31"]}).tolist() == [[0.5], [1.5]]

@@ -3,13 +3,14 @@
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import LinearRegression, Ridge
+from sklearn.model_selection import GridSearchCV
 from sklearn.tree import DecisionTreeRegressor
 from sklearn.utils.estimator_checks import check_estimator
 
-from personas import PersonaRegressor, PersonaSelector
+from personas import PersonaRegressor, PersonaSelector, PersonasError
 from personas.method.performance import regrets
-from support import two_regimes
+from support import awkward_frame, two_regimes
 
 
 def solvers(rows, seed):
@@ -106,3 +107,40 @@ def test_the_regressor_passes_scikit_learns_checks():
 def test_the_default_pool_passes_them_too():
     outcomes = check_estimator(PersonaRegressor(), on_fail=None, on_skip=None)
     assert [each for each in outcomes if each["status"] == "failed"] == []
+
+
+@pytest.mark.parametrize("container", [dict, list])
+def test_a_grid_search_reaches_the_regressors(container):
+    rows = two_regimes(60)
+    pool = container({"ridge": Ridge(), "stiff": Ridge(1e9)}.items())
+    search = GridSearchCV(PersonaRegressor(pool), {"regressors__ridge__alpha": [1e9, 0.1]}, cv=2)
+    search.fit(rows[["x"]], 3 * rows["x"])
+    assert search.best_estimator_.regressors_["ridge"].alpha == 0.1
+    swapped = PersonaRegressor(pool).set_params(
+        regressors__stiff=Ridge(), regressors__stiff__alpha=5
+    )
+    assert swapped.get_params()["regressors__stiff__alpha"] == 5
+    assert dict(pool)["stiff"].alpha == 1e9
+
+
+@pytest.mark.parametrize("label", [["low", "high"], pd.Series(["low", "high"], dtype="category")])
+def test_text_labels_are_refused_by_name(label):
+    with pytest.raises(PersonasError, match="y must hold numbers, and holds 'low'"):
+        PersonaRegressor().fit(np.eye(2), label)
+
+
+def test_every_column_of_pandas_is_used_or_named():
+    frame = pd.concat([awkward_frame().assign(blob=b"x")] * 4, ignore_index=True)
+    with pytest.warns(UserWarning, match="'blob' is left out"):
+        model = PersonaRegressor().fit(frame, [0, 1, 2] * 4)
+    used = {column.name for column in model.inputs_.encoding.columns}
+    assert used == set(frame) - {"nothing", "blob"}
+    assert model.predict(frame[:3]) == pytest.approx([0, 1, 2], abs=0.2)
+
+
+def test_codes_that_arrive_as_numbers_keep_their_meaning():
+    features = pd.DataFrame({"code": ["01", "2", "3+"] * 20})
+    costs = pd.DataFrame(1 - np.tile(np.eye(3), (20, 1)), columns=["a", "b", "c"])
+    selector = PersonaSelector().fit(features, costs)
+    for codes in ([1, 2], [1.0, 2.0], ["1.0", "02"]):
+        assert selector.predict(pd.DataFrame({"code": codes})).tolist() == ["a", "b"]

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 from personas.errors import InputError
 from personas.method import names
-from personas.method.inference import MAX_COLUMNS, Hints, adapt_schema, infer_schema
+from personas.method.inference import MAX_COLUMNS, adapt_schema, infer_schema
+from personas.method.spellings import Hints
 
 
 def read(columns, hints=None):
@@ -71,6 +72,7 @@ def test_too_many_columns_are_refused():
 )
 def test_a_retyped_column_is_named(trained, tonight):
     schema, _ = infer_schema(pa.table({"a": trained}), Hints())
+    schema = schema.model_copy(update={"levels": {"a": ("red",)}})
     with pytest.raises(InputError, match="column 'a'"):
         adapt_schema(schema, list(schema.columns), pa.table({"a": tonight}), Hints())
 
@@ -116,3 +118,66 @@ def test_names_forgive_case_unless_that_is_ambiguous():
 @given(st.lists(st.text("aA _2", max_size=3)))
 def test_a_header_keeps_one_distinct_name_a_column(header):
     assert len(set(names.distinct(header))) == len(header)
+
+
+def read_tonight(trained, tonight):
+    schema, _ = infer_schema(pa.table(trained), Hints())
+    adapted = adapt_schema(schema, list(schema.columns), table := pa.table(tonight), Hints())
+    return {column.name: adapted.read(column, table).to_pylist() for column in adapted.columns}
+
+
+@pytest.mark.parametrize(
+    ("learnt", "cell", "stray", "value"),
+    [("13/01/1970", "02/01/1970", "01/31/1970", 1), ("2.5", "1.234", "2,5", 1.234)],
+)
+@pytest.mark.parametrize("rows", [1, 50])
+def test_a_stray_cell_changes_no_other(learnt, cell, stray, value, rows):
+    tonight = {"a": [cell] * rows + [stray], "b": [cell] * (rows + 1)}
+    assert read_tonight({"a": [learnt], "b": [learnt]}, tonight) == {
+        "a": [value] * rows + [None],
+        "b": [value] * (rows + 1),
+    }
+
+
+def test_a_batch_in_another_order_is_followed_if_it_is_clear_and_else_refused():
+    trained, clear = {"a": ["13/01/1970"]}, ["01/13/1970", "01/14/1970"]
+    assert read_tonight(trained, {"a": [*clear, "01/02/1970"]}) == {"a": [12, 13, 1]}
+    with pytest.raises(InputError, match=r"columns\.dates"):
+        read_tonight(trained, {"a": clear + ["01/02/1970"] * 8})
+
+
+def test_one_typo_does_not_settle_a_training_table():
+    assert read({"a": ["1.234"] * 99 + ["2,5"]}, Hints(usual={"number": "point"}))["a"][0] == 1.234
+
+
+@pytest.mark.parametrize(
+    ("columns", "expected"),
+    [
+        ({"a": ["EU", "NA", None, "n/a"]}, ["eu", "na", None, None]),
+        ({"a": ["EU", "NA"]}, ["eu", "na"]),
+        ({"a": ["Severe", "None", " "]}, ["severe", "none", None]),
+        ({"a": ["red", "NA"]}, ["red", None]),
+        ({"a": ["NY", "NA"], "b": ["1", "NA"]}, ["ny", None]),
+    ],
+)
+def test_a_word_for_empty_may_be_a_value(columns, expected):
+    assert read(columns)["a"] == expected
+
+
+DAYS, SERIALS = ["2021-03-01", "2021-03-02", "2021-03-03"], ["44256", "44257", "44258"]
+
+
+@pytest.mark.parametrize(
+    ("trained", "tonight"),
+    [
+        (DAYS, SERIALS),
+        (DAYS, [44256]),
+        (DAYS, [*DAYS, "44256.5"]),
+        (SERIALS, DAYS),
+        (SERIALS, [*SERIALS, DAYS[0]]),
+        (DAYS * 20 + SERIALS[:1], DAYS),
+    ],
+)
+def test_excel_serials_and_dates_are_never_taken_for_each_other(trained, tonight):
+    with pytest.raises(InputError, match="column 'a'"):
+        read_tonight({"a": trained}, {"a": tonight})

@@ -55,3 +55,10 @@ def test_quantiles_follow_the_weights():
     memory, near = Memory(np.zeros((3, 2)), np.array([[30.0], [10], [20]])), neighbours(0, 5, 5)
     assert replayed_quantiles("replay", near, memory, [0.1, 0.5, 0.9]).T.tolist() == [[10, 20, 30]]
     assert replayed_quantiles("weighted_replay", near, memory, [0.5]).tolist() == [[30]]
+
+
+def test_the_vote_ranks_as_counting_every_place_would():
+    errors = np.random.default_rng(0).integers(0, 4, (200, 5, 6))
+    places = (errors[..., None, :] < errors[..., None]).sum(axis=-1)
+    counts = [-(places == place).sum(axis=1) for place in range(6)]
+    np.testing.assert_array_equal(vote(errors), np.lexsort(counts[::-1]))

@@ -80,3 +80,25 @@ def test_a_worse_model_is_kept_and_can_be_published(run, run_arguments, nightly,
         personas("publish", "--run", copy, *arguments)
         assert set(load(copy).predict(NEW)["model"]) == {expected}
     assert "the run has 1, 2" in refusal(capsys, "publish", "--run", copy, "--model", 7)
+
+
+def test_batches_of_any_format_share_a_table_and_none_is_erased_by_mistake(
+    run, nightly, new_york, tmp_path, capsys
+):
+    personas(*nightly, "--batch", "text", "--keep", "x")
+    NEW.assign(**{"Loan id": range(300)}).to_parquet(typed := tmp_path / "new.parquet")
+    personas(*nightly, "--batch", "typed", "--keep", "x,day,z (m)", "--input", typed)
+    text, other = (rows for _, rows in table(tmp_path / "out").groupby("batch"))
+    assert sorted(text["blend"]) == sorted(other["blend"])
+
+    empty = (*nightly, "--batch", "text", "--where", "x > 9")
+    assert "would erase 300 selections" in refusal(capsys, *empty)
+    personas(*empty, "--allow-empty")
+    assert table(tmp_path / "out")["batch"].tolist() == ["typed"] * 300
+
+
+def test_late_labels_find_ids_that_lost_their_zeros(run, nightly, tmp_path, capsys):
+    personas(*nightly)
+    NEW.astype({"Loan id": float}).to_parquet(labels := tmp_path / "labels.parquet")
+    personas("evaluate", "--run", run, "--selections", tmp_path / "out", "--labels", labels)
+    assert capsys.readouterr().out.splitlines()[-1].split()[:3] == ["1", "300", "300"]

@@ -10,7 +10,8 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeRegressor
 
 import personas as api
-from support import QUICK, facts, personas, refusal, table, two_regimes
+from personas.method.from_pandas import to_arrow
+from support import QUICK, awkward_frame, facts, personas, refusal, table, two_regimes
 
 NO_RIVALS = {"evaluate.rivals": False}
 ODD = "a.b `c`, $x$"
@@ -153,3 +154,19 @@ def test_a_wide_table_of_costs_has_its_lowest_for_a_label(spark, tmp_path):
 def test_a_bad_regressor_is_named_before_spark_starts(run_arguments, tmp_path, capsys, own, cause):
     pool = ("--set", "pool.algorithms=[lasso]", "--set", f"pool.regressors.mine={own}")
     assert cause in refusal(capsys, *run_arguments, "--output", tmp_path / "run", *pool)
+
+
+def test_a_pandas_frame_of_any_types_trains_and_predicts_alike(spark, new_york, tmp_path):
+    rows = two_regimes(300)
+    frame = pd.concat([awkward_frame()] * 100, ignore_index=True).join(rows)
+    frame["seen"] = rows["day"].dt.tz_localize("Asia/Tokyo")
+    small = {"pool.algorithms": ["lasso", "sgd"], "train.min_steps": 24, **NO_RIVALS}
+    run = api.run(frame, label="y", id="Loan id", output=tmp_path, config="quick", settings=small)
+    assert facts(tmp_path, "prepare")["left_out"] == {"nothing": "empty"}
+    chosen = table(tmp_path / "selections")
+    predicted = run.predict(frame.set_index("Loan id").loc[chosen["row_id"]])
+    np.testing.assert_allclose(predicted["remoteness"], chosen["remoteness"])
+
+    new = spark.createDataFrame(to_arrow(frame, {name: name for name in frame}))
+    selected = run.select(new).toPandas().set_index("row_id").loc[chosen["row_id"]]
+    np.testing.assert_allclose(selected["remoteness"], chosen["remoteness"])

@@ -102,6 +102,7 @@ def test_only_earlier_selections_are_overwritten(spark, run, arguments, capsys, 
         "theirs": "other than selections",
         "new.csv": "the input",
         run / "rows": "the run itself",
+        shutil.copytree(run, tmp_path / "other") / "selections": "another run",
     }
     for output, cause in outputs.items():
         assert cause in refusal(capsys, *arguments(NEW), "--output", tmp_path / output)
@@ -114,6 +115,12 @@ def test_a_damaged_model_is_named(run, arguments, capsys, tmp_path):
     assert "index.faiss is missing or damaged" in refusal(capsys, *arguments(NEW), "--run", copy)
 
 
+def test_a_changed_number_in_the_manifest_is_named(run, arguments, capsys, tmp_path):
+    manifest = shutil.copytree(run, tmp_path / "copy") / "models/1/model.json"
+    manifest.write_text(manifest.read_text().replace('"coverage": 0.9', '"coverage": 0.5'))
+    assert "model.json is damaged" in refusal(capsys, *arguments(NEW), "--run", tmp_path / "copy")
+
+
 def test_another_library_version_is_named(run, arguments, capsys, tmp_path):
     manifest = shutil.copytree(run, tmp_path / "copy") / "models/1/model.json"
     record = json.loads(manifest.read_text())
@@ -122,7 +129,7 @@ def test_another_library_version_is_named(run, arguments, capsys, tmp_path):
     assert "scikit-learn 0.24.2" in refusal(capsys, *arguments(NEW), "--run", tmp_path / "copy")
 
 
-def test_a_dataframe_gets_the_picks_of_pandas(spark, run):
+def test_a_dataframe_gets_the_picks_of_pandas_in_any_time_zone(spark, new_york, run):
     chosen = load(run).select(spark.createDataFrame(NEW)).toPandas().sort_values("row_id")
     predicted = load(run).predict(NEW.iloc[::-1, ::-1]).sort_index()
     pd.testing.assert_frame_equal(chosen[ANSWERS].reset_index(drop=True), predicted[ANSWERS])

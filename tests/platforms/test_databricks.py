@@ -1,6 +1,7 @@
 """The bundle's own argument lists, on catalog tables in a local Spark. Databricks is not run."""
 
 import re
+import shutil
 import sys
 from importlib.metadata import distribution
 
@@ -61,3 +62,7 @@ def test_both_jobs_run_on_catalog_tables(spark, tmp_path, monkeypatch, capsys):
     assert "is not this run's" in refusal(capsys, *prepare, "--output", tmp_path / "other")
     nightly = arguments(JOBS["nightly"]["tasks"][0], "2021-03-01")
     assert "other than selections" in refusal(capsys, *nightly, "--output", "lending.loans")
+    other = shutil.copytree(tmp_path / "run", tmp_path / "copy") / "run.json"
+    other.write_text(other.read_text().replace('"prefix": ""', '"prefix": "other_"'))
+    theirs = ("--run", other.parent, "--output", "lending.selections")
+    assert "belongs to another run" in refusal(capsys, *nightly, *theirs)

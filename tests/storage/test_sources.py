@@ -10,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from personas.config import CsvSettings
-from personas.errors import InputError
+from personas.errors import InputError, OutputError
 from personas.storage.csv_layout import read_layout
+from personas.storage.scratch import Scratch
 from personas.storage.sources import open_source
 
 HEADER = ["id", "note", "rate"]
@@ -162,7 +163,10 @@ def test_an_oversized_cell_is_refused(read):
 
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
-    [("a.xlsx", "PK", "not CSV, Parquet or Delta"), ("a.csv", "1.5,2\n3.5,4\n", "add a header")],
+    [
+        ("a.xlsx", "PK", "not CSV, Parquet or Delta"),
+        ("a.csv", "1.5,2\n3.5,4\n", "csv.header=false"),
+    ],
 )
 def test_other_files_are_refused(read, name, content, cause):
     with pytest.raises(InputError, match=cause):
@@ -186,3 +190,52 @@ def test_the_header_and_separator_are_found(tmp_path_factory, header, separator,
     path.write_text(title + written([header, *rows], delimiter=separator))
     layout = read_layout(str(path), CsvSettings())
     assert (layout.separator, list(layout.header)) == (separator, header)
+
+
+def layout_of(tmp_path, content, **settings):
+    (tmp_path / "a.csv").write_text(content)
+    return read_layout(str(tmp_path / "a.csv"), CsvSettings(**settings))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "39,State-gov,Bachelors,<=50K\n50,Private,Masters,>50K\n",
+        "vhigh,low,small\nvhigh,med,small\nhigh,low,big\n",
+        "0,0,1,0\n1,0,?,0\n2,7,1,9\n",
+        "2020-01-01,red\n2020-01-02,blue\n",
+    ],
+)
+def test_a_first_row_is_not_taken_for_a_header(tmp_path, content):
+    with pytest.raises(InputError, match=r"csv\.header=false"):
+        layout_of(tmp_path, content)
+    assert layout_of(tmp_path, content, header=False).header[:2] == ("column_1", "column_2")
+
+
+@pytest.mark.parametrize("header", ["land,2019,2020", "0,1,2", "land,2020-01-01,2020-01-02"])
+def test_a_header_may_be_years_or_positions(tmp_path, header):
+    assert ",".join(layout_of(tmp_path, f"{header}\na,5,1\nb,7,2\n").header) == header
+
+
+def test_a_file_without_a_header_keeps_every_row(read):
+    source = read({"a.csv": f"\ufeff{BODY}"}, header=False)
+    assert (source.names, cells(source)) == (["column_1", "column_2", "column_3"], ROWS)
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["a   b   y\n1.5  22  3\n10.5  2  4\n", '18.0   8   307.0\t"ford torino"\n' * 3, "a y\n1 2\n"],
+)
+def test_columns_lined_up_with_spaces_are_named(tmp_path, content):
+    with pytest.raises(InputError, match="lined up with spaces"):
+        layout_of(tmp_path, content)
+
+
+def test_one_space_may_be_the_separator(read):
+    assert cells(read({"a.csv": written([HEADER, *ROWS], delimiter=" ")}, separator=" ")) == ROWS
+
+
+def test_a_failed_write_is_not_blamed_on_the_input(spark, tmp_path):
+    (source := tmp_path / "a.csv").write_text(CLEAN)
+    with pytest.raises(OutputError, match=f"cannot write {source}/scratch"):
+        open_source(spark, str(source), CsvSettings(), Scratch(f"{source}/scratch").stash)

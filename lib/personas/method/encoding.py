@@ -19,6 +19,7 @@ from personas.method.schema import Column
 MISSING = -1.0
 MAX_LEVELS = 50_000
 _OVERSHOOT = 0.5
+_SENTINEL_GAP, _LONE_SENTINEL_GAP = 1_000, 50  # as multiples of the span of the other values
 _ID_NAME = re.compile(r"(^|[\W_])(id|key|uuid|index)$|^unnamed|^__index_level")
 
 Part = Literal["value", "month", "weekday", "hour"]
@@ -124,6 +125,7 @@ def _features_of(column: Column, filled: pd.Series) -> list[Feature]:
     values = filled.to_numpy()
     parts: list[Part] = ["value"]
     if column.kind == "date":
+        values = _without_sentinels(values)
         span = np.ptp(values)
         days = values.astype("datetime64[D]")
         on_the_first = (days == days.astype("datetime64[M]")).all()
@@ -152,10 +154,30 @@ def _part(values: np.ndarray, part: Part) -> np.ndarray:
 
 def _range(values: np.ndarray) -> tuple[float, float]:
     """Smallest and largest, short of wild values that would squeeze the rest into a point."""
-    finite = values[np.isfinite(values)]
+    finite = _without_sentinels(values[np.isfinite(values)])
     if len(finite) == 0:
         return 0, 1
     low, high = np.quantile(finite, [0.001, 0.999], method="nearest")
     reach = 10 * (high - low) or np.inf
     low, high = max(finite.min(), low - reach), min(finite.max(), high + reach)
     return float(low), float(high if high > low else low + max(abs(low), 1))
+
+
+def _without_sentinels(values: np.ndarray) -> np.ndarray:
+    """A value such as -999999999 lies beyond a vast gap, however many rows have it."""
+    distinct = np.unique(values)
+    if len(distinct) < 3:
+        return values
+    # Start from the narrowest run that holds most distinct values, and widen it up to such a gap.
+    suspects = max(len(distinct) // 5, min((len(distinct) - 1) // 2, 3))
+    steps = len(distinct) - suspects - 1
+    first = int((distinct[steps:] - distinct[:-steps]).argmin())
+
+    def reach(outward: np.ndarray) -> float:
+        gaps, spans = np.abs(np.diff(outward)), np.abs(outward[:-1] - outward[0])
+        limits = np.r_[np.full(len(gaps) - 1, _SENTINEL_GAP), _LONE_SENTINEL_GAP] * spans
+        return float(outward[steps + np.r_[gaps > limits, True][steps:].argmax()])
+
+    return values[
+        (values >= reach(distinct[first + steps :: -1])) & (values <= reach(distinct[first:]))
+    ]

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from personas.method import performance
+from personas.method import cells, performance
 from personas.method.predictor import Predictor
+from personas.method.schema import plain
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,11 @@ class Holdout:
         inputs = predictor.inputs
         try:
             parsed = {c.slot: self.parsed[c.title, c.kind] for c in inputs.encoding.columns}
+            parsed |= {
+                each.column.slot: cells.as_learnt(plain(parsed[each.column.slot]), each.levels)
+                for each in inputs.encoding.features
+                if each.levels
+            }
             raw = pd.DataFrame({c.slot: self.raw[c.name] for c in inputs.raw}, self.raw.index)
         except KeyError:
             return None

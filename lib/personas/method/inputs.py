@@ -1,5 +1,8 @@
 """What a model remembers of its input table, and how it applies that to a new one."""
 
+import logging
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -7,10 +10,13 @@ import pandas as pd
 import pyarrow as pa
 from pydantic import BaseModel
 
-from personas.errors import InputError
 from personas.method.encoding import Encoding
-from personas.method.inference import Hints, adapt_schema, match_columns
+from personas.method.from_pandas import to_arrow
+from personas.method.inference import adapt_schema, match_columns
 from personas.method.schema import Column, Schema
+from personas.method.spellings import Hints
+
+log = logging.getLogger(__name__)
 
 
 class InputRecord(BaseModel, frozen=True):
@@ -20,6 +26,7 @@ class InputRecord(BaseModel, frozen=True):
     types: dict[str, str] = {}
     raw: tuple[Column, ...] = ()  # what the user's own models read, and their own predictions
     answers: tuple[str, ...] = ()  # the columns that hold predictions, costs or scores
+    zoned: tuple[str, ...] = ()  # the columns whose times came with a zone
 
     @property
     def needed(self) -> list[Column]:
@@ -31,27 +38,21 @@ class InputRecord(BaseModel, frozen=True):
 
     def schema_for(self, sample: pa.Table, hints: Hints) -> Schema:
         """`sample` has the remembered names."""
-        hints = replace(hints, types=self.types)
-        return adapt_schema(self.table, self.needed, sample, hints)
+        levels = {each.column.name: each.levels for each in self.encoding.features if each.levels}
+        learnt = self.table.model_copy(update={"levels": levels})
+        return adapt_schema(learnt, self.needed, sample, replace(hints, types=self.types))
 
     def read(self, frame: pd.DataFrame) -> tuple[np.ndarray, pd.DataFrame]:
         """The features and the raw columns of a pandas table."""
-        frame = frame.rename(columns=str)
-        found = self.match(list(frame.columns))
-        table = to_arrow(frame, {name: found[name] for name in (c.name for c in self.needed)})
-        parsed = self.schema_for(table, Hints()).parse(table)
+        found = self.match(list(map(str, frame.columns)))
+        table = to_arrow(frame, {column.name: found[column.name] for column in self.needed})
+        schema = self.schema_for(table, Hints())
+        parsed = schema.parse(table)
+        warn_of_unreadable(Counter(schema.unreadable(table, parsed).flatten().to_pylist()))
         raw = {column.slot: column.as_given(table, parsed).to_pandas() for column in self.raw}
         return self.encoding.transform(parsed), pd.DataFrame(raw, pd.RangeIndex(len(frame)))
 
 
-def to_arrow(frame: pd.DataFrame, columns: dict[str, str]) -> pa.Table:
-    """`columns` maps the names wanted to the frame's."""
-    arrays = {}
-    for name, there in columns.items():
-        if frame[there].ndim > 1:
-            raise InputError(f"several columns are called {there!r}; keep one")
-        try:
-            arrays[name] = pa.array(frame[there], from_pandas=True)
-        except pa.ArrowException as error:
-            raise InputError(f"column {there!r} mixes types of value: {error}") from error
-    return pa.table(arrays)
+def warn_of_unreadable(counts: Mapping[str, int]) -> None:
+    for name, count in counts.items():
+        log.warning(f"Column {name!r}: {count:,} cells could not be read and count as empty")

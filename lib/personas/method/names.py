@@ -3,6 +3,7 @@
 import difflib
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Sequence
 
 from personas.errors import InputError
@@ -22,6 +23,15 @@ def find(name: str, names: Sequence[str]) -> str | None:
     if len(matches) > 1:
         raise InputError(f"{name!r} could mean any of the columns {matches}; spell it exactly")
     return matches[0] if matches else None
+
+
+def match(wanted: Sequence[str], names: Sequence[str]) -> dict[str, str]:
+    """`find` for many names at once. Those that are not there are left out."""
+    exact, alike = set(wanted) & set(names), defaultdict(list)
+    for name in (name for name in names if name not in exact):
+        alike[fold(name)].append(name)
+    found = {name: name if name in exact else find(name, alike[fold(name)]) for name in wanted}
+    return {name: there for name, there in found.items() if there is not None}
 
 
 def require(name: str, names: Sequence[str], role: str) -> str:

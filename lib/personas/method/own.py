@@ -15,9 +15,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from personas.errors import SettingsError
 from personas.method import names, regressors
-from personas.method.cells import SECONDS_A_DAY
+from personas.method.dates import SECONDS_A_DAY
 from personas.method.encoding import Encoding
 from personas.method.schema import Column
+
+_LAST_DAY = pd.Timedelta.max.days  # pandas has no date later than 2262
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,8 @@ class Given:
 def _typed(column: Column, raw: pd.DataFrame) -> pd.Series:
     values = raw[column.slot]
     if column.kind == "date":
-        return pd.to_datetime((values.astype(float) * SECONDS_A_DAY).round(), unit="s")
+        days = values.astype(float).clip(-_LAST_DAY, _LAST_DAY)
+        return pd.to_datetime((days * SECONDS_A_DAY).round(), unit="s")
     return values.where(values.notna(), np.nan)  # as pandas reads an empty cell
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.stats import rankdata
 
 from personas.config import Rule
 from personas.method.index import Neighbours
@@ -51,8 +52,9 @@ def vote(errors: np.ndarray) -> np.ndarray:
     A tie goes to the most second places, then third, and so on, and last to the pool's order.
     `errors` is (rows, neighbours, algorithms); equal errors share the better place.
     """
-    places = (errors[..., None, :] < errors[..., None]).sum(axis=-1, dtype=np.int16)
-    return np.lexsort([-(places == place).sum(axis=1) for place in range(errors.shape[2])][::-1])
+    # Whoever has more of the better places has the smaller list of places, once it is sorted.
+    places = np.sort(rankdata(errors, "min", axis=2).astype(np.int32), axis=1)
+    return np.lexsort(places.swapaxes(0, 1)[::-1])
 
 
 def weights(rule: Rule, neighbours: Neighbours) -> np.ndarray:

@@ -1,14 +1,14 @@
 """How each input column is read, and the parsing of a table by that record."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from personas.method import cells
+from personas.method import cells, dates
 from personas.method.names import fold
 
 Kind = Literal["number", "date", "category"]
@@ -29,15 +29,22 @@ class Column(BaseModel, frozen=True):
 
     def as_given(self, table: pa.Table, parsed: pa.Table) -> pa.Array:
         """For the user's own models: numbers and dates parsed, but text as it was written."""
-        if self.kind == "category":
-            return plain(table[self.name]).cast(pa.string())
-        return plain(parsed[self.slot])
+        values = plain(table[self.name])
+        is_written = self.kind == "category" and cells.is_text(values)
+        return values.cast(pa.string()) if is_written else plain(parsed[self.slot])
 
 
 class Schema(BaseModel, frozen=True):
     columns: tuple[Column, ...]
     # By column name: the decimal mark of a number, the order or format of a date.
     spellings: dict[str, str] = {}
+    words: dict[str, tuple[str, ...]] = {}  # empty markers that are values in a category
+    levels: dict[str, tuple[str, ...]] = Field(
+        default={}, exclude=True
+    )  # for new rows: those learnt
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        super().__setstate__(state | {"__dict__": {"words": {}, "levels": {}} | state["__dict__"]})
 
     @property
     def names(self) -> list[str]:
@@ -60,8 +67,11 @@ class Schema(BaseModel, frozen=True):
         if column.kind == "number":
             return cells.to_numbers(values, self.spellings.get(column.name, "point"))
         if column.kind == "date":
-            return cells.to_days(values, self.spellings.get(column.name, "month_first"))
-        return cells.to_text(values)
+            return dates.to_days(values, self.spellings.get(column.name, "month_first"))
+        text = cells.to_text(values, self.words.get(column.name, ()))
+        return (
+            cells.as_learnt(text, self.levels[column.name]) if column.name in self.levels else text
+        )
 
     def unreadable(self, table: pa.Table, parsed: pa.Table) -> pa.Array:
         """For each row, the names of the columns that hold something and parsed to nothing."""

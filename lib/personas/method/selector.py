@@ -15,7 +15,8 @@ from personas.method.index import NeighbourIndex, Neighbours
 from personas.method.rules import Memory
 from personas.method.space import Space
 
-_CHUNK_ROWS = 2_000  # bounds the (rows, neighbours, algorithms) arrays
+_CHUNK_ROWS = 2_000
+_CHUNK_CELLS = 4_000_000  # bounds the (rows, neighbours, algorithms) arrays
 
 
 class Ballot(BaseModel, frozen=True):
@@ -105,8 +106,10 @@ class Selector:
 
     def consult(self, features: np.ndarray, predictions: np.ndarray | None) -> Iterator[Evidence]:
         """The evidence on these rows, a chunk at a time."""
-        for start in range(0, len(features), _CHUNK_ROWS):
-            rows = slice(start, start + _CHUNK_ROWS)
+        cells_a_row = self.policy.widest_k * len(self.policy.standing)
+        size = min(_CHUNK_CELLS // cells_a_row + 1, _CHUNK_ROWS)
+        for start in range(0, len(features), size):
+            rows = slice(start, start + size)
             seen = None if predictions is None else with_stand_ins(predictions[rows])
             placed = self.space.place(features[rows], seen)
             neighbours = self.index.search(placed.embedding, self.policy.widest_k)

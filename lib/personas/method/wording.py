@@ -8,19 +8,19 @@ import pyarrow as pa
 
 from personas.method import cells
 from personas.method.encoding import MISSING, Encoding
-from personas.method.schema import Column, plain
+from personas.method.schema import Schema, plain
 
 _MOST_SPELLINGS = 2_000
 
 
-def spellings_in(sample: pa.Table, columns: list[Column]) -> dict[str, dict[str, str]]:
+def spellings_in(sample: pa.Table, schema: Schema) -> dict[str, dict[str, str]]:
     """For each category column, how its tidied levels are most often written."""
     found = {}
-    for column in (column for column in columns if column.kind == "category"):
+    for column in (column for column in schema.columns if column.kind == "category"):
         counts = plain(sample[column.name]).cast(pa.string()).to_pandas().value_counts()
         written = counts.sort_index().sort_values(kind="stable").index[-_MOST_SPELLINGS:].tolist()
-        tidy = cells.to_text(pa.array(written, pa.string())).to_pylist()
-        found[column.name] = dict(zip(tidy, map(str.strip, written), strict=True))
+        tidy = cells.to_text(pa.array(written, pa.string()), schema.words.get(column.name, ()))
+        found[column.name] = dict(zip(tidy.to_pylist(), map(str.strip, written), strict=True))
     return found
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 from pyspark.sql import functions as F
 
 from personas.config import Settings
-from personas.method.cells import SECONDS_A_DAY
+from personas.method.dates import SECONDS_A_DAY
 from personas.method.schema import Column
 from personas.stages import prepare, reading
 from personas.storage.scratch import Stash

@@ -20,7 +20,7 @@ _SET_APART = "\x1flabel"  # a name that no header has
 
 
 def read_labels(source: Source, record: InputRecord, settings: Settings, stash: Stash) -> DataFrame:
-    """`row_id` as text, and `label`."""
+    """`row_id` and `label`."""
     label = names.require(str(settings.data.label), source.names, "the run's --label")
     if not record.id and not names.find("row_id", source.names):
         # The selections' ids are hashes of the rows as they were then, without a label.
@@ -31,7 +31,7 @@ def read_labels(source: Source, record: InputRecord, settings: Settings, stash: 
         )
     key = names.require(record.id or "row_id", source.names, "the run's --id")
     schema = reading.number_column(source, label, "--label", settings.columns)
-    carried = {"row_id": source.column(key).cast("string")}
+    carried = {"row_id": source.column(key)}
     parsed = stash(reading.parse(source, schema, carried, apart=schema.columns))
     reading.report_losses(source, parsed, {label})
     reading.check_ids(parsed, key)
@@ -46,7 +46,10 @@ def judge(selections: DataFrame, labels: DataFrame, single_best: dict[str, str])
     own = [
         name for name in ("prediction", "blend", "lower", "upper", "predictions") if name in have
     ]
-    served = selections.select(F.col("row_id").cast("string"), *keys, *own)
+    # Where one side's ids are numbers, they have lost any leading zeros.
+    as_number = any(dict(side.dtypes)["row_id"] != "string" for side in (selections, labels))
+    row_id = reading.id_text(F.col("row_id"), as_number).alias("row_id")
+    served, labels = selections.select(row_id, *keys, *own), labels.select(row_id, "label")
 
     def missed(value: Column) -> Column:
         return F.abs(value - F.col("label"))

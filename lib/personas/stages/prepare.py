@@ -94,6 +94,7 @@ def prepare(source: Source, settings: Settings, stash: Stash) -> Prepared:
         types=survey.types,
         raw=survey.raw,
         answers=survey.answers,
+        zoned=survey.zoned,
     )
     wording = Wording(encoding, survey.spellings)
     rows = _encoded(dealt, survey.schema, encoding)
@@ -150,7 +151,7 @@ def _usable_rows(
 
     key = F.col("row_id" if survey.id else "content").cast("string")
     if survey.group:
-        key = F.coalesce(F.nullif(F.lower(F.trim(F.col("group").cast("string"))), F.lit("")), key)
+        key = F.coalesce(F.nullif(F.lower(F.trim(reading.id_text(F.col("group")))), F.lit("")), key)
     usable = parsed.where(has_label & has_time).select(
         "*", label.alias("label"), F.xxhash64(F.lit(settings.seed), key).alias("unit")
     )

@@ -12,11 +12,13 @@ from pyspark.sql import types as T
 
 from personas.config import ColumnSettings, Settings
 from personas.errors import InputError
-from personas.method import cells, names, packing
+from personas.method import cells, dates, names, packing
 from personas.method.encoding import Encoding
-from personas.method.inference import Hints, infer_schema
+from personas.method.inference import infer_schema
+from personas.method.inputs import warn_of_unreadable
 from personas.method.schema import Column as SchemaColumn
 from personas.method.schema import Schema, plain
+from personas.method.spellings import Hints
 from personas.method.wording import spellings_in
 from personas.stages.frames import array_column, collect, counts_by, draw
 from personas.storage.sources import Source
@@ -41,6 +43,7 @@ class Survey:
     answers: tuple[str, ...]
     raw: tuple[SchemaColumn, ...]
     spellings: dict[str, dict[str, str]]
+    zoned: tuple[str, ...]
 
     @property
     def candidates(self) -> list[SchemaColumn]:
@@ -105,7 +108,12 @@ def survey(source: Source, settings: Settings) -> Survey:
         **roles,
         answers=tuple(answers),
         raw=tuple(map(schema.column, raw)),
-        spellings=spellings_in(cells_seen, list(schema.columns)),
+        spellings=spellings_in(cells_seen, schema),
+        zoned=tuple(
+            name
+            for name in (column.name for column in schema.columns if column.kind == "date")
+            if name in source.zoned or dates.names_a_zone(plain(cells_seen[name]))
+        ),
     )
 
 
@@ -123,7 +131,7 @@ def hints(source: Source, settings: ColumnSettings, types: dict[str, str]) -> Hi
 def sample(source: Source, wanted: list[str]) -> pa.Table:
     """Rows from all over the source, under their own column names."""
     stored, take_out = source.for_arrow(wanted)
-    rows = source.rows.select(*stored)
+    rows = source.rows.select(*stored).toDF(*(f"c{at}" for at in range(len(stored))))
     hashable = [column.name for column in rows.schema if "map<" not in column.simpleString()]
     size = min(_SAMPLE_ROWS, _SAMPLE_CELLS // max(len(wanted), 1))
     return take_out(collect(draw(rows, size, F.lit(0), *hashable)))
@@ -152,7 +160,7 @@ def parse(
     (stored, take_out), width = source.for_arrow(schema.names), len(carried)
     selected = source.rows.select(
         *(column.alias(name) for name, column in carried.items()),
-        *(F.col(name).alias(f"wanted_{name}") for name in stored),
+        *(column.alias(f"wanted{position}") for position, column in enumerate(stored)),
     )
     fields = [
         *selected.schema.fields[:width],
@@ -170,7 +178,7 @@ def parse(
 
     def parse_batches(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
-            table = take_out(pa.table(batch.columns[width:], names=stored))
+            table = take_out(pa.table(batch).select(range(width, batch.num_columns)))
             parsed = schema.parse(table)
             if encoding:
                 values = [array_column(encoding.transform(parsed))]
@@ -190,6 +198,15 @@ def _field(column: SchemaColumn) -> T.StructField:
     return T.StructField(
         column.slot, T.StringType() if column.kind == "category" else T.DoubleType()
     )
+
+
+def id_text(key: Column, as_number: bool = False) -> Column:
+    """An id or a group, whether it came as `3` or `3.0`; and with `as_number`, as `003`."""
+    text = key.cast("string")
+    # Spark writes a double of ten million or more with an exponent.
+    is_long = text.rlike(r"^-?\d\.\d+E([7-9]|1[0-7])$")
+    text = F.when(is_long, text.cast("decimal(38,9)").cast("string")).otherwise(text)
+    return F.regexp_replace(text, rf"^(-?){'0*' * as_number}(\d+)(\.0+)?$", "$1$2")
 
 
 def first_content_id() -> Column:
@@ -223,8 +240,7 @@ def report_losses(source: Source, parsed: DataFrame, used: set[str]) -> dict[str
         log.warning(f"Set aside {broken:,} lines that do not fit the header")
     failures = counts_by(parsed.select(F.explode("unreadable").alias("name")), "name")
     counts = {name: count for name, count in failures.items() if name in used}
-    for name, count in counts.items():
-        log.warning(f"Column {name!r}: {count:,} cells could not be read and count as empty")
+    warn_of_unreadable(counts)
     return counts
 
 

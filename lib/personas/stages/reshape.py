@@ -1,6 +1,7 @@
 """Change a source before it is parsed: keep some of its rows, or make a long table wide."""
 
 import logging
+import math
 import re
 from dataclasses import replace
 
@@ -11,12 +12,13 @@ from pyspark.sql import functions as F
 from personas.config import Settings
 from personas.errors import InputError, SettingsError
 from personas.method import names
-from personas.method.cells import SECONDS_A_DAY
-from personas.method.inference import Hints, infer_schema
+from personas.method.dates import SECONDS_A_DAY
+from personas.method.inference import infer_schema
 from personas.method.schema import Schema
+from personas.method.spellings import Hints
 from personas.stages import reading
 from personas.storage.scratch import Stash
-from personas.storage.sources import Source
+from personas.storage.sources import Source, without_zone
 
 _MOST_ALGORITHMS = 500
 _WHOLE_ROW = "\x1frow"  # a name that no header has
@@ -31,12 +33,11 @@ def where(source: Source, expression: str, hints: Hints) -> Source:
         schema, _ = infer_schema(reading.sample(source, named), hints)
         rows = _with_parsed(source, schema)
         for column in schema.columns:
-            if column.kind != "category":
-                value = F.col(column.slot)
-                is_date = column.kind == "date"
-                typed[column.name] = (
-                    F.timestamp_seconds(F.round(value * SECONDS_A_DAY)) if is_date else value
-                )
+            value = F.col(column.slot)
+            if column.kind == "date":
+                typed[column.name] = without_zone(F.round(value * SECONDS_A_DAY))
+            elif column.kind == "number":
+                typed[column.name] = _exact(rows, typed[column.name], value)
     visible = rows.select(
         F.struct(*source.rows.columns).alias(_WHOLE_ROW),
         *(column.alias(name) for name, column in typed.items()),
@@ -52,6 +53,18 @@ def where(source: Source, expression: str, hints: Hints) -> Source:
     finally:
         logging.disable(muted)
     return replace(source, rows=kept)
+
+
+def _exact(rows: DataFrame, text: Column, number: Column) -> Column:
+    """A double cannot tell long ids apart, so a column of those is read again from its text."""
+    digits = F.regexp_extract(text, r"^([-+]?\d{1,38})(\.0*)?$", 1)
+    odd = F.count_if(number.isNotNull() & (digits == ""))
+    largest, others = rows.agg(F.max(F.abs(number)), odd).collect()[0]
+    if (largest or 0) < 2**53 or largest >= 1e38:
+        return number
+    is_long = largest < 2**63 and not others
+    datatype = "bigint" if is_long else f"decimal(38,{37 - int(math.log10(largest))})"
+    return F.when(digits != "", digits.cast(datatype)).otherwise(number.cast(datatype))
 
 
 def widen(source: Source, settings: Settings, stash: Stash) -> tuple[Source, dict[str, str]]:

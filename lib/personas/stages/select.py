@@ -1,6 +1,7 @@
 """Stage 8: pick an algorithm for each row, be it a test row or a new one."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import pandas as pd
 from pyspark.sql import Column, DataFrame
@@ -83,6 +84,7 @@ def new_rows(
         carried["row_id"] = source.column(id_name)
 
     source = source.renamed({there: name for name, there in found.items()})
+    source = replace(source, zoned=(*source.zoned, *record.zoned))
     hints = reading.hints(source, settings.columns, record.types)
     schema = record.schema_for(reading.sample(source, list(found)), hints)
     rows = stash(reading.parse(source, schema, carried, record.raw, record.encoding))

@@ -5,12 +5,13 @@ import io
 import re
 from collections import Counter
 from dataclasses import dataclass
+from itertools import pairwise
 
 import pyarrow as pa
 
 from personas.config import CsvSettings
 from personas.errors import InputError
-from personas.method import cells
+from personas.method import cells, spellings
 from personas.method.inference import check_width
 from personas.storage import files
 
@@ -20,6 +21,7 @@ TOTAL = r"(?i)^(grand |sub-? ?)?(totals?|sum) ?:?$"
 _SEPARATORS = (",", ";", "\t", "|")
 _HEAD_CHARACTERS = 400_000
 _HEAD_RECORDS = 200
+_LINED_UP = re.compile(r"[-+.\d]+( +[-+.\d?]+)* {2,}[-+.\d]+")
 
 Record = tuple[str, ...]
 
@@ -29,6 +31,7 @@ class Layout:
     separator: str
     line_end: str
     header: Record
+    is_named: bool  # the header is a line of the file
     preamble: tuple[Record, ...]  # the lines before the first row, other than the header
     rows_end_open: bool  # the rows end with a separator that the header lacks
     has_total_values: bool  # "Total" is a value in the first column, not a summary line
@@ -45,15 +48,29 @@ def read_layout(location: str, settings: CsvSettings) -> Layout:
 
     width = _usual_width(records)
     check_width(width)
-    start = _header_position(records, width)
-    header, rows = records[start], records[start + 1 :]
-    if _number_share(header) > 0.5 and any("." in cell for cell in header):
-        raise InputError(f"{location} starts with numbers, not column names; add a header line")
+    if not settings.separator and _is_lined_up(head, records, width):
+        raise InputError(
+            f"{location} has its columns lined up with spaces; save it with commas or tabs, or if "
+            "exactly one space parts them, --set 'csv.separator= '"
+        )
+    if settings.header is False:
+        start = next(at for at, record in enumerate(records) if len(record) == width)
+        header, rows = tuple(f"column_{at + 1}" for at in range(width)), records[start:]
+    else:
+        start = _header_position(records, width)
+        header, rows = records[start], records[start + 1 :]
+    if settings.header is None and _is_a_row(header, [row for row in rows if row != header]):
+        raise InputError(
+            f"{location} seems to have no header, since {separator.join(header)[:60]!r} looks like "
+            "a row; --set csv.header=false calls the columns column_1, column_2 and so on, and "
+            "csv.header=true takes that line for their names"
+        )
     return Layout(
         separator=separator,
         line_end="\r" if "\n" not in head and "\r" in head else "\n",
         header=header,
-        preamble=(*records[:start], *_units_line(rows)),
+        is_named=settings.header is not False,
+        preamble=(*records[:start], *(() if settings.header is False else _units_line(rows))),
         rows_end_open=width > len(header),
         has_total_values=sum(len(row) == width and _is_total(row) for row in rows[:-1]) > 1,
     )
@@ -110,6 +127,39 @@ def _header_position(records: list[Record], width: int) -> int:
         if spans and not is_caption and not (filled[0].endswith(":") and len(filled) == 2):
             return position
     return next(position for position, record in enumerate(records) if len(record) == width)
+
+
+def _is_lined_up(head: str, records: list[Record], width: int) -> bool:
+    if width > 1:  # a stray tab or comma may have parted the last column from the rest
+        return sum(bool(_LINED_UP.match(record[0])) for record in records) > 0.8 * len(records)
+    by_spaces = _records(head.replace("\t", " "), " ")
+    regular, words = _regularity([tuple(filter(None, record)) for record in by_spaces])
+    return regular > 0.8 * len(records) and (words > 2 or _number_share(by_spaces[-1]) > 0)
+
+
+def _is_a_row(first: Record, rows: list[Record]) -> bool:
+    """Names stand out above numbers and dates. Above text, they at least do not come again."""
+    alike, recurring = [], 0
+    for cell, *below in zip(first, *(row for row in rows if len(row) >= len(first)), strict=False):
+        filled = cells.to_text(pa.array(below, pa.string())).drop_null()
+        recurring += bool(cell) and cell in below
+        if len(filled) == 0 or cell.lower() in cells.EMPTY_MARKERS:
+            continue
+        for kind in ("number", "date"):
+            if spellings.readable_share(filled, kind) > 0.9:
+                if not spellings.readable_share(pa.array([cell]), kind):
+                    return False
+                alike.append(cell)
+                break
+    return not _are_numbered(alike) if alike else recurring > len(first) / 2
+
+
+def _are_numbered(names: list[str]) -> bool:
+    """As years are, or the columns of an array."""
+    if not all(map(str.isdecimal, names)):
+        return False
+    steps = {int(after) - int(before) for before, after in pairwise(names)}
+    return steps == {1} or (len(names) > 2 and len(steps) == 1 and steps != {0})
 
 
 def _units_line(rows: list[Record]) -> list[Record]:

@@ -104,6 +104,8 @@ def _records(
     )
     # Asking Spark for the file makes it copy every cell twice more, and one file is one task.
     file = F.lit(locations[0]) if len(locations) == 1 else F.col("_metadata.file_path")
+    if not layout.is_named:  # then any byte order mark is in a row
+        records = records.withColumn("t0", F.nullif(F.btrim("t0", F.lit("\ufeff")), F.lit("")))
     return records.select("*", file.alias("file"))
 
 

@@ -7,13 +7,14 @@ import re
 import shutil
 import tempfile
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import fsspec
 
-from personas.errors import RunError, SettingsError, SetupError
+from personas.errors import OutputError, RunError, SettingsError, SetupError
 
 _CREDENTIALS = re.compile(r"\w+://([^/@:]*:(?!\d+/)[^@]*@|.*\?.*\w=)")
 
@@ -77,28 +78,33 @@ def read(location: str) -> bytes:
 
 def write(location: str, content: bytes) -> None:
     """Replace a file in one step, so that no reader sees half of it."""
-    filesystem, path = locate(location)
-    if _is_local(filesystem):
-        folder = path.rpartition("/")[0]
-        filesystem.makedirs(folder, exist_ok=True)
-        draft = f"{folder}/.{uuid.uuid4().hex}"
-        filesystem.pipe_file(draft, content)
-        os.replace(draft, path)
-    else:
-        filesystem.pipe_file(path, content)  # an object store's put is one step already
+    with _writing(location) as (filesystem, path):
+        if _is_local(filesystem):
+            draft = f"{os.path.dirname(path)}/.{uuid.uuid4().hex}"
+            filesystem.pipe_file(draft, content)
+            os.replace(draft, path)
+        else:
+            filesystem.pipe_file(path, content)  # an object store's put is one step already
 
 
 def create(location: str, content: bytes) -> bool:
     """Write a file unless it exists. Of several contenders, one succeeds."""
-    filesystem, path = locate(location)
-    if _is_local(filesystem):
-        filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
-    try:
+    with _writing(location) as (filesystem, path), suppress(FileExistsError):
         with filesystem.open(path, "xb") as file:
             file.write(content)
-    except FileExistsError:
-        return False
-    return True
+        return True
+    return False
+
+
+@contextmanager
+def _writing(location: str) -> Iterator[tuple[Any, str]]:
+    filesystem, path = locate(location)
+    try:
+        if _is_local(filesystem):
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+        yield filesystem, path
+    except OSError as error:
+        raise OutputError(f"cannot write {location}: {error.strerror or error}") from error
 
 
 def digest(location: str) -> str | None:
@@ -127,6 +133,13 @@ def remove(folder: str) -> None:
     else:
         for name in filesystem.find(path):  # rm would take the path for a glob
             filesystem.rm_file(name)
+
+
+def remove_if_empty(folder: str) -> None:
+    filesystem, path = locate(folder)
+    if _is_local(filesystem):  # elsewhere a folder is only a prefix
+        with suppress(OSError):
+            os.rmdir(path)
 
 
 def _is_local(filesystem: Any) -> bool:

@@ -23,7 +23,7 @@ from personas.method.selector import Policy, Selector
 from personas.method.space import Space, View
 from personas.storage import files, libraries
 from personas.storage.files import StoredFile
-from personas.storage.run_folder import FORMAT, check_format
+from personas.storage.run_folder import FORMAT, RunFolder, check_format
 
 LEARNT_KEYS = 200_000  # a model remembers this many of the lowest keys among its rows
 
@@ -51,6 +51,7 @@ def save(models: str, predictor: Predictor, learnt: np.ndarray, facts: dict[str,
             for file, content in contents.items()
         },
     }
+    written["checksum"] = _checksum(written)
     files.write(f"{models}/{name}/model.json", json.dumps(written, indent=2).encode())
     return name
 
@@ -87,7 +88,24 @@ def version_of(manifest_file: StoredFile) -> str:
 
 
 def record(manifest_file: StoredFile) -> dict[str, Any]:
-    return check_format(manifest_file.read(), manifest_file.location)
+    facts, location = (
+        check_format(manifest_file.read(), manifest_file.location),
+        manifest_file.location,
+    )
+    if "checksum" in facts:
+        is_intact = facts["checksum"] == _checksum(facts)
+    else:  # then the run has the digest of its latest model
+        root, _, name = location.rpartition("/models/")
+        noted = RunFolder.open(root).stages.get("index", {}).get("files", {})
+        is_intact = noted.get(f"models/{name}") in (None, manifest_file.digest)
+    if not is_intact:
+        raise RunError(f"{location} is damaged; restore it, or train again")
+    return facts
+
+
+def _checksum(facts: dict[str, Any]) -> str:
+    """The library versions stay open to whoever has checked that an upgrade changes nothing."""
+    return files.stamp({k: v for k, v in facts.items() if k not in ("checksum", "libraries")})
 
 
 def all_files(manifest_file: StoredFile) -> list[StoredFile]:

@@ -4,12 +4,13 @@ import re
 
 from pyspark.sql import SparkSession
 
-from personas.errors import RunError
+from personas.errors import InputError, RunError
 from personas.storage import catalog, files, tables
-from personas.storage.run_folder import TABLES, RunFolder
+from personas.storage.run_folder import OWN_NAMES, TABLES, RunFolder
 
 SELECTION_COLUMNS = {"row_id", "algorithm", "prediction", "model"}
 _MARK = "_personas"
+_ALWAYS_BESIDE = ("rows", "errors", "embeddings")
 
 
 def check_apart(source: str, output: str) -> None:
@@ -23,9 +24,21 @@ def check_apart(source: str, output: str) -> None:
         raise RunError(f"the output {output} is, holds or lies in the input; choose another")
 
 
-def check_outside_run(run: RunFolder, output: str) -> None:
+def check_outside_runs(run: RunFolder, output: str) -> None:
+    """Only training writes a run's tables and models, be it this run or another."""
     if any(files.contains(own, output) or _same_name(own, output) for own in run.own_locations()):
         raise RunError(f"{output} belongs to the run itself; choose another --output")
+    if _is_in_a_run(output):
+        raise RunError(f"{output} belongs to another run; choose another --output")
+
+
+def _is_in_a_run(output: str) -> bool:
+    if catalog.is_name(output):  # a catalog has no record of runs, but their tables go together
+        siblings = (re.sub(r"(?i)selections(`?)$", rf"{name}\1", output) for name in _ALWAYS_BESIDE)
+        return all(name != output and tables.is_table(name) for name in siblings)
+    parts = output.split("/")
+    roots = ("/".join(parts[:at]) for at, part in enumerate(parts) if part in OWN_NAMES)
+    return any(not root.endswith(":/") and files.exists(f"{root}/run.json") for root in roots)
 
 
 def check_not_a_run_table(run: RunFolder, source: str) -> None:
@@ -48,14 +61,28 @@ def existing_columns(spark: SparkSession, output: str, needed: set[str], kind: s
 
 def mark(output: str) -> None:
     """A first write that is killed leaves files and no commit. This shows whose they are."""
-    if not catalog.is_name(output):
-        files.write(f"{output}/{_MARK}", b"")
+    if not (catalog.is_name(output) or files.exists(f"{output}/{_MARK}")):
+        files.create(f"{output}/{_MARK}", b"")
 
 
 def check_selection_table(spark: SparkSession, output: str, batch: str | None) -> None:
     columns = existing_columns(spark, output, SELECTION_COLUMNS, "selections")
     if batch is None and tables.BATCH in columns:
         raise RunError(f"{output} holds batches, which this would erase; give --batch")
+
+
+def check_nothing_is_erased(spark: SparkSession, output: str, batch: str | None) -> None:
+    """For a selection of no rows, which more often comes from a late input than from a wish."""
+    if not tables.is_table(output):
+        return
+    stored = tables.read(spark, output)
+    if batch is not None:
+        stored = stored.where(tables.in_batch(batch) if tables.BATCH in stored.columns else "false")
+    if rows := stored.count():
+        raise InputError(
+            f"the input has no rows to select for, and that would erase {rows:,} selections in "
+            f"{output}; check --input and --where, or give --allow-empty"
+        )
 
 
 def adopt_catalog_tables(spark: SparkSession, run: RunFolder) -> None:

@@ -1,7 +1,6 @@
 """A run's folder: where each thing lies, and `run.json`, the record of what has been done."""
 
 import json
-import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -22,6 +21,7 @@ TABLES = (
     *("rows", "skipped_lines", "regressors", "errors", "performance", "pairs", "embeddings"),
     *("selections", "rivals", "metrics", "pick_shares", "ranks", "personas", "learning_curve"),
 )
+OWN_NAMES = ("models", "work", "claims", *TABLES)
 
 _SECONDS_A_WEEK = 7 * 86_400
 
@@ -65,34 +65,56 @@ class RunFolder:
     def for_training(cls, location: str, settings: Settings | None = None) -> Iterator["RunFolder"]:
         """Claim a run. With `settings` it may be new, and goes again if its input is refused."""
         root = files.absolute(location)
-        is_new = settings is not None and not files.exists(f"{root}/run.json")
-        if not is_new:
-            cls.open(location)
-        elif files.is_file(root) or not all(map(_is_leftover, files.names_in(root))):
-            raise RunError(f"{location} holds something that is not a run; choose another --output")
-        with claim.claim(f"{root}/claims") as check:
-            if settings and not files.exists(f"{root}/run.json"):
-                cls(root, settings).save()
-            run = cls.open(root)
-            run.settings, run.check_claim = settings or run.settings, check
-            files.remove(f"{run.work}/scratch")
-            try:
-                yield run
-            except PersonasError:
-                if is_new and not run.stages:
-                    check()
-                    files.remove(root)
-                raise
+        had_folder = files.exists(root)
+        is_new = settings is not None and cls(root, settings)._create()
+        cls.open(location)
+        try:
+            with claim.claim(f"{root}/claims") as check:
+                run = cls.open(root)  # as the last holder left it
+                run.settings, run.check_claim = settings or run.settings, check
+                files.remove(f"{run.work}/scratch")
+                try:
+                    yield run
+                except PersonasError:
+                    if is_new and not run.stages:
+                        run._discard()
+                    raise
+        finally:
+            files.remove_if_empty(f"{root}/claims")
+            if not had_folder:
+                files.remove_if_empty(root)
+
+    def _create(self) -> bool:
+        """False if there is a run already. Only its record makes a folder a run."""
+        if not (files.is_vacant(self.root) or files.exists(self._record)):
+            raise RunError(
+                f"{self.root} holds something that is not a run; choose another --output"
+            )
+        return not files.exists(self._record) and files.create(self._record, self._content())
+
+    def _discard(self) -> None:
+        """Only what `prepare` writes, since the user may have put something here meanwhile."""
+        self.check_claim()
+        for name in ("work", "rows", "skipped_lines"):
+            files.remove(f"{self.root}/{name}")
+        files.delete(self._record)
+
+    @property
+    def _record(self) -> str:
+        return f"{self.root}/run.json"
 
     def save(self) -> None:
         self.check_claim()
+        files.write(self._record, self._content())
+
+    def _content(self) -> bytes:
         record = {
             "format": FORMAT,
             "settings": self.settings.model_dump(mode="json"),
             "catalog_prefixes": self.catalog_prefixes,
             "stages": self.stages,
         }
-        files.write(f"{self.root}/run.json", json.dumps(record, indent=2).encode())
+        return json.dumps(record, indent=2).encode()
 
     def trainer(self) -> str | None:
         return claim.holder(f"{self.root}/claims")
@@ -137,8 +159,3 @@ class RunFolder:
             stage["files"][file] for stage in self.stages.values() if file in stage["files"]
         )
         return Shared(StoredFile(f"{self.root}/{file}", digest))
-
-
-def _is_leftover(name: str) -> bool:
-    """What a job leaves if it is killed before its first record."""
-    return re.fullmatch(r"claims|\.[0-9a-f]{32}", name) is not None

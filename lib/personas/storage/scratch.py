@@ -28,9 +28,12 @@ class Scratch:
 
     def stash(self, frame: "DataFrame") -> "DataFrame":
         """Compute a frame once, and return it as stored."""
+        from personas.storage import writing
+
         location = self.place()
-        # Small row groups let many tasks read what one task wrote.
-        frame.write.option("parquet.block.size", 16 << 20).parquet(location)
+        with writing.of(frame, self.folder):
+            # Small row groups let many tasks read what one task wrote.
+            frame.write.option("parquet.block.size", 16 << 20).parquet(location)
         return frame.sparkSession.read.schema(frame.schema).parquet(files.literal(location))
 
 

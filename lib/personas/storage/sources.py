@@ -1,16 +1,16 @@
 """Open the user's table: CSV or Parquet files, a Delta folder, or a catalog table."""
 
 import glob
+import io
 import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-from py4j.protocol import Py4JJavaError
-from pyspark.errors import PySparkException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
@@ -18,12 +18,14 @@ from pyspark.sql import types as T
 from personas.config import CsvSettings
 from personas.errors import InputError
 from personas.method import packing
+from personas.method.cells import TICKS_A_SECOND
+from personas.method.from_pandas import to_arrow
 from personas.method.inference import check_width
 from personas.method.names import distinct
-from personas.storage import catalog, csv_lines, files, session, tables
+from personas.storage import catalog, csv_lines, files, session, tables, writing
 from personas.storage.csv_layout import read_layout
 from personas.storage.csv_lines import JOINT, LINE
-from personas.storage.scratch import Stash
+from personas.storage.scratch import Scratch, Stash
 
 _UNSUPPORTED = re.compile(r"\.(xlsx?|ods|zip|jsonl?|avro|orc|feather|pkl)$", re.IGNORECASE)
 
@@ -41,6 +43,8 @@ class Source:
     skipped: dict[str, int] = field(default_factory=dict)
     set_aside: DataFrame | None = None  # the lines that are not rows: kind, file, text
     algorithms: list[str] = field(default_factory=list)  # the columns made from a long table
+    # Timestamps that are read in UTC. Any others are read as the Spark session shows them.
+    zoned: tuple[str, ...] = ()
 
     def column(self, name: str) -> Column:
         position = self.names.index(name)
@@ -49,14 +53,25 @@ class Source:
         cell = F.split_part(F.col(LINE), F.lit(JOINT), F.lit(position + 1))
         return F.when(cell != "", cell)
 
-    def for_arrow(self, names: list[str]) -> tuple[list[str], Callable[[pa.Table], pa.Table]]:
+    def for_arrow(self, names: list[str]) -> tuple[list[Column], Callable[[pa.Table], pa.Table]]:
         """The columns of `rows` that hold these, and a function that takes them out, by name."""
-        positions = [self.names.index(name) for name in names]
-        if LINE not in self.rows.columns:
-            return [f"c{at}" for at in positions], lambda table: table.rename_columns(names)
-        return [LINE], lambda table: pa.table(
-            packing.split(table.column(0).combine_chunks(), JOINT, positions), names
-        )
+        position = {name: at for at, name in enumerate(self.names)}
+        positions = [position[name] for name in names]
+        if LINE in self.rows.columns:
+            return [F.col(LINE)], lambda table: pa.table(
+                packing.split(table.column(0).combine_chunks(), JOINT, positions), names
+            )
+        local = set(self.timestamps) - set(self.zoned)
+        stored = [
+            F.col(f"c{at}").cast("timestamp_ntz") if name in local else F.col(f"c{at}")
+            for name, at in zip(names, positions, strict=True)
+        ]
+        return stored, lambda table: table.rename_columns(names)
+
+    @property
+    def timestamps(self) -> tuple[str, ...]:
+        typed = zip(self.names, self.rows.dtypes, strict=False)
+        return tuple(name for name, (_, datatype) in typed if datatype == "timestamp")
 
     def lines_to_keep(self, table: str) -> DataFrame | None:
         """The lines set aside, if there are any, or if `table` holds earlier ones to replace."""
@@ -64,7 +79,8 @@ class Source:
         return self.set_aside if is_needed else None
 
     def renamed(self, new_names: dict[str, str]) -> "Source":
-        return replace(self, names=[new_names.get(name, name) for name in self.names])
+        names, zoned = ([new_names.get(n, n) for n in each] for each in (self.names, self.zoned))
+        return replace(self, names=names, zoned=tuple(zoned))
 
 
 def list_files(location: str) -> dict[str, str]:
@@ -90,11 +106,12 @@ def version(location: str) -> str | None:
     return files.stamp(list_files(location))
 
 
-def fingerprint(frame: DataFrame) -> str:
+def fingerprint(source: Source) -> str:
     """A version for what has none of its own. It takes a pass over the rows."""
-    row_hash = F.xxhash64(F.to_json(F.struct(*from_frame(frame).rows.columns)))
-    totals = from_frame(frame).rows.agg(F.count("*"), F.sum(row_hash.cast("decimal(38)")))
-    return files.stamp([frame.schema.simpleString(), *map(str, totals.collect()[0])])
+    row_hash = F.xxhash64(F.to_json(F.struct(*source.rows.columns)))
+    totals = source.rows.agg(F.count("*"), F.sum(row_hash.cast("decimal(38)")))
+    schema = source.rows.toDF(*source.names).schema
+    return files.stamp([schema.simpleString(), *map(str, totals.collect()[0])])
 
 
 @contextmanager
@@ -143,22 +160,37 @@ def open_source(spark: SparkSession, location: str, settings: CsvSettings, stash
     """`stash` computes a DataFrame and returns it as stored, so that text is parsed only once."""
     try:
         if _is_table(location):
-            return from_frame(table(spark, location))
+            return from_stored(table(spark, location))
         found = _data_files(location)
         if _is_parquet(found[0]):
             return _from_parquet(spark, location, found[0], stash)
         if other := next(filter(_UNSUPPORTED.search, found), None):
             raise InputError(f"{other} is not CSV, Parquet or Delta; save it as one of those")
         return _from_text(spark, found, settings, stash)
-    except (PySparkException, Py4JJavaError, pa.ArrowException) as error:
-        cause = " ".join(str(error).splitlines()[:2])[:400]
-        raise InputError(f"{location} cannot be read: {cause}") from error
+    except (*writing.SPARK_ERRORS, pa.ArrowException) as error:
+        raise InputError(f"{location} cannot be read: {writing.cause_of(error)}") from error
 
 
 def from_frame(frame: DataFrame) -> Source:
     check_width(len(frame.columns))
     rows = frame.toDF(*(f"c{position}" for position in range(len(frame.columns))))
     return Source(rows.select(*map(_for_arrow, rows.schema)), distinct(frame.columns))
+
+
+def from_pandas(spark: SparkSession, frame: pd.DataFrame, scratch: Scratch) -> DataFrame:
+    """Through a file, since each Spark has a conversion of its own, and each refuses some types."""
+    check_width(len(frame.columns))
+    slots = [f"c{position}" for position in range(len(frame.columns))]
+    table = to_arrow(frame.set_axis(slots, axis=1), dict(zip(slots, slots, strict=True)))
+    pq.write_table(table, content := io.BytesIO(), row_group_size=100_000)
+    files.write(location := scratch.place(), content.getvalue())
+    return spark.read.parquet(files.literal(location)).toDF(*map(str, frame.columns))
+
+
+def from_stored(frame: DataFrame) -> Source:
+    """A stored table means the same in every session."""
+    source = from_frame(frame)
+    return replace(source, zoned=source.timestamps)
 
 
 def _for_arrow(column: T.StructField) -> Column:
@@ -187,20 +219,35 @@ def _from_parquet(spark: SparkSession, location: str, first_file: str, stash: St
     with filesystem.open(path) as file:
         fields = pq.ParquetFile(file).schema.to_arrow_schema()
     # pandas writes both of these, and Spark reads neither unless told to.
-    nanos = {f.name for f in fields if pa.types.is_timestamp(f.type) and f.type.unit == "ns"}
+    nanos = any(pa.types.is_timestamp(each) and each.unit == "ns" for each in fields.types)
     has_twins = len({name.lower() for name in fields.names}) < len(fields)
     needs = {"spark.sql.legacy.parquet.nanosAsLong": nanos, "spark.sql.caseSensitive": has_twins}
     options = {key: "true" for key, needed in needs.items() if needed}
     with session.configured(spark, options):
         pattern = files.literal(location) if files.exists(location) else location
         frame = spark.read.parquet(pattern, mergeSchema=True)
-        source = from_frame(frame)
-        times = {
-            column: F.timestamp_micros(F.expr(f"{column} div 1000"))
+        source, written_as = from_frame(frame), dict(zip(fields.names, fields.types, strict=True))
+        restored = {
+            column: _from_ticks(column, written_as[name])
             for name, (column, datatype) in zip(frame.columns, source.rows.dtypes, strict=True)
-            if name in nanos and datatype == "bigint"
+            if datatype == "bigint" and hasattr(written_as.get(name), "unit")
         }
-        return replace(source, rows=stash(source.rows.withColumns(times))) if options else source
+        rows = source.rows.withColumns(restored)
+        return from_stored((stash(rows) if options else rows).toDF(*source.names))
+
+
+def _from_ticks(column: str, written_as: pa.DataType) -> Column:
+    """Spark reads durations, and timestamps in nanoseconds, as whole numbers."""
+    if not pa.types.is_timestamp(written_as):
+        return F.col(column) / TICKS_A_SECOND[written_as.unit]
+    if written_as.tz:
+        return F.timestamp_micros(F.expr(f"{column} div 1000"))
+    return without_zone(F.expr(f"({column} div 1000) * 0.000001"))
+
+
+def without_zone(seconds: Column) -> Column:
+    """Seconds since 1970 as a time that compares and prints alike in every session."""
+    return F.expr("TIMESTAMP_NTZ '1970-01-01'") + F.make_dt_interval(secs=seconds)
 
 
 def _from_text(

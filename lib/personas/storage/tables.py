@@ -1,7 +1,9 @@
 """Delta tables, each at a path or under a catalog name."""
 
 import json
+import random
 import re
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,10 +14,16 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from personas.errors import RunError
-from personas.storage import catalog, files, session
+from personas.storage import catalog, column_types, files, session, writing
 
 BATCH = "batch"
 
+_ATTEMPTS = 20
+_LOST_A_RACE = re.compile(
+    r"DELTA_(CONCURRENT|(PROTOCOL|METADATA)_CHANGED|PATH_EXISTS)|ALREADY_EXISTS|NON_EMPTY_LOCATION"
+)
+_LITERAL = {"spark.sql.variable.substitute": "false"}
+_MAPPING = {"delta.columnMapping.mode": "name"}
 _NEEDS_MAPPING = re.compile(r"[ ,;{}()\n\t=]")
 _KEEPS_THE_ROWS = re.compile("OPTIMIZE|VACUUM|TBLPROPERTIES|COMPUTE STATS|UPGRADE PROTOCOL")
 _SPARK_TYPES = {"b": T.BooleanType(), "i": T.LongType(), "f": T.DoubleType()}
@@ -51,36 +59,73 @@ def from_pandas(spark: SparkSession, frame: pd.DataFrame) -> DataFrame:
     return spark.range(1, numPartitions=1).select(F.inline(F.from_json(text, T.ArrayType(schema))))
 
 
+def in_batch(key: str) -> str:
+    """A condition in SQL. In hexadecimal, no key can be taken for more of it."""
+    return f"{BATCH} = CAST(X'{key.encode().hex()}' AS STRING)"
+
+
 def write(
     frame: DataFrame, location: str, batch: str | None = None, partition: str | None = None
 ) -> DataFrame:
     """Replace a table, or one batch of it, in one commit. Returns the table as stored."""
-    spark, exists = frame.sparkSession, is_table(location)
-    options = {"delta.columnMapping.mode": "name"} if _needs_mapping(frame.schema) else {}
-    options["overwriteSchema" if batch is None else "mergeSchema"] = "true"
-    replaces = exists and (batch is None or BATCH in read(spark, location).columns)
     if batch is not None:
         frame = frame.withColumn(BATCH, F.lit(batch))
+    with writing.of(frame, location):
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            try:
+                _commit(frame, location, batch, partition)
+                break
+            except writing.SPARK_ERRORS as error:
+                if not (attempts_left and _LOST_A_RACE.search(str(error))):
+                    raise
+                time.sleep(random.random())
+    return read(frame.sparkSession, location)
 
-    if not catalog.is_name(location):
-        if replaces and batch is not None:
-            # In hexadecimal, no key can be taken for SQL.
-            options["replaceWhere"] = f"{BATCH} = CAST(X'{batch.encode().hex()}' AS STRING)"
-        mode = "overwrite" if replaces else "append"
-        frame.write.save(location, "delta", mode, partition, **options)
-    elif replaces:  # not by CREATE OR REPLACE, which Spark 3.5.6 refuses for Delta
-        if read(spark, location).dtypes == frame.dtypes:
-            options.pop("overwriteSchema", None)  # here it would also undo the partitioning
+
+def _commit(frame: DataFrame, location: str, batch: str | None, partition: str | None) -> None:
+    """It replaces what it writes, so that it is safe to repeat."""
+    spark, is_name = frame.sparkSession, catalog.is_name(location)
+    if not is_table(location):
+        options = _MAPPING if _needs_mapping(frame.schema) else {}
+        create = frame.write.saveAsTable if is_name else frame.write.save
+        create(location, "delta", "error", partition, **options)
+        return
+
+    _enable_features(spark, location, frame.schema)
+    stored = read(spark, location)
+    if batch is not None:
+        frame, retyped = column_types.reconcile(frame, stored)
+        if retyped is not None:
+            _commit(retyped, location, None, None)
+    options = {"overwriteSchema" if batch is None else "mergeSchema": "true"}
+    if batch is not None and BATCH not in stored.columns:
+        append = frame.write.saveAsTable if is_name else frame.write.save
+        append(location, "delta", "append", **options)
+    elif is_name:  # not by CREATE OR REPLACE, which Spark 3.5.6 refuses for Delta
+        if stored.dtypes == frame.dtypes:
+            options = {}  # here a new schema would also undo the partitioning
         old_rows = F.lit(True) if batch is None else F.col(BATCH) == batch
         # Delta passes the condition through SQL, which would expand a ${variable} in the key.
-        literal = {"spark.sql.variable.substitute": "false"} if "${" in (batch or "") else {}
-        with session.configured(spark, literal):
+        with session.configured(spark, _LITERAL if "${" in (batch or "") else {}):
             frame.writeTo(location).options(**options).overwrite(old_rows)
     else:
-        frame.write.saveAsTable(
-            location, "delta", "append" if exists else "error", partition, **options
-        )
-    return read(spark, location)
+        options |= {} if batch is None else {"replaceWhere": in_batch(batch)}
+        frame.write.save(location, "delta", "overwrite", partition, **options)
+
+
+def _enable_features(spark: SparkSession, location: str, schema: T.StructType) -> None:
+    """Delta turns these on by itself only for a new table."""
+    stored = read(spark, location).schema
+    features: dict[str, str] = {}
+    if _needs_mapping(schema) and not _needs_mapping(stored):
+        features |= _MAPPING
+    if "timestamp_ntz" in schema.simpleString() and "timestamp_ntz" not in stored.simpleString():
+        features["delta.feature.timestampNtz"] = "supported"
+    if features:
+        name = location if catalog.is_name(location) else f"delta.`{location.replace('`', '``')}`"
+        listed = ", ".join(f"'{key}' = '{value}'" for key, value in features.items())
+        with session.configured(spark, _LITERAL if "${" in name else {}):
+            spark.sql(f"ALTER TABLE {name} SET TBLPROPERTIES ({listed})")
 
 
 def require_schema(spark: SparkSession, name: str) -> None:
