@@ -11,7 +11,7 @@ setup(
     python_requires=">=3.11",
     package_dir={"": "lib"},
     packages=find_packages("lib"),
-    package_data={"personas": ["py.typed", "presets/*.yaml", "report/*.html"]},
+    package_data={"personas": ["py.typed", "presets/*.yaml", "report/*.html", "store/*.json"]},
     entry_points={
         "console_scripts": ["personas = personas.cli:main"],
         "packages": ["task = personas.cli:task"],  # for Databricks' wheel tasks
@@ -49,6 +49,7 @@ setup(
             *("mlflow-skinny", "s3fs"),
             *(
                 "hypothesis",
+                "import-linter",
                 "mypy",
                 "pytest",
                 "pytest-xdist",

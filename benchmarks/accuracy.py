@@ -15,7 +15,7 @@ from pathlib import Path
 
 from accuracy_tables import print_tables
 from personas import cli, demo
-from personas.storage import session, tables
+from personas.spark import session, tables
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.ensemble import RandomForestRegressor
 
 from personas.aslib import cross_validate, personas_chooser
-from personas.storage.aslib import read_scenario
+from personas.store.scenarios import read_scenario
 
 
 def forest_seconds(scenario, folds):

@@ -15,7 +15,7 @@ import numpy as np
 from sklearn.neighbors import BallTree
 
 from personas.config import IndexSettings
-from personas.method.index import NeighbourIndex, build_index
+from personas.selection.neighbours import NeighbourIndex, build_index
 
 K = 128
 QUERIES = 20_000

@@ -7,12 +7,14 @@ from pathlib import Path
 import joblib
 import pandas as pd
 import pyarrow.parquet as pq
-from sklearn.model_selection import GridSearchCV, PredefinedSplit
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.model_selection import GridSearchCV, ParameterGrid, PredefinedSplit
 
-from personas.method import regressors
-from personas.stages.frames import matrix
-from personas.storage import model_files, session
-from personas.storage.run_folder import RunFolder
+from personas.pool import regressors
+from personas.spark import session
+from personas.spark.frames import matrix
+from personas.store import model_files
+from personas.store.run_folder import RunFolder
 
 BATCH_ROWS = 10_000
 
@@ -34,17 +36,29 @@ def copy(source, target):
     table.write.save(target, "delta", "overwrite")
 
 
+class BuiltIn(RegressorMixin, BaseEstimator):
+    def __init__(self, name, rows, parameters=None):
+        self.name, self.rows, self.parameters = name, rows, parameters
+
+    def fit(self, features, label):
+        recipe = regressors.RECIPES[self.name]
+        model = recipe.build(self.parameters, self.rows.seed)
+        self.fitted_ = recipe.fit(model, features, label, self.rows.blocks)
+        return self
+
+    def predict(self, features):
+        return self.fitted_.predict(features)
+
+
 def search(run):
     stored = RunFolder.open(run)
     rows, pool = stored.part("pool_rows").get(), stored.settings.pool
     announce("search")
     for name, recipe in regressors.RECIPES.items():
-        model = regressors.build(name, {}, rows.level_counts, rows.seed)
-        prefix = f"regressor__{model.regressor.steps[-1][0]}__"
-        grid = {prefix + key: values for key, values in pool.grids.get(name, recipe.grid).items()}
-        GridSearchCV(
-            model, grid, scoring="neg_mean_absolute_error", cv=PredefinedSplit(rows.fold), n_jobs=-1
-        ).fit(rows.features, rows.label)
+        grid = {"parameters": list(ParameterGrid(pool.grids.get(name, recipe.grid)))}
+        model, folds = BuiltIn(name, rows.subset(slice(0))), PredefinedSplit(rows.fold)
+        search = GridSearchCV(model, grid, scoring="neg_mean_absolute_error", cv=folds, n_jobs=-1)
+        search.fit(rows.features, rows.label)
 
 
 def predict(run):

@@ -15,11 +15,11 @@ import torch
 from sklearn.neighbors import NearestNeighbors
 from torch import nn
 
-from personas.method import pair_rules, performance, rules
-from personas.method.inputs import InputRecord
-from personas.method.losses import contrastive
-from personas.method.training import batch_pairs
-from personas.storage.run_folder import RunFolder
+from personas.embedding import pair_rules, performance
+from personas.embedding.objectives import contrastive
+from personas.embedding.trainer import batch_pairs
+from personas.selection import rules
+from personas.store.run_folder import RunFolder
 from references import BATCH_ROWS, announce
 
 K = 128
@@ -60,7 +60,7 @@ def in_batches(work, rows):
 def main(source, run):
     stored = RunFolder.open(run)
     settings, pool = stored.settings, stored.part("pool").get()
-    encoding = InputRecord.model_validate_json(stored.part("columns").get()).encoding
+    encoding = stored.part("columns").get().encoding
     sizes = stored.stages["prepare"]["splits"]
 
     announce("prepare")

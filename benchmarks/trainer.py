@@ -15,10 +15,10 @@ from itertools import cycle
 import numpy as np
 
 from personas.config import PairSettings, TrainSettings
-from personas.method.encoder import BINS
-from personas.method.pair_rules import block
-from personas.method.training import batch_pairs, choose_device, train_encoder
-from personas.storage.pair_stream import SHARD_VALUES, PairStream
+from personas.embedding.encoder import BINS
+from personas.embedding.pair_rules import as_shard
+from personas.embedding.trainer import batch_pairs, choose_device, train_encoder
+from personas.store.pair_stream import SHARD_VALUES, PairStream
 
 SHARDS = 12
 REPEATS = 3
@@ -27,12 +27,12 @@ REPEATS = 3
 def shard(columns, targets, seed):
     rng, pairs = np.random.default_rng(seed), SHARD_VALUES // (2 * (columns + targets + 2))
     left, right = rng.uniform(0, BINS, (2, pairs, columns + targets))
-    return block(left, right, rng.random(pairs) < 0.5)
+    return as_shard(left, right, rng.random(pairs) < 0.5)
 
 
-def pairs_a_second(blocks, held_out, targets, settings, device):
+def pairs_a_second(blocks, held_out, layers, targets, settings, device):
     start = time.perf_counter()
-    _, history = train_encoder(blocks, 0, held_out, targets, settings, device, seed=0)
+    _, history = train_encoder(blocks, 0, held_out, layers, targets, settings, device, seed=0)
     return history[-1].step * settings.batch_pairs / (time.perf_counter() - start)
 
 
@@ -48,16 +48,16 @@ def main():
     settings = TrainSettings(min_steps=arguments.steps, batch_pairs=size, patience=arguments.steps)
 
     print(f"| Network, on {device.type} | From memory | Streamed | Ratio |")
-    for name, targets in {"paper": 0, "informed": 1}.items():
+    for name, layers, targets in ("paper", [40, 20, 20, 8], 0), ("informed", [128, 128, 16], 1):
         shards = [shard(arguments.columns, targets, seed) for seed in range(SHARDS)]
-        given = shards[0][:500], targets, settings, device
+        given = shards[0][:500], layers, targets, settings, device
         with tempfile.TemporaryDirectory() as folder:
             stream = PairStream(folder, shards[0].shape[2])
             for number, pairs in enumerate(shards):
                 stream.write_shard(number, pairs)
             rates = []
             for _ in range(REPEATS):  # in turns, and by the median, which leaves out the warm-up
-                with closing(stream.blocks()) as blocks:
+                with closing(stream.shards()) as blocks:
                     rates.append([pairs_a_second(fed, *given) for fed in (cycle(shards), blocks)])
         memory, streamed = map(statistics.median, zip(*rates, strict=True))
         print(f"| `{name}` | {memory:,.0f} | {streamed:,.0f} | {streamed / memory:.2f} |")

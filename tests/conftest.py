@@ -4,7 +4,7 @@ import shutil
 import pytest
 from hypothesis import settings
 
-from personas.storage import session
+from personas.spark import session
 from support import QUICK, personas, two_regimes
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -12,6 +12,9 @@ settings.load_profile("seeded")
 
 # Set before the workers start. Sums then round alike in every process, and none starves another.
 os.environ["OMP_NUM_THREADS"] = "1"
+
+
+FIRST = ("test_invariance", "test_own", "test_notebooks", "test_reading", "test_installs")
 
 
 def pytest_addoption(parser):
@@ -22,7 +25,9 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(config, items):
     """Two groups of about equal length. The tests that share finished runs stay together."""
     for item in items:
-        is_first = item.path.parent.name == "pipeline" or item.path.stem == "test_databricks"
+        is_first = (
+            "run" in item.fixturenames and item.path.parent.name != "platforms"
+        ) or item.path.stem in FIRST
         group = "first" if is_first else "second"
         item.add_marker(pytest.mark.xdist_group(group))
         if "exhaustive" in item.keywords and not config.getoption("--exhaustive"):

@@ -11,8 +11,9 @@ import pytest
 from pyspark.sql import SparkSession
 
 from personas import cli
-from personas.method.examples import FOLDS, Examples
-from personas.storage import tables
+from personas.spark import tables
+from personas.tasks.examples import FOLDS, Examples
+from personas.tasks.task import Regression
 
 ROOT = Path(__file__).parents[1]
 QUICK = ("--config", ROOT / "conf/quick.yaml")
@@ -110,4 +111,9 @@ def planted_experts(rows, seed=0):
     expert = (features[:, :1] * 3).astype(int) == np.arange(3)
     misses = np.where(expert, 0.1, 2) * rng.choice([-1, 1], (rows, 3))
     predictions = label[:, None] + misses * rng.uniform(0.8, 1.2, (rows, 3))
-    return Examples(features, predictions, label, np.arange(rows) % FOLDS)
+    return examples(features, predictions, label)
+
+
+def examples(features, predictions, label):
+    errors = Regression().errors(predictions, label)
+    return Examples(features, predictions, label, np.arange(len(label)) % FOLDS, errors)

@@ -9,8 +9,8 @@ import torch
 from personas.cli import task
 from personas.config import Settings
 from personas.errors import PersonasError, SetupError
-from personas.storage import session
-from personas.storage.run_folder import RunFolder
+from personas.spark import session
+from personas.store.run_folder import RunFolder
 from support import refusal
 
 

@@ -3,10 +3,10 @@ import re
 import pytest
 
 from personas.config import Settings
-from personas.config_loading import keys, load_settings
+from personas.config_loading import load_settings
 from personas.errors import SettingsError
-from personas.method.pool import candidates
-from personas.storage.settings_files import read_config
+from personas.pool.algorithms import candidates
+from personas.store.settings_files import read_config
 from support import ROOT
 
 
@@ -70,9 +70,7 @@ def test_presets_cover_all_eight_regressors(preset):
 
 def test_the_manual_lists_exactly_the_settings_there_are():
     listed = re.findall(r"^\| `([\w.]+)` \|", (ROOT / "docs/settings.md").read_text(), re.M)
-    every = keys(Settings)
-    leaves = [key for key in every if not any(other.startswith(f"{key}.") for other in every)]
-    assert sorted(listed) == sorted(leaves)
+    assert sorted(listed) == sorted(Settings().leaves())
 
 
 def test_names_keep_their_dots_and_their_spelling():

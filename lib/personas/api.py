@@ -11,14 +11,15 @@ import pandas as pd
 from personas import logs
 from personas.config_loading import load_settings
 from personas.errors import RunError, SettingsError
-from personas.storage import catalog, files, model_files, own_models
-from personas.storage.run_folder import TABLES, RunFolder
-from personas.storage.settings_files import read_config
+from personas.stage import TABLES
+from personas.store import catalog, custom_models, files, model_files
+from personas.store.run_folder import RunFolder
+from personas.store.settings_files import read_config
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
-    from personas.explain import Explanation
+    from personas.analysis.explanations import Explanation
 
 Location = str | os.PathLike[str]
 
@@ -45,7 +46,7 @@ def run(
 
     `regressors` names estimators or fitted models. `settings` has keys such as `"pairs.count"`.
     """
-    from personas import pipeline
+    from personas.spark import pipeline
 
     logs.show_progress()
     roles: dict[str, Any] = {
@@ -67,7 +68,7 @@ def run(
     flags |= {f"data.{role}": value for role, value in roles.items() if value is not None}
     flags |= {"method": method} if method else {}
     for name in regressors or {}:
-        flags[f"pool.regressors.{name}.model"] = own_models.IN_MEMORY
+        flags[f"pool.regressors.{name}.model"] = custom_models.IN_MEMORY
     chosen = load_settings(read_config(os.fspath(config) if config else None), flags=flags)
     with pipeline.start(os.fspath(output), chosen, frame, regressors) as stages:
         stages.run_all()
@@ -109,7 +110,7 @@ class Run:
 
     def table(self, name: str) -> DataFrame:
         """One of the run's Delta tables, on Spark."""
-        from personas.storage import tables
+        from personas.spark import tables
 
         folder = self._folder()
         written = [table for stage in folder.stages.values() for table in stage["tables"]]
@@ -121,7 +122,7 @@ class Run:
         self, rows: DataFrame, keep: Sequence[str] = (), all_predictions: bool = False
     ) -> DataFrame:
         """Select for a Spark DataFrame."""
-        from personas import serving
+        from personas.spark import serving
 
         if isinstance(rows, pd.DataFrame):
             raise SettingsError("select takes a Spark DataFrame; for pandas, use predict")
@@ -139,7 +140,7 @@ class Run:
 
     def explain(self, id: object) -> Explanation:
         """Why the run's row with this id got its algorithm."""
-        from personas.explain import explain
+        from personas.spark.explain import explain
 
         return explain(self._spark(), self._folder(), id)
 
@@ -150,7 +151,7 @@ class Run:
         return model_files.manifest(self._folder().models, self._model)
 
     def _spark(self) -> SparkSession:
-        from personas.storage import session
+        from personas.spark import session
 
         return session.find_or_start(0, [self._root])
 

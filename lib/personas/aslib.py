@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from personas.estimators import PersonaSelector
-from personas.storage.aslib import PENALTY, Scenario, read_scenario
+from personas.store.scenarios import PENALTY, Scenario, read_scenario
 
 # From train features, train costs and test features, to the name of each test row's algorithm.
 Choose = Callable[[pd.DataFrame, pd.DataFrame, pd.DataFrame], pd.Series]

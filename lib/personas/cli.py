@@ -12,18 +12,9 @@ from typing import Any, NoReturn
 
 from personas import __version__, logs
 from personas.errors import PersonasError, SettingsError
+from personas.stage import STAGES
 
-_STAGES = {
-    "fit": "tune and fit the pool of regressors",
-    "score": "record every regressor's error on every row",
-    "normalize": "turn errors into performance vectors",
-    "pairs": "draw the four kinds of pair",
-    "train": "train the Siamese network",
-    "index": "embed and index the train rows, and publish the model",
-    "select": "pick an algorithm for new rows, or for the run's test rows",
-    "evaluate": "compare the selections with the rivals, or with labels that came later",
-    "report": "write report.html",
-}
+_STAGES = {name: stage.purpose for name, stage in STAGES.items() if not stage.part_of}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -96,7 +87,6 @@ def _parser() -> argparse.ArgumentParser:
             "demo": "run everything on a sample of real flights",
             "inspect": "show how a table would be read",
             "run": "run every stage that is not current",
-            "prepare": "start a run: read, split and encode the table",
             **_STAGES,
             "status": "show which stages are current, and the models",
             "publish": "switch the model that select serves",
@@ -115,7 +105,7 @@ def _parser() -> argparse.ArgumentParser:
         for name in to.split():
             parsers[name].add_argument(flag, help=help, **options)
 
-    starts, stages = "run prepare", " ".join(_STAGES)
+    starts, stages = "run prepare", " ".join(name for name in _STAGES if STAGES[name].after)
     add("demo", "--output", "RUN", "default: runs/demo", default="runs/demo")
     add(f"inspect {starts}", "--input", "SOURCE", "CSV, Parquet, Delta or a catalog table")
     add(f"inspect {starts}", "--label", "COLUMN", "the number to predict")

@@ -4,16 +4,29 @@ import tempfile
 from argparse import Namespace
 from pathlib import Path
 
-from personas import demo, explain, pipeline, serving, status
+from personas import demo
 from personas.config import Settings
 from personas.config_loading import load_settings
 from personas.errors import SettingsError
-from personas.pipeline import Pipeline
-from personas.stages.inspect import inspect
-from personas.storage import catalog, model_files, outputs, scratch, session, sources
-from personas.storage.run_folder import RunFolder
-from personas.storage.settings_files import read_config
-from personas.summary import summarise
+from personas.report.summary import summarise
+from personas.selection.methods import method_for
+from personas.spark import (
+    explain,
+    outputs,
+    pipeline,
+    scratch,
+    serving,
+    session,
+    sources,
+    status,
+    tables,
+)
+from personas.spark.frames import collect
+from personas.spark.inspection import inspect
+from personas.spark.pipeline import Pipeline
+from personas.store import catalog, model_files
+from personas.store.run_folder import RunFolder
+from personas.store.settings_files import read_config
 
 _ROLES = ("label", "id", "time", "group", "drop", "predictions", "costs", "scores", "algorithm")
 _NEED_INPUT = ("keep", "set", "where", "batch", "model", "max_drift", "allow_empty")
@@ -52,12 +65,12 @@ def _demo(arguments: Namespace) -> None:
 def _start(arguments: Namespace) -> None:
     settings = _settings(arguments)
     if settings.device == "cuda" and arguments.command != "prepare":
-        from personas.method.training import choose_device
+        from personas.embedding.trainer import choose_device
 
         choose_device(settings.device)
     with pipeline.start(arguments.output, settings) as stages:
         if arguments.command == "prepare":
-            stages.run_step("prepare", arguments.force)
+            stages.run_stage("prepare", arguments.force)
         else:
             stages.run_all()
             _print_summary(stages)
@@ -132,12 +145,10 @@ def _stage(arguments: Namespace) -> None:
         partner = "--input" if stage == "select" else "--labels"
         raise SettingsError(f"--{needy[0].replace('_', '-')} needs {partner}")
     with pipeline.resume(arguments.run, stage) as stages:
-        if stage == "evaluate":
-            stages.run_step("rivals")
         if wants_curve := given.get("learning_curve", False):
-            stages.run_step("curve")
+            stages.run_stage("curve")
         options = {"all_predictions": arguments.all_predictions} if stage == "select" else {}
-        stages.run_step(stage, arguments.force or wants_curve, **options)
+        stages.run_command(stage, arguments.force or wants_curve, **options)
         if stage == "evaluate":
             _print_summary(stages)
 
@@ -165,7 +176,7 @@ def _for_reading(arguments: Namespace) -> RunFolder:
 
 
 def _print_summary(stages: Pipeline) -> None:
-    records = stages.run.stages
-    heading = "regret" if stages.run.settings.data.performance else "MAE"
-    metrics, verdict = stages.small_table("metrics"), records["evaluate"]["verdict"]
+    records, heading = stages.run.stages, method_for(stages.run.settings).task.heading
+    metrics = collect(tables.read(stages.spark, stages.run.table("metrics"))).to_pandas()
+    verdict = records["evaluate"]["verdict"]
     print(summarise(metrics, heading, verdict, records["index"]["fell_back"]))

@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal, Self, get_args
 import pydantic
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, model_validator
 
-Method = Literal["informed", "route", "paper"]
 Rule = Literal["vote", "mean_error", "weighted", "replay", "weighted_replay", "weighted_anchor"]
 Rival = Literal["raw_neighbours", "error_forest", "average", "stack", "refitted_catboost"]
 Algorithm = Literal[
@@ -35,6 +34,17 @@ def _column_type(name: str) -> str:
 
 class Section(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    def leaves(self) -> dict[str, Any]:
+        """Every setting by its dotted key, as JSON would have it."""
+        found = self.model_dump(mode="json")
+        for name, field in type(self).model_fields.items():
+            if isinstance(field.default, Section):
+                del found[name]
+                found |= {
+                    f"{name}.{key}": leaf for key, leaf in getattr(self, name).leaves().items()
+                }
+        return found
 
 
 class DataSettings(Section):
@@ -227,7 +237,8 @@ class MlflowSettings(Section):
 
 
 class Settings(Section):
-    method: Method = "informed"
+    method: str = "informed"
+    loss: str = "absolute"
     seed: int = Field(default=0, ge=0, lt=2**31 - 100)
     device: Literal["auto", "cpu", "cuda"] = "auto"
     data: DataSettings = DataSettings()
@@ -277,21 +288,14 @@ class Settings(Section):
     @model_validator(mode="after")
     def _check(self) -> Self:
         names = [*self.built_in, *self.pool.regressors, *self.data.predictions]
-        if self.data.performance and (names or self.method != "route"):
-            raise ValueError("--costs and --scores take method route, and no regressors")
+        if self.data.performance and names:
+            raise ValueError("--costs and --scores take no regressors")
         names += self.data.performance
         if not (self.data.algorithm or 2 <= len(names) == len({name.lower() for name in names})):
             raise ValueError(
                 "the pool needs two or more names, each once whatever its case; "
                 "pool.algorithms adds built-in regressors to your own"
             )
-        if self.method == "paper" and "replay" in (self.select.rule or ""):
-            raise ValueError("select.rule: method paper takes vote, mean_error or weighted")
-        barred = "replay" if self.data.performance else "anchor"
-        if barred in (self.select.rule or ""):
-            raise ValueError("select.rule: replays need a label, and weighted_anchor needs costs")
-        if self.select.cost_weight and (self.method != "route" or self.select.rule == "vote"):
-            raise ValueError("select.cost_weight needs method route, and a rule other than vote")
         unpriced = set() if self.data.algorithm else set(names) - set(self.select.costs)
         if self.select.costs and unpriced:
             raise ValueError(f"select.costs lacks {', '.join(sorted(unpriced))}; give all or none")

@@ -11,6 +11,7 @@ import yaml
 
 from personas.config import OwnRegressor, Section, Settings
 from personas.errors import SettingsError
+from personas.selection.methods import method_for
 
 
 class _Loader(yaml.SafeLoader):
@@ -35,7 +36,7 @@ def load_settings(
     for key, value in [*map(_parse_override, overrides), *(flags or {}).items()]:
         _assign(tree, key, value)
     try:
-        return Settings.model_validate(tree)
+        return method_for(Settings.model_validate(tree)).settings
     except pydantic.ValidationError as error:
         raise SettingsError("; ".join(map(_describe, error.errors()))) from None
 
@@ -77,19 +78,10 @@ def _assign(tree: dict[str, Any], key: str, value: Any) -> None:
     tree[leaf] = copy.deepcopy(value)  # later keys are assigned into it
 
 
-def keys(section: type[Section], prefix: str = "") -> list[str]:
-    found = []
-    for name, field in section.model_fields.items():
-        found.append(prefix + name)
-        if isinstance(field.default, Section):
-            found += keys(type(field.default), f"{prefix}{name}.")
-    return found
-
-
 def _describe(error: Mapping[str, Any]) -> str:
     key = ".".join(map(str, error["loc"]))
     if error["type"] == "extra_forbidden":
-        close = difflib.get_close_matches(key, keys(Settings), n=1)
+        close = difflib.get_close_matches(key, [*Settings.model_fields, *Settings().leaves()], n=1)
         hint = f"did you mean {close[0]}?" if close else "docs/settings.md lists them all"
         return f"unknown setting {key} ({hint})"
     message = error["msg"].removeprefix("Value error, ")

@@ -16,26 +16,44 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, check_X_y, validate_data
 
 from personas.config import Settings
-from personas.config_loading import load_settings
 from personas.errors import InputError, SettingsError
-from personas.method import cells, own, performance
-from personas.method.encoding import Encoding
-from personas.method.examples import FOLDS, Examples, errors_of, with_stand_ins
-from personas.method.from_pandas import to_arrow
-from personas.method.in_memory import fit_selector
-from personas.method.inference import infer_schema
-from personas.method.inputs import InputRecord
-from personas.method.schema import plain
-from personas.method.spellings import Hints
-from personas.method.tuning import Validation
+from personas.features import cells
+from personas.features.column_kinds import infer_schema
+from personas.features.encoding import Encoding
+from personas.features.from_pandas import to_arrow
+from personas.features.inputs import InputRecord
+from personas.features.schema import plain
+from personas.features.spellings import Hints
+from personas.pool import custom
+from personas.selection.methods.informed import Informed
+from personas.selection.methods.route import RouteByRegret
+from personas.selection.training_data import InMemory
+from personas.store import archive, format2
+from personas.tasks.examples import FOLDS, Examples, Validation, with_stand_ins
+from personas.tasks.task import PerformanceTable, Regression
 
 _FEWEST_COST_ROWS = 8
 _FEWEST_LABELLED_ROWS = 250
 _VALIDATION_SHARE = 0.2
 _POOL_FOLDS = 5
+_FITTED = {"inputs_", "selector_"}
 
 
-class PersonaSelector(BaseEstimator):
+class _Estimator(BaseEstimator):
+    """A pickle holds the fitted parts as a model folder does, so that it outlives this code."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        return state | {name: archive.dumps(state[name]) for name in _FITTED if name in state}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name in _FITTED & state.keys():
+            is_archived = isinstance(state[name], bytes)
+            state[name] = (archive.loads if is_archived else format2.upgraded)(state[name])
+        super().__setstate__(state)
+
+
+class PersonaSelector(_Estimator):
     """Learn which algorithm to use for a row, from a table of what each one cost.
 
     `costs` has one column an algorithm, and the index of `features`. With `maximise` they are
@@ -60,7 +78,8 @@ class PersonaSelector(BaseEstimator):
         if not (ran := ~np.isnan(values).all(axis=1)).any():
             raise InputError("costs holds no finite number")
 
-        regrets = performance.regrets(values[ran])
+        task, best = PerformanceTable(), np.nanmin(values[ran], axis=1)
+        regrets = task.errors(values[ran], best)
         self.algorithms_ = costs.columns.to_numpy()
         self.standing_ = regrets.mean(axis=0).argsort(kind="stable")
         self.inputs_ = _learn_inputs(features[ran])
@@ -68,8 +87,11 @@ class PersonaSelector(BaseEstimator):
         if len(regrets) >= _FEWEST_COST_ROWS and self.inputs_.encoding.features:
             encoded, zeros = self.inputs_.read(features[ran])[0], np.zeros(len(regrets), int)
             training = {"min_steps": 200, "epochs": 1.5, "batch_pairs": 64, "layers": [64, 16]}
-            settings = _settings("route", self.random_state, training)
-            self.selector_ = fit_selector(Examples(encoded, regrets, zeros, zeros), None, settings)
+            settings = _settings(self.random_state, train=training, select={"k": 32})
+            data = InMemory(
+                Examples(encoded, regrets, zeros, zeros, regrets), None, settings, task.formula
+            )
+            self.selector_ = RouteByRegret(task, settings).fit(data)
         return self
 
     def rank(self, features: pd.DataFrame) -> pd.DataFrame:
@@ -78,7 +100,7 @@ class PersonaSelector(BaseEstimator):
         features = _frame(features, "features")
         ranking = np.tile(self.standing_, (len(features), 1))
         if self.selector_ and len(features):
-            ranking = self.selector_.decide(self.inputs_.read(features)[0], None)["ranking"]
+            ranking = self.selector_.decide(self.inputs_.read(features)[0], None).ranking
         places = range(1, len(self.algorithms_) + 1)
         return pd.DataFrame(self.algorithms_[ranking], features.index, places)
 
@@ -87,7 +109,7 @@ class PersonaSelector(BaseEstimator):
         return self.rank(features)[1].rename("algorithm")
 
 
-class PersonaRegressor(RegressorMixin, BaseEstimator):
+class PersonaRegressor(RegressorMixin, _Estimator):
     """Predict each row with the regressor that the `informed` method picks for it.
 
     `regressors` names unfitted estimators, which see `X` as it is. By default they are ridge,
@@ -145,7 +167,7 @@ class PersonaRegressor(RegressorMixin, BaseEstimator):
             y = _aligned(y, X.index, "y")
         X = self._checked(X, reset=True)
         label = _label(y, len(X))
-        settings = _settings("informed", self.random_state, {"min_steps": 400})
+        task, settings = Regression(), _settings(self.random_state, train={"min_steps": 400})
         self.inputs_ = _learn_inputs(pd.DataFrame(X))
         features = self._encoded(X)
         predictions = self._fit_pool(
@@ -153,7 +175,7 @@ class PersonaRegressor(RegressorMixin, BaseEstimator):
         )
 
         order = np.random.default_rng(settings.seed).permutation(len(label))
-        errors, folds = errors_of(predictions, label), np.arange(len(label)) % FOLDS
+        errors, folds = task.errors(predictions, label), np.arange(len(label)) % FOLDS
         self.standing_ = errors.mean(axis=0).argsort(kind="stable")
         self.selector_ = None
         can_learn = self.inputs_.encoding.features and len(self.regressors_) > 1
@@ -161,7 +183,8 @@ class PersonaRegressor(RegressorMixin, BaseEstimator):
             rows = Examples(features, with_stand_ins(predictions), label, folds, errors)[order]
             held = np.arange(int(_VALIDATION_SHARE * len(rows)))
             validation = Validation(rows[held], held, held % 2 == 1)
-            self.selector_ = fit_selector(rows[len(held) :], validation, settings)
+            data = InMemory(rows[len(held) :], validation, settings, task.formula)
+            self.selector_ = Informed(task, settings).fit(data)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -174,16 +197,15 @@ class PersonaRegressor(RegressorMixin, BaseEstimator):
         features, rows = self._encoded(X), np.arange(len(X))
         seen = features if self.regressors is None else X
         predictions = np.column_stack([each.predict(seen) for each in self.regressors_.values()])
-        decided = {"ranking": np.tile(self.standing_, (len(X), 1))}
-        if self.selector_:
-            decided = self.selector_.decide(features, predictions)
-        answers = np.isfinite(np.take_along_axis(predictions, decided["ranking"], axis=1))
-        choice = decided["ranking"][rows, answers.argmax(axis=1)]
+        decided = self.selector_.decide(features, predictions) if self.selector_ else None
+        ranking = decided.ranking if decided else np.tile(self.standing_, (len(X), 1))
+        answers = np.isfinite(np.take_along_axis(predictions, ranking, axis=1))
+        choice = ranking[rows, answers.argmax(axis=1)]
         columns = {
             "algorithm": np.array(list(self.regressors_), object)[choice],
             "prediction": predictions[rows, choice],
-            "blend": decided.get("blend", predictions[rows, choice]),
-            **{end: decided.get(end, np.nan) for end in ("lower", "upper")},
+            "blend": decided.blend if decided else predictions[rows, choice],
+            **{end: getattr(decided, end, np.nan) for end in ("lower", "upper")},
         }
         return pd.DataFrame(columns, getattr(X, "index", None))
 
@@ -215,7 +237,7 @@ class PersonaRegressor(RegressorMixin, BaseEstimator):
         folds = KFold(min(_POOL_FOLDS, len(label)), shuffle=True, random_state=seed)
         self.regressors_, predictions, failures = {}, [], {}
         for name, estimator in pool.items():
-            model = own.seeded(estimator, seed)
+            model = custom.seeded(estimator, seed)
             try:
                 held_out = cross_val_predict(model, X, label, cv=folds)
                 self.regressors_[name] = model.fit(X, label)
@@ -237,10 +259,10 @@ def _usual_pool() -> dict[str, Any]:
     }
 
 
-def _settings(method: str, random_state: Any, training: dict[str, Any]) -> Settings:
+def _settings(random_state: Any, **sections: Any) -> Settings:
     seed = int(check_random_state(random_state).randint(2**30))
     # On tables that fit in memory, a GPU would cost more to start than it saves.
-    return load_settings(flags={"method": method, "seed": seed, "device": "cpu", "train": training})
+    return Settings(seed=seed, device="cpu", **sections)
 
 
 def _frame(table: Any, name: str) -> pd.DataFrame:

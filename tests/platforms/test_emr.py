@@ -10,8 +10,8 @@ import pytest
 from botocore.validate import validate_parameters
 from moto.server import ThreadedMotoServer
 
-from personas.progress import STEPS
-from personas.storage.session import s3_options
+from personas.spark.session import s3_options
+from personas.stage import STAGES
 from processes import applications, loans, spark_defaults, succeed
 from support import ROOT, TINY_SETTINGS, table
 
@@ -69,7 +69,8 @@ def s3(monkeypatch):
     server.stop()
 
 
-@pytest.mark.parametrize("by_stage", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("by_stage", [False, pytest.param(True, marks=pytest.mark.lengthy)])
 def test_the_steps_run_on_s3_in_fresh_processes(s3, tmp_path, by_stage):
     for key, content in inputs().items():
         s3.put_object(Key=key, Body=content)
@@ -80,7 +81,7 @@ def test_the_steps_run_on_s3_in_fresh_processes(s3, tmp_path, by_stage):
     commands = [retrain]
     if by_stage:
         first, *later = (
-            ROOT / f"jobs/{name}.py" for name, step in STEPS.items() if not step.command
+            ROOT / f"jobs/{name}.py" for name, step in STAGES.items() if not step.part_of
         )
         commands = [["spark-submit", first, *retrain[2:]]]
         commands += [["spark-submit", job, "--run", f"s3://{BUCKET}/runs/loans"] for job in later]
@@ -113,6 +114,7 @@ def spark3():
     return folder
 
 
+@pytest.mark.exhaustive
 def test_the_serverless_jobs_run_on_spark_3(spark, spark3, tmp_path):
     for key, content in inputs().items():
         (tmp_path / key).parent.mkdir(parents=True)

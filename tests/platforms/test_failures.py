@@ -14,11 +14,13 @@ import psutil
 import pyspark
 import pytest
 
-from personas.progress import STEPS
-from personas.stages import prepare
-from personas.storage.session import delta_package
+from personas.spark.session import delta_package
+from personas.spark.stages import prepare
+from personas.stage import STAGES
 from processes import environment, loans, spark_defaults
 from support import ROOT, TINY_SETTINGS, assert_same, facts, personas, refusal
+
+pytestmark = pytest.mark.exhaustive
 
 
 @pytest.fixture(scope="module")
@@ -113,16 +115,16 @@ def test_a_source_that_changes_is_never_used_quietly(command, run, tmp_path, mon
     assert "stale: read an input that has since changed" in said.out
 
 
-@pytest.mark.exhaustive
+@pytest.mark.lengthy
 def test_a_kill_in_every_stage(command, undisturbed, run):
-    for stage in (name for name, step in STEPS.items() if not step.on_request):
+    for stage in (name for name, step in STAGES.items() if not step.on_request):
         job = (sys.executable, "-m", "personas", "run", *command, "--output", run)
         with started(*job, until=f"[{stage}]\n"):
             time.sleep(0.8 * facts(undisturbed, stage)["seconds"] * (stage != "report"))
     assert_finishes(command, run, undisturbed)
 
 
-@pytest.mark.exhaustive
+@pytest.mark.lengthy
 def test_a_failing_write(command, undisturbed, run):
     up_to("pairs", undisturbed, run)
     shutil.rmtree(run / "embeddings")
@@ -133,7 +135,7 @@ def test_a_failing_write(command, undisturbed, run):
     assert_finishes(command, run, undisturbed)
 
 
-@pytest.mark.exhaustive
+@pytest.mark.lengthy
 def test_two_executor_processes_of_which_one_is_killed(command, undisturbed, run, tmp_path):
     cluster = {
         "spark.master": "local-cluster[2,1,1024]",

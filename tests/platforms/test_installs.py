@@ -10,6 +10,8 @@ from packaging.requirements import Requirement
 from processes import loans, succeed
 from support import ROOT, TINY_SETTINGS, table
 
+pytestmark = pytest.mark.exhaustive
+
 PIP = (sys.executable, "-m", "pip", "--quiet")
 JOB = """
 import sys

@@ -128,6 +128,7 @@ def test_the_program_on_performance_tables(spark, rows, tmp_path):
 
 
 @pytest.mark.exhaustive
+@pytest.mark.lengthy
 def test_the_programs_demo_and_scenario(spark, tmp_path, capsys):
     program_2.demo(tmp_path)
     program_2.aslib(public_data("aslib/OPENML-WEKA-2017"))

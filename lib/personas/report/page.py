@@ -10,8 +10,9 @@ from sklearn.preprocessing import scale
 
 from personas.config import Settings
 from personas.report import figures
+from personas.report.contents import ReportData
 from personas.report.figures import picture
-from personas.stages.exhibits import Exhibits
+from personas.selection.methods import method_for
 
 _SELECTORS = {
     "personas": "Per-row pick",
@@ -30,13 +31,14 @@ _OURS = ("personas", "blend", "by_persona")
 _NEGLIGIBLE_RISE = 0.002
 
 
-def render(shown: Exhibits, stages: dict[str, dict[str, Any]], settings: Settings) -> str:
+def render(shown: ReportData, stages: dict[str, dict[str, Any]], settings: Settings) -> str:
     metrics = shown.metrics.set_index("selector")
     compared = metrics.loc[[name for name in _SELECTORS if name in metrics.index]]
     compared = compared.assign(
         title=compared.index.map(_SELECTORS), is_ours=compared.index.isin(_OURS)
     )
-    loss = "Regret" if settings.data.performance else "MAE"
+    method = method_for(settings)
+    loss = method.task.heading[0].upper() + method.task.heading[1:]
     left_out = defaultdict(list)
     for column, reason in stages["prepare"]["left_out"].items():
         left_out[reason].append(column)
@@ -46,6 +48,7 @@ def render(shown: Exhibits, stages: dict[str, dict[str, Any]], settings: Setting
         stages=stages,
         shown=shown,
         loss=loss,
+        method=method,
         compared=compared.to_dict("records"),
         coverage=metrics["coverage"].max(),
         personas=[
@@ -59,15 +62,13 @@ def render(shown: Exhibits, stages: dict[str, dict[str, Any]], settings: Setting
 
 
 def _pictures(
-    shown: Exhibits, stages: dict[str, dict[str, Any]], compared: pd.DataFrame, loss: str
+    shown: ReportData, stages: dict[str, dict[str, Any]], compared: pd.DataFrame, loss: str
 ) -> dict[str, str]:
     personas = [f"Persona {number}" for number in shown.personas["persona"]]
     names, best = shown.regressors["algorithm"].tolist(), shown.rows.errors.argmin(axis=1)
     groups = (shown.persona, personas) if len(personas) > 1 else (best, names)
     r2 = shown.regressors.set_index("algorithm")["r2"].dropna().sort_values(ascending=False)
-    seconds = pd.Series(
-        {name: stage["seconds"] for name, stage in stages.items() if name != "report"}
-    )
+    seconds = pd.Series({name: stage["seconds"] for name, stage in stages.items()})
     plans: dict[str, tuple[Any, ...]] = {
         "comparison": (figures.comparison, compared),
         "embedding": (figures.point_map, shown.embedding, *groups),

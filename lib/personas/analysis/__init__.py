@@ -1,0 +1,1 @@
+"""Metrics, rivals, the verdict, descriptions and explanations."""

@@ -1,0 +1,53 @@
+"""Why a row got its algorithm, as a record and in words."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+_COLUMNS_SHOWN = 8
+
+
+@dataclass(frozen=True)
+class Explanation:
+    row_id: str
+    split: str
+    model: str
+    algorithm: str | None
+    reason: str
+    margin: float  # the runner-up's expected error less the pick's
+    algorithms: pd.DataFrame  # best first: expected_error, and any prediction
+    neighbours: pd.DataFrame  # nearest first: distance, label, best_algorithm
+    values: pd.DataFrame  # the features of this row and its neighbours, in the user's units
+    persona: int
+    description: str
+    distance: float  # to the indexed rows, as a multiple of the validation rows' mean
+    unusual: bool
+    out_of_range: list[str]
+
+    def __str__(self) -> str:
+        runner_up = next(name for name in self.algorithms.index if name != self.algorithm)
+        verdict = "unlike anything seen" if self.unusual else "not unusual"
+        ranges = f" Beyond the range seen: {', '.join(self.out_of_range)}." * bool(
+            self.out_of_range
+        )
+        seen = " The model has learnt from this row." * (self.split in ("pool", "train"))
+        more = len(self.values) - _COLUMNS_SHOWN
+        number = "{:,.6g}".format
+        return "\n".join(
+            [
+                f"Row {self.row_id} ({self.split}) gets {self.algorithm} "
+                f"from model {self.model}.{seen}",
+                self.reason,
+                f"Its margin over {runner_up} is {self.margin:.3g} in expected error.",
+                f"Persona {self.persona}: {self.description}.",
+                f"The row is {verdict}: it lies {self.distance:.2f} times the usual distance from "
+                f"the training rows.{ranges}",
+                f"\n{self.algorithms.reset_index().to_string(index=False, float_format=number)}",
+                "\nNearest training rows",
+                self.neighbours.reset_index().to_string(index=False, float_format=number),
+                f"\n{self.values[:_COLUMNS_SHOWN].to_string()}",
+                *([f"({more} more in .values)"] if more > 0 else []),
+            ]
+        )
+
+    __repr__ = __str__

@@ -1,0 +1,1 @@
+"""Performance vectors, pair rules, the encoders and their training."""

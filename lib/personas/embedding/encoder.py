@@ -1,0 +1,57 @@
+"""The trained encoder in NumPy, so that selection needs no torch."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+BINS = 48
+
+_CHUNK_ROWS = 256  # few enough to stay in the processor's cache
+
+
+@dataclass(frozen=True)
+class Binning:
+    """Maps each column to its place among its own quantiles, from 0 to `BINS`."""
+
+    edges: np.ndarray  # (columns, BINS + 1), with repeats where a column has few values
+
+    @classmethod
+    def fit(cls, inputs: np.ndarray) -> "Binning":
+        return cls(np.quantile(inputs, np.linspace(0, 1, BINS + 1), axis=0, method="nearest").T)
+
+    def transform(self, inputs: np.ndarray) -> np.ndarray:
+        """`inputs` may be just the leading columns."""
+        places, bins = np.empty(inputs.shape[::-1], np.float32), self.edges.shape[1] - 1
+        for position, column in enumerate(np.ascontiguousarray(inputs.T)):
+            edges = np.unique(self.edges[position])
+            places[position] = np.interp(column, edges, np.linspace(0, bins, len(edges)))
+        return np.ascontiguousarray(places.T)
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """A ReLU network with a linear output. With `curves`, each column is bent first."""
+
+    weights: list[np.ndarray]
+    biases: list[np.ndarray]
+    curves: np.ndarray | None = None  # (columns, BINS + 2, channels): values at the bin edges
+
+    def embed(self, inputs: np.ndarray) -> np.ndarray:
+        starts = range(_CHUNK_ROWS, len(inputs), _CHUNK_ROWS)
+        return np.vstack([self._embed(chunk) for chunk in np.split(inputs, starts)])
+
+    def _embed(self, inputs: np.ndarray) -> np.ndarray:
+        # Double precision, so that the size of a batch cannot move a row's rounded embedding.
+        values = inputs.astype(np.float64)
+        if self.curves is not None:
+            below = values.astype(np.intp)
+            columns, edges, channels = self.curves.shape
+            heights, positions = (
+                self.curves.reshape(-1, channels),
+                below + edges * np.arange(columns),
+            )
+            start, end = heights.take(positions, axis=0), heights.take(positions + 1, axis=0)
+            values = (start + (end - start) * (values - below)[..., None]).reshape(len(inputs), -1)
+        for weight, bias in zip(self.weights[:-1], self.biases[:-1], strict=True):
+            values = np.maximum(values @ weight.T + bias, 0)
+        return values @ self.weights[-1].T + self.biases[-1]

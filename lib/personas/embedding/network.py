@@ -1,0 +1,62 @@
+"""The Siamese network in PyTorch: one encoder that both ends of a pair go through."""
+
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from personas.embedding.encoder import BINS, Encoder
+
+_CHANNELS = 2
+
+
+class Curves(nn.Module):
+    """A learnt piecewise-linear map for each column, over its quantile bins."""
+
+    def __init__(self, columns: int) -> None:
+        super().__init__()
+        # Learning steps, not heights, keeps neighbouring bins alike until the data parts them.
+        self.steps = nn.Parameter(0.3 * torch.randn(columns, BINS + 2, _CHANNELS))
+        self.slope = nn.Parameter(
+            0.3 * torch.randn(columns, 1, _CHANNELS) + torch.eye(_CHANNELS)[0]
+        )
+
+    def heights(self) -> Tensor:
+        heights = (0.3 * self.steps + 3 / BINS * self.slope).cumsum(dim=1)
+        return heights - heights.mean(dim=1, keepdim=True)
+
+    def forward(self, places: Tensor) -> Tensor:
+        # Rows go last, so that the gradient adds up one column at a time, in the cache.
+        heights, places = self.heights().mT.contiguous(), places.T.contiguous()[:, None]
+        below = places.long()
+        at = below.expand(-1, _CHANNELS, -1)
+        start, rise = heights.gather(2, at), heights.diff().gather(2, at)
+        return torch.addcmul(start, rise, places - below).flatten(0, 1).T
+
+
+class Network(nn.Module):
+    """With `targets`, the encoder is binned and a linear head predicts them from the embedding."""
+
+    def __init__(self, columns: int, layers: list[int], targets: int) -> None:
+        super().__init__()
+        self.curves = Curves(columns) if targets else None
+        self.head = nn.Linear(layers[-1], targets) if targets else None
+        widths = [columns * _CHANNELS if targets else columns, *layers]
+        self.layers = nn.ModuleList(nn.Linear(*shape) for shape in pairwise(widths))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        values = inputs if self.curves is None else self.curves(inputs)
+        for position, layer in enumerate(self.layers):
+            values = layer(values.relu() if position else values)
+        return values
+
+    def export(self) -> Encoder:
+        def array(tensor: Tensor) -> np.ndarray:
+            return tensor.detach().cpu().numpy().astype(np.float64)
+
+        return Encoder(
+            weights=[array(layer.get_parameter("weight")) for layer in self.layers],
+            biases=[array(layer.get_parameter("bias")) for layer in self.layers],
+            curves=None if self.curves is None else array(self.curves.heights()),
+        )

@@ -1,0 +1,78 @@
+"""Dates and times as days since 1970. A time without a zone is taken as UTC."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from personas.features import cells
+
+SECONDS_A_DAY = 86_400
+
+_CLEAR = (
+    *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y-%m", "%Y/%m", "%m/%Y", "%d.%m.%Y"),
+    *("%b-%Y", "%b %Y", "%B-%Y", "%B %Y", "%d-%b-%Y", "%d-%b-%y", "%d%b%Y"),
+    *("%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%B %d %Y"),
+)
+_ORDERED = {
+    "month_first": ("%m/%d/%Y", "%m-%d-%Y", "%m/%d/%y"),
+    "day_first": ("%d/%m/%Y", "%d-%m-%Y", "%d/%m/%y"),
+}
+_DATE = r"(?:\d{1,4}[-/. ]?[a-z]{3,9}[-/. ]?\d\d|[a-z]{3,9}[- ]\d|\d+[-/]\d|\d+\.\d+\.\d).*?"
+_CLOCK = (
+    r"(?P<hour>[01]?\d|2[0-3])(?::?(?P<minute>[0-5]\d)(?::?(?P<second>[0-5]\d)(?:[.,]\d+)?)?)?"
+    r" ?(?P<half>[ap]m)? ?(?P<zone>z|utc|(?P<ahead>[-+]\d\d):?(?P<ahead_minutes>\d\d)?)?"
+)
+
+
+def to_days(values: pa.Array, order: str = "month_first") -> pa.Array:
+    """`order` is `month_first`, `day_first` or a strptime format."""
+    if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
+        seconds = values.cast(pa.timestamp("s"), safe=False).cast(pa.int64())
+    else:
+        text = cells.to_text(values)
+        seconds = cells.on_distinct(text, lambda distinct: _seconds(distinct, order))
+    return pc.divide(seconds.cast(pa.float64()), SECONDS_A_DAY)
+
+
+def names_a_zone(values: pa.Array) -> bool:
+    return cells.is_text(values) and any(_parts(cells.tidy(values))["zone"].to_pylist())
+
+
+def _seconds(text: pa.Array, order: str) -> pa.Array:
+    parts = _parts(text)
+
+    def number(name: str) -> np.ndarray:
+        return np.asarray(cells.to_numbers(parts[name]).fill_null(0))
+
+    formats = [*_CLEAR, *_ORDERED.get(order, ())]
+    # There are few different days, however many different times.
+    day = cells.on_distinct(parts["day"], lambda distinct: _read(distinct, formats))
+    half, hour = parts["half"].to_numpy(zero_copy_only=False), number("hour")
+    hour = np.select([half == "am", half == "pm"], [hour % 12, hour % 12 + 12], hour)
+    ahead = 60 * number("ahead") + np.copysign(number("ahead_minutes"), number("ahead"))
+    seconds = pc.add(day, 60 * (60 * hour + number("minute") - ahead) + number("second"))
+    return seconds if order in _ORDERED else pc.coalesce(_read(text, [order]), seconds)
+
+
+def _parts(text: pa.Array) -> dict[str, pa.Array]:
+    # A bare number after a space is no clock: it may be the year of `4 march 2021`.
+    spaced = pc.replace_substring_regex(
+        text, r",? (\d\d?(?::\d| ?[ap]m))", r"t\1", max_replacements=1
+    )
+    found = pc.extract_regex(spaced, rf"^(?P<day>{_DATE})(?:t{_CLOCK})?$")
+    return dict(zip((field.name for field in found.type), found.flatten(), strict=True))
+
+
+def _read(text: pa.Array, formats: Sequence[str]) -> pa.Array:
+    """Python's parser, since pandas' ends at the year 2262 and Arrow's takes 31 February."""
+    written, seconds = text.to_pylist(), {}
+    for pattern in formats:
+        for cell in [cell for cell in written if cell and cell not in seconds]:
+            with suppress(ValueError):
+                time = datetime.strptime(cell.upper(), pattern)
+                seconds[cell] = time.replace(tzinfo=time.tzinfo or UTC).timestamp() // 1
+    return pa.array(map(seconds.get, written), pa.float64())

@@ -1,0 +1,58 @@
+"""Turn encoded features back into the user's own columns, units and spelling."""
+
+import calendar
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from personas.features import cells
+from personas.features.encoding import MISSING, Encoding
+from personas.features.schema import Schema, plain
+
+_MOST_SPELLINGS = 2_000
+
+
+def spellings_in(sample: pa.Table, schema: Schema) -> dict[str, dict[str, str]]:
+    """For each category column, how its tidied levels are most often written."""
+    found = {}
+    for column in (column for column in schema.columns if column.kind == "category"):
+        counts = plain(sample[column.name]).cast(pa.string()).to_pandas().value_counts()
+        written = counts.sort_index().sort_values(kind="stable").index[-_MOST_SPELLINGS:].tolist()
+        tidy = cells.to_text(pa.array(written, pa.string()), schema.words.get(column.name, ()))
+        found[column.name] = dict(zip(tidy.to_pylist(), map(str.strip, written), strict=True))
+    return found
+
+
+@dataclass(frozen=True)
+class Decoder:
+    encoding: Encoding
+    spellings: dict[str, dict[str, str]]
+
+    def values(self, features: np.ndarray, position: int) -> np.ndarray:
+        """In the column's units, or a category's codes. NaN is an empty cell."""
+        feature, coded = self.encoding.features[position], features[:, position].astype(float)
+        span = feature.high - feature.low
+        digits = 0 if feature.column.kind == "category" else 6 - int(np.ceil(np.log10(span)))
+        return np.where(coded == MISSING, np.nan, (feature.low + coded * span).round(digits))
+
+    def title(self, position: int) -> str:
+        feature = self.encoding.features[position]
+        return feature.column.title + ("" if feature.part == "value" else f" ({feature.part})")
+
+    def text(self, position: int, value: float) -> str:
+        feature = self.encoding.features[position]
+        if np.isnan(value):
+            return "empty"
+        if feature.column.kind == "category":
+            if value >= len(feature.levels):
+                return "a rare value"
+            level = feature.levels[int(value)]
+            return self.spellings.get(feature.column.name, {}).get(level, level)
+        if feature.part == "month":
+            return calendar.month_abbr[round(value)]
+        if feature.part == "weekday":
+            return calendar.day_abbr[round(value)]
+        if feature.column.kind == "date" and feature.part == "value":
+            return str(np.datetime64(int(np.floor(value + 1e-3)), "D"))
+        return f"{value + 0:,.10g}" if abs(value) >= 10_000 else f"{value + 0:.10g}"

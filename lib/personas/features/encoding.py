@@ -1,0 +1,181 @@
+"""Choose the columns worth learning from, and code them as one matrix of finite numbers.
+
+As in Tyrrell et al. (2020), text becomes integer codes and everything is scaled to [0, 1].
+Fixed choices: an empty cell is -1, and values beyond the learnt range stop at -0.5 and 1.5.
+"""
+
+import re
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import BaseModel
+
+from personas.errors import InputError
+from personas.features.blocks import Blocks
+from personas.features.schema import Column
+
+MISSING = -1.0
+MAX_LEVELS = 50_000
+_SENTINEL_GAP, _LONE_SENTINEL_GAP = 1_000, 50  # as multiples of the span of the other values
+_ID_NAME = re.compile(r"(^|[\W_])(id|key|uuid|index)$|^unnamed|^__index_level")
+
+Part = Literal["value", "month", "weekday", "hour"]
+
+
+class Feature(BaseModel, frozen=True):
+    """One column of the matrix: a number, a category's code, a date or a calendar part of one."""
+
+    column: Column
+    part: Part = "value"
+    low: float = 0
+    high: float = 1
+    levels: tuple[str, ...] = ()
+    overshoot: float = 0.5
+
+    def encode(self, cells: pa.ChunkedArray) -> np.ndarray:
+        if self.column.kind == "category":
+            # Rare and unseen levels share the code after the last.
+            codes = pc.index_in(cells, pa.array(self.levels, pa.string()))
+            codes = pc.if_else(cells.is_valid(), codes.fill_null(len(self.levels)), None)
+            values = codes.to_numpy()
+        else:
+            values = _part(cells.to_numpy(), self.part)
+        margin = self.overshoot * (self.high - self.low)
+        bounded = np.clip(values, self.low - margin, self.high + margin)
+        return np.nan_to_num((bounded - self.low) / (self.high - self.low), nan=MISSING)
+
+
+class Encoding(BaseModel, frozen=True):
+    features: tuple[Feature, ...]
+    left_out: dict[str, str]
+
+    @classmethod
+    def fit(
+        cls, parsed: pa.Table, columns: list[Column], total_rows: int, max_empty_share: float = 1
+    ) -> "Encoding":
+        """Learn from a sample of a table of `total_rows`, as `Schema.parse` returned it."""
+        features: list[Feature] = []
+        left_out = {}
+        for column in columns:
+            filled = parsed[column.slot].drop_null().to_pandas()
+            empty_share = 1 - len(filled) / len(parsed)
+            if reason := _reason_to_leave_out(column, filled, empty_share, total_rows):
+                left_out[column.title] = reason
+            elif empty_share > max_empty_share:
+                left_out[column.title] = f"over {max_empty_share:.0%} empty"
+            else:
+                features += _features_of(column, filled)
+        return cls(features=tuple(features), left_out=left_out)
+
+    @property
+    def columns(self) -> list[Column]:
+        return list(dict.fromkeys(feature.column for feature in self.features))
+
+    @property
+    def blocks(self) -> Blocks:
+        def of(kind: str) -> tuple[int, ...]:
+            return tuple(at for at, each in enumerate(self.features) if each.column.kind == kind)
+
+        levels = {at: len(self.features[at].levels) for at in of("category")}
+        return Blocks(of("number"), of("date"), levels)
+
+    def transform(self, parsed: pa.Table) -> np.ndarray:
+        encoded = [feature.encode(parsed[feature.column.slot]) for feature in self.features]
+        return np.ascontiguousarray(np.array(encoded, dtype=np.float32).T)
+
+
+def _reason_to_leave_out(
+    column: Column, filled: pd.Series, empty_share: float, total_rows: int
+) -> str | None:
+    distinct = filled.nunique()
+    if distinct == 0:
+        return "empty"
+    if distinct == 1 and empty_share < 0.01:
+        return "constant"
+    if column.declared:
+        return None
+    if column.kind == "category":
+        if distinct > 0.2 * len(filled) and (filled.str.count(" ") + 1).mean() >= 5:
+            return "free text"
+        if distinct > 0.9 * len(filled):
+            return "id-like: nearly every value is different"
+    elif column.kind == "number" and distinct == len(filled) and (filled % 1 == 0).all():
+        counts_rows = empty_share == 0 and filled.max() - filled.min() < 1.1 * total_rows
+        if counts_rows or _ID_NAME.search(column.name.lower()):
+            return "id-like: a different whole number in every row"
+    return None
+
+
+def _features_of(column: Column, filled: pd.Series) -> list[Feature]:
+    if column.kind == "category":
+        counts = filled.value_counts()
+        if len(counts) > MAX_LEVELS:
+            raise InputError(
+                f"column {column.name!r} has {len(counts):,} categories and the limit is "
+                f"{MAX_LEVELS:,}; group them, or leave the column out with --drop"
+            )
+        levels = tuple(sorted(counts.index[counts > 1]))
+        return [Feature(column=column, high=max(len(levels), 1), levels=levels)]
+
+    values = filled.to_numpy()
+    parts: list[Part] = ["value"]
+    if column.kind == "date":
+        values = _without_sentinels(values)
+        span = np.ptp(values)
+        days = values.astype("datetime64[D]")
+        on_the_first = (days == days.astype("datetime64[M]")).all()
+        # A calendar part says something new only once its cycle has repeated.
+        cycles: dict[Part, bool] = {
+            "month": span > 365,
+            "weekday": span > 7 and not on_the_first,
+            "hour": span > 1 and bool((values % 1).any()),
+        }
+        parts += [part for part, repeats in cycles.items() if repeats]
+    ranges = {part: _range(_part(values, part)) for part in parts}
+    return [
+        Feature(column=column, part=part, low=low, high=high)
+        for part, (low, high) in ranges.items()
+    ]
+
+
+def _part(values: np.ndarray, part: Part) -> np.ndarray:
+    if part == "month":
+        months = np.nan_to_num(values).astype("datetime64[D]").astype("datetime64[M]")
+        return np.where(np.isnan(values), np.nan, months.astype(int) % 12 + 1)
+    if part == "weekday":
+        return (np.floor(values) + 3) % 7  # 1970 began on a Thursday
+    return values % 1 * 24 if part == "hour" else values
+
+
+def _range(values: np.ndarray) -> tuple[float, float]:
+    """Smallest and largest, short of wild values that would squeeze the rest into a point."""
+    finite = _without_sentinels(values[np.isfinite(values)])
+    if len(finite) == 0:
+        return 0, 1
+    low, high = np.quantile(finite, [0.001, 0.999], method="nearest")
+    reach = 10 * (high - low) or np.inf
+    low, high = max(finite.min(), low - reach), min(finite.max(), high + reach)
+    return float(low), float(high if high > low else low + max(abs(low), 1))
+
+
+def _without_sentinels(values: np.ndarray) -> np.ndarray:
+    """A value such as -999999999 lies beyond a vast gap, however many rows have it."""
+    distinct = np.unique(values)
+    if len(distinct) < 3:
+        return values
+    # Start from the narrowest run that holds most distinct values, and widen it up to such a gap.
+    suspects = max(len(distinct) // 5, min((len(distinct) - 1) // 2, 3))
+    steps = len(distinct) - suspects - 1
+    first = int((distinct[steps:] - distinct[:-steps]).argmin())
+
+    def reach(outward: np.ndarray) -> float:
+        gaps, spans = np.abs(np.diff(outward)), np.abs(outward[:-1] - outward[0])
+        limits = np.r_[np.full(len(gaps) - 1, _SENTINEL_GAP), _LONE_SENTINEL_GAP] * spans
+        return float(outward[steps + np.r_[gaps > limits, True][steps:].argmax()])
+
+    return values[
+        (values >= reach(distinct[first + steps :: -1])) & (values <= reach(distinct[first:]))
+    ]

@@ -1,0 +1,58 @@
+"""What a model remembers of its input table, and how it applies that to a new one."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pydantic import BaseModel
+
+from personas.features.column_kinds import adapt_schema, match_columns
+from personas.features.encoding import Encoding
+from personas.features.from_pandas import to_arrow
+from personas.features.schema import Column, Schema
+from personas.features.spellings import Hints
+
+log = logging.getLogger(__name__)
+
+
+class InputRecord(BaseModel, frozen=True):
+    table: Schema
+    encoding: Encoding
+    id: str | None = None
+    types: dict[str, str] = {}
+    raw: tuple[Column, ...] = ()  # what the user's own models read, and their own predictions
+    answers: tuple[str, ...] = ()  # the columns that hold predictions, costs or scores
+    zoned: tuple[str, ...] = ()  # the columns whose times came with a zone
+
+    @property
+    def needed(self) -> list[Column]:
+        return [*self.encoding.columns, *self.raw]
+
+    def match(self, names: list[str]) -> dict[str, str]:
+        """For each remembered column that a new table has, its name there."""
+        return match_columns(self.table, self.needed, names)
+
+    def schema_for(self, sample: pa.Table, hints: Hints) -> Schema:
+        """`sample` has the remembered names."""
+        levels = {each.column.name: each.levels for each in self.encoding.features if each.levels}
+        learnt = self.table.model_copy(update={"levels": levels})
+        return adapt_schema(learnt, self.needed, sample, replace(hints, types=self.types))
+
+    def read(self, frame: pd.DataFrame) -> tuple[np.ndarray, pd.DataFrame]:
+        """The features and the raw columns of a pandas table."""
+        found = self.match(list(map(str, frame.columns)))
+        table = to_arrow(frame, {column.name: found[column.name] for column in self.needed})
+        schema = self.schema_for(table, Hints())
+        parsed = schema.parse(table)
+        warn_of_unreadable(Counter(schema.unreadable(table, parsed).flatten().to_pylist()))
+        raw = {column.slot: column.as_given(table, parsed).to_pandas() for column in self.raw}
+        return self.encoding.transform(parsed), pd.DataFrame(raw, pd.RangeIndex(len(frame)))
+
+
+def warn_of_unreadable(counts: Mapping[str, int]) -> None:
+    for name, count in counts.items():
+        log.warning(f"Column {name!r}: {count:,} cells could not be read and count as empty")

@@ -1,0 +1,25 @@
+"""Find columns that alone give the label away."""
+
+import numpy as np
+from sklearn.metrics import r2_score
+from sklearn.tree import DecisionTreeRegressor
+
+from personas.features.encoding import Encoding
+
+_TELLING_R2 = 0.95
+_ENOUGH_ROWS = 10_000
+
+
+def find_leaks(encoding: Encoding, features: np.ndarray, label: np.ndarray) -> dict[str, float]:
+    """By column, the held-out R² of a tree that sees only that column, where it is suspect."""
+    features, label = features[:_ENOUGH_ROWS], label[:_ENOUGH_ROWS]
+    leaks: dict[str, float] = {}
+    if len(label) < 4 or np.ptp(label[1::2]) == 0:
+        return leaks
+    for position, feature in enumerate(encoding.features):
+        values = features[:, [position]]
+        tree = DecisionTreeRegressor(max_leaf_nodes=256, random_state=0)
+        score = r2_score(label[1::2], tree.fit(values[::2], label[::2]).predict(values[1::2]))
+        if score >= _TELLING_R2:
+            leaks.setdefault(feature.column.title, float(score))
+    return leaks

@@ -1,1 +1,0 @@
-"""The method itself, on NumPy and Arrow arrays. Nothing here imports Spark."""

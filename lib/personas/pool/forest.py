@@ -1,0 +1,44 @@
+"""A fitted forest as plain arrays, which any version of scikit-learn leaves readable."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Forest:
+    """A node of 0 or more is a split. A negative one, `n`, is the leaf `~n`."""
+
+    roots: np.ndarray
+    feature: np.ndarray
+    threshold: np.ndarray
+    children: np.ndarray  # (splits, 2)
+    leaves: np.ndarray  # (leaves, outputs)
+
+    @classmethod
+    def of(cls, fitted: Any) -> "Forest":
+        trees = [each.tree_ for each in fitted.estimators_]
+        starts = np.cumsum([0, *(tree.node_count for tree in trees[:-1])])
+
+        def joined(name: str) -> np.ndarray:
+            return np.concatenate([getattr(tree, name) for tree in trees])
+
+        splits = joined("children_left") >= 0
+        node = np.where(splits, splits.cumsum() - 1, -(~splits).cumsum()).astype(np.int32)
+        children = np.column_stack([joined("children_left"), joined("children_right")])
+        children += np.repeat(starts, [tree.node_count for tree in trees])[:, None]
+        tests = joined("feature")[splits].astype(np.int32), joined("threshold")[splits]
+        return cls(node[starts], *tests, node[children[splits]], joined("value")[~splits, :, 0])
+
+    def predict(self, features: np.ndarray) -> np.ndarray:
+        rows, width = features.shape
+        cells, node = features.astype(np.float32).ravel(), np.repeat(self.roots, rows)
+        walking = np.flatnonzero(node >= 0)
+        at, start = node[walking], walking % rows * width
+        while len(walking):
+            goes_right = cells[start + self.feature[at]] > self.threshold[at]
+            node[walking] = at = self.children.ravel()[2 * at + goes_right]
+            walking, at, start = walking[at >= 0], at[at >= 0], start[at >= 0]
+        total = sum(self.leaves[~leaf] for leaf in node.reshape(len(self.roots), rows))
+        return np.asarray(total / len(self.roots))

@@ -1,0 +1,118 @@
+"""Tree anchors: an estimate of each regressor's signed residual on a row.
+
+Neighbours then replay what the anchor leaves over. Two kinds of model are mixed, by the weight
+that does best out of fold. A train row is estimated by the models that never saw its fold, and a
+new row by the mean of all folds.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn.ensemble import ExtraTreesRegressor
+
+from personas.pool import boosting
+from personas.pool.forest import Forest
+from personas.tasks.examples import FOLDS, Baseline, Examples
+from personas.tasks.losses import Loss
+
+_ROBUST = {"objective": "huber", "alpha": 0.3, "learning_rate": 0.2, "num_leaves": 127}
+_SQUARED = {"objective": "l2", "learning_rate": 0.08, "num_leaves": 63}
+_IMITATION = {"objective": "l2", "learning_rate": 0.15, "num_leaves": 63, "min_data_in_leaf": 10}
+_JUDGED_ROWS = 30_000
+
+
+@dataclass(frozen=True)
+class Anchor:
+    """`informed` boosts the best regressor's residual, and the label itself.
+
+    `route` may not see the predictions. It boosts that residual and imitates each regressor's
+    offset from the best; its second model is a forest on all the residuals.
+    """
+
+    baseline: Baseline
+    residual_models: list[Any]
+    second_models: list[Any]
+    offset_models: dict[int, Any]  # empty for `informed`
+    second_weight: float = 0
+
+    @classmethod
+    def fit(
+        cls, train: Examples, baseline: Baseline, loss: Loss, informed: bool, rounds: int, seed: int
+    ) -> "Anchor":
+        robust, squared = ({"metric": loss.objective, **each} for each in (_ROBUST, _SQUARED))
+        seen = train.predictions if informed else None
+        inputs, residual = baseline.inputs(train.features, seen), baseline.residual(train)
+        residual_models = boosting.cross_fit(inputs, residual, train.fold, robust, rounds, seed)
+        offset_models = {}
+        if informed:
+            label = train.label / baseline.scale
+            second = boosting.cross_fit(train.features, label, train.fold, squared, rounds, seed)
+        else:
+            second = [_forest(train[train.fold != fold], seed + fold) for fold in range(FOLDS)]
+            # No label enters an offset, so these need no folds.
+            for position, offset in enumerate(baseline.offsets(train.predictions).T):
+                if position != baseline.best:
+                    offset_models[position] = boosting.fit(
+                        train.features, offset, _IMITATION, max(rounds * 5 // 8, 1), seed
+                    )
+        anchor = cls(baseline, residual_models, second, offset_models)
+
+        judged = train[:_JUDGED_ROWS]
+        rows = judged.features, judged.predictions if informed else None, judged.fold
+        one, other = anchor._first(*rows), anchor._second(*rows)
+        weights = np.linspace(0, 1, 11)
+        left = judged.residuals - one
+        # The regressors that get picked matter most, and they have the smallest errors.
+        importance = 1 / (judged.errors.mean(axis=0) + baseline.scale * 1e-9) ** 2
+        losses = [(loss(left, w * (other - one)) * importance).mean() for w in weights]
+        return replace(anchor, second_weight=float(weights[np.argmin(losses)]))
+
+    def expect(
+        self, features: np.ndarray, predictions: np.ndarray | None, fold: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The expected `label - prediction` of each regressor. Only train rows have a `fold`."""
+        one = self._first(features, predictions, fold)
+        if not self.second_weight:  # trees are most of the cost of placing a row
+            return one
+        return one + self.second_weight * (self._second(features, predictions, fold) - one)
+
+    def _first(
+        self, features: np.ndarray, predictions: np.ndarray | None, fold: np.ndarray | None
+    ) -> np.ndarray:
+        residual = _held_out(
+            self.residual_models, self.baseline.inputs(features, predictions), fold
+        )
+        if predictions is not None:
+            offsets = self.baseline.offsets(predictions)
+        else:
+            offsets = np.zeros((len(features), len(self.offset_models) + 1))
+            for position, model in self.offset_models.items():
+                offsets[:, position] = model.predict(features)
+        return (residual - offsets) * self.baseline.scale
+
+    def _second(
+        self, features: np.ndarray, predictions: np.ndarray | None, fold: np.ndarray | None
+    ) -> np.ndarray:
+        second = _held_out(self.second_models, features, fold)
+        return second if predictions is None else second * self.baseline.scale - predictions
+
+
+def _forest(train: Examples, seed: int) -> Forest:
+    forest = ExtraTreesRegressor(
+        n_estimators=24,
+        min_samples_leaf=max(3, len(train) // 10_000),  # bounds the model's size
+        max_features=0.7,
+        random_state=seed,
+        n_jobs=boosting.threads(),
+    )
+    return Forest.of(forest.fit(train.features, train.residuals))
+
+
+def _held_out(models: list[Any], inputs: np.ndarray, fold: np.ndarray | None) -> np.ndarray:
+    if fold is None:
+        return np.mean([model.predict(inputs) for model in models], axis=0).reshape(len(inputs), -1)
+    by_fold = np.concatenate([models[k].predict(inputs[fold == k]) for k in np.unique(fold)])
+    estimates = np.empty_like(by_fold)
+    estimates[np.argsort(fold, kind="stable")] = by_fold
+    return estimates.reshape(len(inputs), -1)

@@ -1,0 +1,57 @@
+"""The tree anchor for performance tables, which have no label and often only hundreds of rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
+
+from personas.pool import boosting
+from personas.pool.forest import Forest
+from personas.tasks.examples import Baseline, Examples
+
+_TREES = 80
+_CARRIED = 1e-3  # a weight at which a target is predicted but steers no split
+
+
+def contrasts(regrets: np.ndarray, baseline: Baseline) -> tuple[np.ndarray, np.ndarray]:
+    """Each algorithm against its row's mean: as it is, and on a log scale.
+
+    A few timeouts rule the first. The second lets the many ordinary rows speak too.
+    """
+    plain = regrets / baseline.scale
+    logged = np.log1p(100 * plain)
+    return plain - plain.mean(axis=1, keepdims=True), logged - logged.mean(axis=1, keepdims=True)
+
+
+@dataclass(frozen=True)
+class CostAnchor:
+    baseline: Baseline
+    forests: list[Forest]
+    spread: float
+    carried: float = _CARRIED
+
+    @classmethod
+    def fit(cls, train: Examples, baseline: Baseline, seed: int) -> "CostAnchor":
+        plain, logged = contrasts(train.errors, baseline)
+        spread, level = float(plain.std()) or 1.0, train.errors.mean(axis=1) / baseline.scale
+        targets = [plain / spread, logged / (logged.std() or 1), _CARRIED * level / spread]
+        shared = {
+            "min_samples_leaf": max(1, len(train) // 5_000),  # bounds the model's size
+            "random_state": seed,
+            "n_jobs": boosting.threads(),
+        }
+        forests = [
+            RandomForestRegressor(_TREES, max_features=0.2, **shared),
+            ExtraTreesRegressor(_TREES // 2, max_features=0.33, **shared),
+        ]
+        fitted = (forest.fit(train.features, np.column_stack(targets)) for forest in forests)
+        return cls(baseline, list(map(Forest.of, fitted)), spread)
+
+    def expect(
+        self, features: np.ndarray, predictions: np.ndarray | None, fold: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Each algorithm's expected regret."""
+        estimates = [forest.predict(features) for forest in self.forests]
+        mean = np.average(estimates, axis=0, weights=[len(each.roots) for each in self.forests])
+        regrets = mean[:, : mean.shape[1] // 2] + mean[:, -1:] / self.carried
+        return regrets * self.spread * self.baseline.scale

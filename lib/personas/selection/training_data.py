@@ -1,0 +1,84 @@
+"""What a method learns from. Spark and the estimators differ only in where these rows come from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import repeat
+
+import numpy as np
+
+from personas.config import Settings
+from personas.embedding import pair_rules, performance
+from personas.tasks.examples import Examples, Validation
+
+Ends = Callable[[Examples], np.ndarray]  # from rows to what the network needs of each
+
+_WATCHED_ROWS = 1_000
+
+
+class TrainingData(ABC):
+    @property
+    @abstractmethod
+    def train(self) -> Examples:
+        """The train rows, or as many of them as the driver may hold."""
+
+    @property
+    @abstractmethod
+    def validation(self) -> Validation | None:
+        """None for a small table of costs, all of which is learnt from."""
+
+    @property
+    @abstractmethod
+    def mean_errors(self) -> np.ndarray:
+        """Each algorithm's, over all train rows."""
+
+    @abstractmethod
+    def pairs(self, ends: Ends) -> tuple[Generator[np.ndarray, None, None], int]:
+        """Shards of pairs without end, and the number of different pairs."""
+
+    @abstractmethod
+    def validation_pairs(self, ends: Ends) -> np.ndarray:
+        """One shard, positive or negative as train pairs would be."""
+
+    @property
+    def tuning(self) -> Examples:
+        return self.validation.tuning if self.validation else self.train[:_WATCHED_ROWS]
+
+
+@dataclass
+class InMemory(TrainingData):
+    rows: Examples
+    held_out: Validation | None
+    settings: Settings
+    formula: str  # of the performance vectors
+
+    @property
+    def train(self) -> Examples:
+        return self.rows
+
+    @property
+    def validation(self) -> Validation | None:
+        return self.held_out
+
+    @cached_property
+    def mean_errors(self) -> np.ndarray:
+        return np.asarray(self.rows.errors.mean(axis=0))
+
+    def pairs(self, ends: Ends) -> tuple[Generator[np.ndarray, None, None], int]:
+        shard = self._paired(self.rows, ends)
+        return (each for each in repeat(shard)), len(shard)
+
+    def validation_pairs(self, ends: Ends) -> np.ndarray:
+        return self._paired(self.tuning, ends)
+
+    def _paired(self, rows: Examples, ends: Ends) -> np.ndarray:
+        if self.formula == "regret":
+            vectors = performance.from_regrets(rows.errors)
+        else:
+            vectors = performance.riip_mpre(rows.errors, rows.label)
+        pairs, positive = pair_rules.draw_pairs(
+            vectors, rows.features, self.settings.pairs, self.settings.seed
+        )
+        left, right = ends(rows)[pairs.T]
+        return pair_rules.as_shard(left, right, positive, 1 / np.bincount(pairs.ravel())[pairs])

@@ -1,0 +1,105 @@
+"""Small helpers for moving between Spark columns and NumPy arrays."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+from pyspark.sql.pandas.types import to_arrow_schema
+
+from personas.features.packing import from_bytes
+from personas.features.schema import plain
+
+_MANTISSA = 2**53
+_MOST_SAMPLERS = 64
+
+
+def uniform(*keys: Column | str, salt: str) -> Column:
+    """A draw in [0, 1) that depends only on the keys, and so not on the partitioning."""
+    return F.pmod(F.xxhash64(F.lit(salt), *keys), F.lit(_MANTISSA)) / _MANTISSA
+
+
+def id_key(row_id: Column | None = None) -> Column:
+    """The number by which a model remembers a row."""
+    return F.xxhash64((F.col("row_id") if row_id is None else row_id).cast("string"))
+
+
+def draw(frame: DataFrame, rows: int, *keys: Column | str) -> DataFrame:
+    """At most `rows` rows, picked and ordered by a hash of the keys."""
+    # As a column, or Spark would hash both rows again in every comparison.
+    return lowest(frame.withColumn("ticket", F.xxhash64(*keys)), rows, "ticket").drop("ticket")
+
+
+def lowest(frame: DataFrame, rows: int, column: str) -> DataFrame:
+    # Every task sends its own lowest rows to one last task, so their number must be bounded.
+    tasks = min(_parallelism(frame), _MOST_SAMPLERS)
+    return frame.coalesce(tasks).orderBy(column).limit(rows)
+
+
+def collect(frame: DataFrame) -> pa.Table:
+    """Only for frames of a bounded size."""
+    if hasattr(type(frame), "toArrow"):
+        return frame.toArrow()
+
+    def serialise(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:  # Spark 3.5
+        for batch in batches:
+            with pa.ipc.new_stream(sink := pa.BufferOutputStream(), batch.schema) as stream:
+                stream.write(batch)
+            yield pa.record_batch([pa.array([sink.getvalue().to_pybytes()])], ["stream"])
+
+    streams = frame.mapInArrow(serialise, "stream binary").collect()
+    parts = [pa.ipc.open_stream(bytes(row.stream)).read_all() for row in streams]
+    return pa.concat_tables(parts) if parts else to_arrow_schema(frame.schema).empty_table()
+
+
+def counts_by(frame: DataFrame, key: str) -> dict[Any, int]:
+    return dict(sorted((row[0], row[1]) for row in frame.groupBy(key).count().collect()))
+
+
+def matrix(column: pa.ChunkedArray | pd.Series) -> np.ndarray:
+    """A column of equally long arrays, or of float32 packed as bytes; one row each."""
+    if isinstance(column, pd.Series):
+        return np.stack(column.to_numpy())
+    if pa.types.is_binary(column.type):
+        return from_bytes(plain(column), np.float32)
+    values = plain(column).flatten()
+    return values.to_numpy(zero_copy_only=False).reshape(len(column), -1)
+
+
+def array_column(values: np.ndarray) -> pa.Array:
+    offsets = np.arange(len(values) + 1, dtype=np.int32) * values.shape[1]
+    return pa.ListArray.from_arrays(offsets, values.ravel())
+
+
+def raw_column(rows: DataFrame) -> Column:
+    """What the user's own models read. A UDF cannot take an empty struct, hence the filler."""
+    return F.col("raw") if "raw" in rows.columns else F.struct(F.lit(0).alias("none"))
+
+
+def raw_frame(table: pa.Table) -> pd.DataFrame:
+    struct = table["raw"].combine_chunks()
+    return pa.table(struct.flatten(), [field.name for field in struct.type]).to_pandas()
+
+
+def algorithms(errors: DataFrame) -> list[str]:
+    struct = errors.schema["errors"].dataType
+    assert isinstance(struct, T.StructType)
+    return struct.names
+
+
+def as_array(struct: str, names: list[str]) -> Column:
+    return F.array(*(F.col(struct)[name] for name in names))
+
+
+def spread(frame: DataFrame, key: str) -> DataFrame:
+    """Share rows out before costly work: one file would otherwise mean one task."""
+    return frame.repartition(_parallelism(frame), key)
+
+
+def _parallelism(frame: DataFrame) -> int:
+    partitions = frame.sparkSession.conf.get("spark.sql.shuffle.partitions")
+    return int(partitions) if partitions and partitions.isdigit() else 200

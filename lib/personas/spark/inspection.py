@@ -1,0 +1,74 @@
+"""Describe how a source would be read, without starting a run."""
+
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyspark.sql import functions as F
+
+from personas.config import Settings
+from personas.features.dates import SECONDS_A_DAY
+from personas.features.schema import Column
+from personas.report.summary import aligned
+from personas.spark import reading
+from personas.spark.scratch import Stash
+from personas.spark.sources import Source
+from personas.spark.stages import prepare
+
+
+def inspect(source: Source, settings: Settings, stash: Stash) -> str:
+    survey = reading.survey(source, settings)
+    parsed = stash(reading.parse(source, survey.schema, {}, apart=survey.deciding))
+    counts = Counter(rows=parsed.count())
+    reading.report_losses(source, parsed, set(survey.schema.names))
+    seen = prepare.sample_parsed(parsed, survey.schema, "content")
+    encoding = prepare.learn_encoding(seen, survey, counts["rows"], settings)
+    if survey.label:
+        slot = survey.schema.column(survey.label).slot
+        counts["labelled"] = parsed.where(reading.is_finite(F.col(slot))).count()
+        labelled = seen.filter(np.isfinite(seen[slot].to_numpy()))
+        prepare.warn_of_leaks(encoding, labelled, labelled[slot].to_numpy())
+
+    left_out = survey.left_out | encoding.left_out
+    lines = []
+    for name in source.names:
+        columns = [column for column in survey.schema.columns if column.name == name]
+        lines += [_describe(column, seen[column.slot]) for column in columns] or [{"column": name}]
+    for line in lines:
+        reason = left_out.get(line["column"])
+        is_label = line["column"] == survey.label
+        line["use"] = "label" if is_label else f"left out: {reason}" if reason else "feature"
+    table = pd.DataFrame(lines, columns=["column", "read as", "empty", "values", "use"]).fillna("")
+    text = aligned([list(table.columns), *table.to_numpy().tolist()])
+    return f"{text}\n\n{_row_counts(counts, len(seen), source, survey.label)}"
+
+
+def _describe(column: Column, cells: pa.ChunkedArray) -> dict[str, str]:
+    filled = cells.drop_null().to_pandas()
+    if filled.empty:
+        values = ""
+    elif column.kind == "category":
+        commonest = filled.value_counts().sort_index().idxmax()
+        values = f"{filled.nunique():,} distinct, most often {commonest[:24]!r}"
+    elif column.kind == "date":
+        ends = np.rint([filled.min() * SECONDS_A_DAY, filled.max() * SECONDS_A_DAY])
+        values = " to ".join(np.datetime_as_string(ends.astype("datetime64[s]"), unit="auto"))
+    else:
+        values = f"{filled.min():.8g} to {filled.max():.8g}, mean {filled.mean():.6g}"
+    empty = f"{cells.null_count / len(cells):.1%}"
+    return {"column": column.title, "read as": column.kind, "empty": empty, "values": values}
+
+
+def _row_counts(counts: Counter[str], sampled: int, source: Source, label: str | None) -> str:
+    parts = [f"{counts['rows']:,} rows"]
+    if label:
+        parts.append(f"{counts['rows'] - counts['labelled']:,} without a label")
+    parts.append(f"{source.skipped.get('note', 0):,} title, heading or total lines skipped")
+    parts.append(f"{source.skipped.get('broken', 0):,} broken lines")
+    text = "; ".join(parts) + "."
+    if sampled < counts["rows"]:
+        text += f" The column figures are from a sample of {sampled:,} rows."
+    if label and counts["labelled"] < prepare.FEWEST_ROWS:
+        text += f" A run needs at least {prepare.FEWEST_ROWS} rows with a label."
+    return text

@@ -1,0 +1,131 @@
+"""Change a source before it is parsed: keep some of its rows, or make a long table wide."""
+
+import logging
+import math
+import re
+from dataclasses import replace
+
+from pyspark.errors import AnalysisException
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from personas.config import Settings
+from personas.errors import InputError, SettingsError
+from personas.features import names
+from personas.features.column_kinds import infer_schema
+from personas.features.dates import SECONDS_A_DAY
+from personas.features.schema import Schema
+from personas.features.spellings import Hints
+from personas.spark import reading
+from personas.spark.scratch import Stash
+from personas.spark.sources import Source, without_zone
+
+_MOST_ALGORITHMS = 500
+_WHOLE_ROW = "\x1frow"  # a name that no header has
+
+
+def where(source: Source, expression: str, hints: Hints) -> Source:
+    """`expression` is Spark SQL. In it, a text file's numbers and dates have their types."""
+    spoken = expression.replace("``", "`")
+    named = [n for n in source.names if re.search(rf"(?<!\w){re.escape(n)}(?!\w)", spoken, re.I)]
+    rows, typed = source.rows, {name: source.column(name) for name in named}
+    if source.separator and named:
+        schema, _ = infer_schema(reading.sample(source, named), hints)
+        rows = _with_parsed(source, schema)
+        for column in schema.columns:
+            value = F.col(column.slot)
+            if column.kind == "date":
+                typed[column.name] = without_zone(F.round(value * SECONDS_A_DAY))
+            elif column.kind == "number":
+                typed[column.name] = _exact(rows, typed[column.name], value)
+    visible = rows.select(
+        F.struct(*source.rows.columns).alias(_WHOLE_ROW),
+        *(column.alias(name) for name, column in typed.items()),
+    )
+    muted = logging.root.manager.disable
+    logging.disable(logging.ERROR)  # PySpark would also log the refusal, with a Java stack trace
+    try:
+        kept = visible.where(expression).select(F.col(f"`{_WHOLE_ROW}`.*"))
+        kept.schema  # noqa: B018, Spark Connect analyses a plan only on demand
+    except AnalysisException as error:
+        cause = str(error).splitlines()[0].split(" Did you mean")[0]
+        raise SettingsError(f"--where cannot be applied: {cause}") from error
+    finally:
+        logging.disable(muted)
+    return replace(source, rows=kept)
+
+
+def _exact(rows: DataFrame, text: Column, number: Column) -> Column:
+    """A double cannot tell long ids apart, so a column of those is read again from its text."""
+    digits = F.regexp_extract(text, r"^([-+]?\d{1,38})(\.0*)?$", 1)
+    odd = F.count_if(number.isNotNull() & (digits == ""))
+    largest, others = rows.agg(F.max(F.abs(number)), odd).collect()[0]
+    if (largest or 0) < 2**53 or largest >= 1e38:
+        return number
+    is_long = largest < 2**63 and not others
+    datatype = "bigint" if is_long else f"decimal(38,{37 - int(math.log10(largest))})"
+    return F.when(digits != "", digits.cast(datatype)).otherwise(number.cast(datatype))
+
+
+def widen(source: Source, settings: Settings, stash: Stash) -> tuple[Source, dict[str, str]]:
+    """One row an id and one column an algorithm, and the columns that had to be left out.
+
+    Repeated runs are averaged. A column that differs between an id's runs is no feature of it.
+    """
+    data = settings.data
+    key = names.require(str(data.id), source.names, "--id")
+    algorithm = names.require(str(data.algorithm), source.names, "--algorithm")
+    value = names.require(data.performance[0], source.names, "--costs or --scores")
+    schema = reading.number_column(source, value, "--costs or --scores", settings.columns)
+
+    name = F.trim(source.column(algorithm).cast("string"))
+    runs = stash(_with_parsed(source, schema).withColumn("algorithm", name))
+    reading.report_losses(source, runs, {value})
+    found = [
+        row[0] for row in runs.select("algorithm").distinct().limit(_MOST_ALGORITHMS + 1).collect()
+    ]
+    if not all(found):
+        raise InputError(
+            f"the column {algorithm!r} is empty in some rows; name each run's algorithm"
+        )
+    if (
+        not 2
+        <= len(spellings := {names.normalise(each): each for each in sorted(found)})
+        <= _MOST_ALGORITHMS
+    ):
+        raise InputError(f"the column {algorithm!r} must name 2 to {_MOST_ALGORITHMS} algorithms")
+
+    measured = F.col(schema.columns[0].slot)
+    others = [other for other in source.names if other not in (key, algorithm, value)]
+
+    def mean_of(folded: str) -> Column:
+        is_its = F.col("algorithm").isin(
+            [each for each in found if names.normalise(each) == folded]
+        )
+        return F.avg(F.when(is_its, measured))
+
+    grouped = stash(
+        runs.groupBy(source.column(key).alias("key")).agg(
+            *(mean_of(folded).alias(f"a{at}") for at, folded in enumerate(spellings)),
+            *(F.min(source.column(other)).alias(f"low{at}") for at, other in enumerate(others)),
+            *(F.max(source.column(other)).alias(f"high{at}") for at, other in enumerate(others)),
+        )
+    )
+    differs = (F.count_if(F.col(f"low{at}") != F.col(f"high{at}")) for at in range(len(others)))
+    varies = grouped.agg(F.lit(0), *differs).collect()[0][1:]
+    dropped = [names.find(name, others) for name in data.drop]  # the survey expects to find them
+    features = {
+        other: f"low{at}" for at, other in enumerate(others) if not varies[at] or other in dropped
+    }
+    header = names.distinct([key, *features, *spellings.values()])
+    wide = grouped.select("key", *features.values(), *(f"a{at}" for at in range(len(spellings))))
+    rows = wide.toDF(*(f"c{position}" for position in range(len(header))))
+    left_out = {
+        other: "different between an id's runs" for other in others if other not in features
+    }
+    return replace(source, rows=rows, names=header, algorithms=header[-len(spellings) :]), left_out
+
+
+def _with_parsed(source: Source, schema: Schema) -> DataFrame:
+    carried = {name: F.col(name) for name in source.rows.columns}
+    return reading.parse(source, schema, carried, apart=schema.columns)

@@ -1,0 +1,56 @@
+"""Intermediate results kept as Parquet for the length of a stage. Serverless Spark has no cache."""
+
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+from pyspark.sql import DataFrame
+
+from personas.spark import writing
+from personas.store import files
+from personas.store.shared import Shared
+
+T = TypeVar("T")
+Stash = Callable[[DataFrame], DataFrame]
+
+
+@dataclass(frozen=True)
+class Scratch:
+    folder: str
+
+    def place(self) -> str:
+        return f"{self.folder}/{uuid.uuid4().hex}"
+
+    def share(self, value: T) -> Shared[T]:
+        return Shared.create(self.place(), value)
+
+    def stash(self, frame: DataFrame) -> DataFrame:
+        """Compute a frame once, and return it as stored."""
+        location = self.place()
+        with writing.of(frame, self.folder):
+            # Small row groups let many tasks read what one task wrote.
+            frame.write.option("parquet.block.size", 16 << 20).parquet(location)
+        return frame.sparkSession.read.schema(frame.schema).parquet(files.literal(location))
+
+
+@contextmanager
+def in_memory() -> Iterator[Stash]:
+    """A stash for when there is no run to write in."""
+    with ExitStack() as cleanup:
+
+        def stash(frame: DataFrame) -> DataFrame:
+            cleanup.callback(frame.cache().unpersist)
+            return frame
+
+        yield stash
+
+
+@contextmanager
+def scratch_in(parent: str) -> Iterator[Scratch]:
+    scratch = Scratch(f"{parent}/{uuid.uuid4().hex}")
+    try:
+        yield scratch
+    finally:
+        files.remove(scratch.folder)

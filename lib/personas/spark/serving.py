@@ -1,0 +1,106 @@
+"""Use a trained model on new rows. Nothing here claims the run, so training never blocks it."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+from pyspark.sql import DataFrame, SparkSession
+
+from personas.errors import DriftError, InputError, SettingsError
+from personas.spark import drift, late_labels, outputs, reading, reshape, sources, tables
+from personas.spark.scratch import scratch_in
+from personas.spark.stages import select as selection
+from personas.store import catalog, model_files
+from personas.store.files import StoredFile
+from personas.store.run_folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Request:
+    source: str
+    output: str
+    keep: Sequence[str] = ()
+    all_predictions: bool = False
+    where: str | None = None
+    batch: str | None = None
+    max_drift: float | None = None
+    allow_empty: bool = False
+
+
+def select(spark: SparkSession, run: RunFolder, model: StoredFile, request: Request) -> None:
+    predictor, output, batch = model_files.load(model), request.output, request.batch
+    drift_table, skipped_table = (
+        catalog.beside(output, name) for name in ("drift", "skipped_lines")
+    )
+    outputs.check_selection_table(spark, output, batch)
+    if catalog.is_name(output):
+        outputs.existing_columns(spark, drift_table, {"model", "pick_shift"}, "drift figures")
+        outputs.existing_columns(spark, skipped_table, {"kind", "file", "text"}, "skipped lines")
+
+    with scratch_in(run.serving_scratch()) as scratch:
+        with sources.unchanged(request.source):
+            source = sources.open_source(spark, request.source, run.settings.csv, scratch.stash)
+            if request.where:
+                hints = reading.hints(source, run.settings.columns, predictor.inputs.types)
+                source = reshape.where(source, request.where, hints)
+            rows, passed = selection.new_rows(
+                source, predictor.inputs, request.keep, run.settings, scratch.stash
+            )
+        chosen = scratch.stash(selection.select(rows, model, passed, request.all_predictions))
+        found = drift.measure(chosen, predictor)
+        if found.rows:
+            log.info(f"Drift {found.size:.3f}: {found}")
+        elif not request.allow_empty:
+            outputs.check_nothing_is_erased(spark, output, batch)
+        if request.max_drift is not None and found.size > request.max_drift:
+            raise DriftError(
+                f"drift is {found.size:.3f}, over --max-drift {request.max_drift:g}, so nothing "
+                f"was written: {found}. Check the input, or train again"
+            )
+        outputs.mark(output)
+        tables.write(chosen, output, batch)
+        version = model_files.version_of(model)
+        tables.write(tables.from_pandas(spark, found.table(version)), drift_table, batch)
+        if (lines := source.lines_to_keep(skipped_table)) is not None:
+            tables.write(lines, skipped_table, batch)
+            log.info(f"Skipped lines are in the Delta table {skipped_table}")
+    log.info(f"Wrote {found.rows:,} selections by model {version} to {output}")
+
+
+def select_frame(
+    run: RunFolder, model: StoredFile, frame: DataFrame, keep: Sequence[str], all_predictions: bool
+) -> DataFrame:
+    """Lazy, so nothing is stashed: the result may outlive any scratch folder."""
+    record = model_files.load(model).inputs
+    rows, passed = selection.new_rows(
+        sources.from_frame(frame), record, keep, run.settings, lambda f: f
+    )
+    return selection.select(rows, model, passed, all_predictions)
+
+
+def judge(
+    spark: SparkSession, run: RunFolder, selections: str, labels: str, output: str | None
+) -> pd.DataFrame:
+    if run.settings.data.performance:
+        raise SettingsError("--labels needs a run with a label, and this is a performance table")
+    if not tables.is_table(selections):
+        raise InputError(f"there is no table at {selections}; give the --output of a select")
+    outputs.existing_columns(spark, selections, outputs.SELECTION_COLUMNS, "selections")
+    if output:
+        outputs.existing_columns(spark, output, {"model", "labelled", "mae"}, "such figures")
+    inputs = model_files.inputs(model_files.manifest(run.models))
+    single_best = {
+        version: model_files.record(model_files.manifest(run.models, version))["single_best"]
+        for version in model_files.versions(run.models)
+    }
+    with scratch_in(run.serving_scratch()) as scratch:
+        source = sources.open_source(spark, labels, run.settings.csv, scratch.stash)
+        known = late_labels.read_labels(source, inputs, run.settings, scratch.stash)
+        figures = late_labels.judge(tables.read(spark, selections), known, single_best)
+    if output:
+        outputs.mark(output)
+        tables.write(tables.from_pandas(spark, figures), output)
+    return figures

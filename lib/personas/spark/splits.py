@@ -1,0 +1,89 @@
+"""Deal rows into pool, train, validation and test by hash, keeping groups and time in order."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from personas.config import SplitSettings
+from personas.errors import InputError
+from personas.spark.frames import collect, draw, lowest, uniform
+
+SPLITS = ("pool", "train", "validation", "test")
+
+_HASH_BLOCKS = 1_000
+_TIME_BLOCKS = 20
+_TIME_SAMPLE = 200_000
+
+
+@dataclass(frozen=True)
+class Deal:
+    """`block` marks rows that share their luck, so that a bootstrap resamples them together."""
+
+    split: Column
+    block: Column
+    by_time_block: bool = False
+
+
+def deal(rows: DataFrame, count: int, settings: SplitSettings) -> Deal:
+    """`rows` has `unit`, a seeded hash shared by rows that stay together, and perhaps `time`."""
+    pool_share = min(settings.pool_share, settings.pool_rows / count)
+    hash_block = F.pmod("unit", F.lit(_HASH_BLOCKS))
+    if "time" not in rows.columns:
+        in_pool = _pool(rows, F.lit(True), pool_share, count, settings.pool_rows)
+        held = uniform("unit", salt="held out")
+        split = (
+            F.when(in_pool, "pool")
+            .when(held < settings.test_share, "test")
+            .when(held < settings.test_share + settings.validation_share, "validation")
+            .otherwise("train")
+        )
+        return Deal(split, hash_block)
+
+    times = np.sort(collect(draw(rows, _TIME_SAMPLE, "unit").select("time"))["time"].to_numpy())
+    test_from = _cut(times, round(len(times) * (1 - pool_share) * settings.test_share))
+    earlier = times[times < test_from]
+    validation_from = _cut(
+        earlier, round(len(times) * (1 - pool_share) * settings.validation_share)
+    )
+    is_early = F.col("time") < validation_from
+    early_share = float(np.mean(times < validation_from))
+    in_pool = _pool(rows, is_early, min(pool_share / early_share, 0.5), count, settings.pool_rows)
+    split = (
+        F.when(in_pool, "pool")
+        .when(is_early, "train")
+        .when(F.col("time") < test_from, "validation")
+        .otherwise("test")
+    )
+    periods = (earlier[earlier >= validation_from], times[times >= test_from])
+    starts = [
+        np.unique(np.quantile(period, np.arange(_TIME_BLOCKS) / _TIME_BLOCKS, method="lower"))
+        for period in periods
+    ]
+    if min(map(len, starts)) < 2:  # one period cannot be resampled
+        return Deal(split, hash_block)
+    edges = F.array(*(F.lit(float(start)) for start in np.concatenate(starts)))
+    time_block = F.size(F.filter(edges, lambda start: start <= F.col("time")))
+    return Deal(split, F.when(is_early, hash_block).otherwise(time_block), by_time_block=True)
+
+
+def _pool(rows: DataFrame, eligible: Column, share: float, count: int, most: int) -> Column:
+    ticket = uniform("unit", salt="pool")
+    if count > most and share:
+        # A share meets the cap only on average, so find the first ticket past it.
+        first = lowest(rows.where(eligible).select(ticket.alias("ticket")), most + 1, "ticket")
+        found, last = first.agg(F.count("*"), F.max("ticket")).collect()[0]
+        share = min(share, last) if found > most else share
+    return eligible & (ticket < share)
+
+
+def _cut(times: np.ndarray, later_rows: int) -> float:
+    """The time from which closest to `later_rows` rows follow. Equal times are never parted."""
+    values, first = np.unique(times, return_index=True)
+    if len(values) < 2:
+        raise InputError(
+            "the --time column has too few different values to part train, validation and test; "
+            "choose a finer one"
+        )
+    return float(values[1:][np.abs(len(times) - first[1:] - later_rows).argmin()])

@@ -1,0 +1,1 @@
+"""One file a stage. Each has a `perform`, which `personas.stage` declares."""

@@ -1,0 +1,78 @@
+"""Collect what the report shows, write it, and log the run to MLflow."""
+
+import logging
+
+import numpy as np
+import pandas as pd
+from pyspark.sql import functions as F
+
+from personas.report.contents import ReportData
+from personas.selection.predictor import Predictor
+from personas.spark import samples
+from personas.spark.context import Context, Facts
+from personas.spark.frames import collect, matrix
+from personas.store import model_files, tracking
+from personas.store.files import StoredFile
+
+log = logging.getLogger(__name__)
+
+_SAMPLE_ROWS = 5_000
+_PAIRS_A_KIND = 400
+
+
+def perform(context: Context) -> Facts:
+    from personas.report.page import render  # matplotlib is slow to import
+
+    run, shown = context.run, _gather(context, model_files.load(context.model))
+    page = render(shown, dict(context.current), context.settings)
+    context.withdraw()
+    context.note(StoredFile.create(run.report, page.encode()))
+    log.info(f"The report is {run.report}")
+    if not context.settings.mlflow.experiment:
+        return {}
+    tags = {"personas.run": run.root, "personas.model": context.current["index"]["model"]}
+    return {"mlflow_run": tracking.log_run(context.settings, shown.metrics, page, tags)}
+
+
+def _gather(context: Context, predictor: Predictor) -> ReportData:
+    table, whole = context.table, context.small_table
+    selector, names = predictor.selector, predictor.pool.names
+    vectors = samples.in_split(table("performance"), "validation").select("row_id", "performance")
+    held = samples.in_split(table("errors"), "validation").join(vectors, "row_id", "inner")
+    width = len(predictor.inputs.encoding.features)
+    sampled = samples.sample(samples.example_columns(held, "performance"), _SAMPLE_ROWS, width)
+    rows = samples.to_examples(sampled)
+    chunks = list(selector.look_up(rows.features, rows.predictions))
+    decided = [selector.read(near) for near in chunks]
+    ranking = np.vstack([each.ranking for each in decided])
+    rises = pd.DataFrame(
+        {
+            "algorithm": names,
+            "oracle_rise": _rise_without_each(rows.errors, rows.errors.argsort(axis=1)),
+            "pick_rise": _rise_without_each(rows.errors, ranking),
+        }
+    )
+    unit = rows.errors[np.arange(len(rows)), ranking[:, 0]].mean() or 1
+    rises[["oracle_rise", "pick_rise"]] /= unit
+    pairs = table("pairs").where(F.col("draw") < _PAIRS_A_KIND).drop("left_id", "right_id")
+    return ReportData(
+        metrics=whole("metrics"),
+        personas=whole("personas").sort_values("persona"),
+        pick_shares=whole("pick_shares"),
+        ranks=whole("ranks"),
+        regressors=rises.merge(whole("regressors")),
+        pairs=collect(pairs).to_pandas().sort_values(["draw", "kind"]),
+        learning_curve=whole("learning_curve") if "curve" in context.current else None,
+        rows=rows,
+        performance=matrix(sampled["performance"]),
+        embedding=np.vstack([near.placed.embedding for near in chunks]),
+        persona=np.concatenate([each.persona for each in decided]),
+        single_best=names[selector.space.baseline.best],
+        pick=selector.policy.pick.name if selector.policy.pick else None,
+    )
+
+
+def _rise_without_each(errors: np.ndarray, ranking: np.ndarray) -> np.ndarray:
+    """How much the mean error rises if an algorithm's rows go to their second choice."""
+    first, second = np.take_along_axis(errors, ranking[:, :2], axis=1).T
+    return np.bincount(ranking[:, 0], second - first, errors.shape[1]) / len(errors)

@@ -1,0 +1,109 @@
+"""Pick an algorithm for each row, be it a test row or a new one."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import pandas as pd
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from personas.config import Settings
+from personas.errors import SettingsError
+from personas.features import names
+from personas.features.inputs import InputRecord
+from personas.spark import reading
+from personas.spark.context import Context, Facts
+from personas.spark.frames import matrix, raw_column, spread
+from personas.spark.samples import in_split
+from personas.spark.scratch import Stash
+from personas.spark.sources import Source
+from personas.store import model_files
+from personas.store.files import StoredFile
+from personas.tasks.task import PerformanceTable
+
+_OWN_COLUMNS = {"row_id", *PerformanceTable().columns(blends=True), "predictions", "model", "batch"}
+
+
+def perform(context: Context, all_predictions: bool = False) -> Facts:
+    rows, passed = in_split(context.table("rows"), "test"), id_column(context.inputs)
+    context.write_table("selections", select(rows, context.model, passed, all_predictions))
+    return {"rows": context.rows_in("test"), "all_predictions": all_predictions}
+
+
+def select(
+    rows: DataFrame, model: StoredFile, passed: Sequence[tuple[str, str]], all_predictions: bool
+) -> DataFrame:
+    """`rows` has `row_id` and `features`. `passed` pairs other columns with their output names."""
+    predictor = model_files.load(model)
+    if all_predictions and not predictor.selector.space.task.has_predictions:
+        raise SettingsError("a performance table has no predictions; the output has the ranking")
+    answers = predictor.columns
+    pool = predictor.pool.names if all_predictions else []
+    slots = {f"predictions.{name}": f"p{position}" for position, name in enumerate(pool)}
+    fields = [*answers, *slots.values()]
+
+    def decide(batches: Iterator[tuple[pd.Series, pd.DataFrame]]) -> Iterator[pd.DataFrame]:
+        for features, raw in batches:
+            chosen = model_files.load(model).select(matrix(features), raw, all_predictions)
+            yield chosen.rename(columns=slots)[fields]
+
+    udf = F.pandas_udf(
+        decide, ", ".join(f"{name} {answers.get(name, 'double')}" for name in fields)
+    )  # type: ignore[call-overload]
+    answer = F.col("answer")
+    predictions = (
+        answer[slot].alias(name) for slot, name in zip(slots.values(), pool, strict=True)
+    )
+    return rows.withColumn("answer", udf("features", raw_column(rows))).select(
+        "row_id",
+        *_renamed(passed),
+        *(answer[name].alias(name) for name in answers),
+        *([F.struct(*predictions).alias("predictions")] if pool else []),
+        F.lit(model_files.version_of(model)).alias("model"),
+    )
+
+
+def new_rows(
+    source: Source,
+    record: InputRecord,
+    keep: Sequence[str],
+    settings: Settings,
+    stash: Stash,
+) -> tuple[DataFrame, list[tuple[str, str]]]:
+    """A source encoded as the training input was, and the columns to pass through."""
+    found = record.match(source.names)
+    id_name = record.id and names.require(record.id, source.names, "the run's --id")
+    kept = dict.fromkeys(names.require(name, source.names, "--keep") for name in keep)
+    passed = {f"k{position}": name for position, name in enumerate(kept) if name != id_name}
+    carried = {column: source.column(name) for column, name in passed.items()}
+    if id_name:
+        carried["row_id"] = source.column(id_name)
+
+    source = source.renamed({there: name for name, there in found.items()})
+    source = replace(source, zoned=(*source.zoned, *record.zoned))
+    hints = reading.hints(source, settings.columns, record.types)
+    schema = record.schema_for(reading.sample(source, list(found)), hints)
+    rows = stash(reading.parse(source, schema, carried, record.raw, record.encoding))
+    reading.report_losses(source, rows, {column.name for column in record.needed})
+    if id_name:
+        reading.check_ids(rows, id_name)
+        rows = spread(rows, "row_id")
+    else:
+        row_id = reading.content_id(*(F.col(column).cast("string") for column in passed))
+        rows = spread(rows, "content").withColumn("row_id", row_id)
+    return rows, [*id_column(record), *passed.items()]
+
+
+def id_column(record: InputRecord) -> list[tuple[str, str]]:
+    """With `--id`, the id also comes out under its own name."""
+    return [("row_id", record.id)] if record.id and record.id.lower() != "row_id" else []
+
+
+def _renamed(passed: Sequence[tuple[str, str]]) -> Iterator[Column]:
+    """Delta tells no case apart, so a clashing name gets a prefix."""
+    taken = set(_OWN_COLUMNS)
+    for column, name in passed:
+        while name.lower() in taken:
+            name = f"input_{name}"
+        taken.add(name.lower())
+        yield F.col(column).alias(name)

@@ -1,0 +1,175 @@
+"""Delta tables, each at a path or under a catalog name."""
+
+import json
+import random
+import re
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+from pyspark.errors import AnalysisException
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from personas.errors import RunError
+from personas.spark import column_types, session, writing
+from personas.store import catalog, files
+
+BATCH = "batch"
+
+_ATTEMPTS = 20
+_LOST_A_RACE = re.compile(
+    r"DELTA_(CONCURRENT|(PROTOCOL|METADATA)_CHANGED|PATH_EXISTS)|ALREADY_EXISTS|NON_EMPTY_LOCATION"
+)
+_LITERAL = {"spark.sql.variable.substitute": "false"}
+_MAPPING = {"delta.columnMapping.mode": "name"}
+_NEEDS_MAPPING = re.compile(r"[ ,;{}()\n\t=]")
+_KEEPS_THE_ROWS = re.compile("OPTIMIZE|VACUUM|TBLPROPERTIES|COMPUTE STATS|UPGRADE PROTOCOL")
+_SPARK_TYPES = {"b": T.BooleanType(), "i": T.LongType(), "f": T.DoubleType()}
+
+
+def is_table(location: str) -> bool:
+    if catalog.is_name(location):
+        return session.find_or_start().catalog.tableExists(location)
+    return bool(_commits(location))
+
+
+def version(location: str) -> str | None:
+    """A stamp of the last commit that changed the rows. Only Delta tables have one."""
+    for number, commit in _history(location):
+        if not _KEEPS_THE_ROWS.search(commit.get("operation") or ""):
+            return f"{number} {commit.get('timestamp')}"
+    return None
+
+
+def read(spark: SparkSession, location: str) -> DataFrame:
+    if catalog.is_name(location):
+        return spark.read.table(location)
+    return spark.read.format("delta").load(location)
+
+
+def from_pandas(spark: SparkSession, frame: pd.DataFrame) -> DataFrame:
+    """A small table of text, numbers, flags and dicts of numbers, in which NaN means null."""
+    types = (_spark_type(column) for _, column in frame.items())
+    schema = T.StructType(list(map(T.StructField, frame.columns, types)))
+    # Through JSON, the table stays in the JVM and Spark starts no Python worker for it.
+    records = frame.astype(object).where(frame.notna(), None).to_dict("records")
+    text = F.lit(json.dumps(records, default=lambda number: number.item()))
+    return spark.range(1, numPartitions=1).select(F.inline(F.from_json(text, T.ArrayType(schema))))
+
+
+def in_batch(key: str) -> str:
+    """A condition in SQL. In hexadecimal, no key can be taken for more of it."""
+    return f"{BATCH} = CAST(X'{key.encode().hex()}' AS STRING)"
+
+
+def write(
+    frame: DataFrame, location: str, batch: str | None = None, partition: str | None = None
+) -> DataFrame:
+    """Replace a table, or one batch of it, in one commit. Returns the table as stored."""
+    if batch is not None:
+        frame = frame.withColumn(BATCH, F.lit(batch))
+    with writing.of(frame, location):
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            try:
+                _commit(frame, location, batch, partition)
+                break
+            except writing.SPARK_ERRORS as error:
+                if not (attempts_left and _LOST_A_RACE.search(str(error))):
+                    raise
+                time.sleep(random.random())
+    return read(frame.sparkSession, location)
+
+
+def _commit(frame: DataFrame, location: str, batch: str | None, partition: str | None) -> None:
+    """It replaces what it writes, so that it is safe to repeat."""
+    spark, is_name = frame.sparkSession, catalog.is_name(location)
+    if not is_table(location):
+        options = _MAPPING if _needs_mapping(frame.schema) else {}
+        create = frame.write.saveAsTable if is_name else frame.write.save
+        create(location, "delta", "error", partition, **options)
+        return
+
+    _enable_features(spark, location, frame.schema)
+    stored = read(spark, location)
+    if batch is not None:
+        frame, retyped = column_types.reconcile(frame, stored)
+        if retyped is not None:
+            _commit(retyped, location, None, None)
+    options = {"overwriteSchema" if batch is None else "mergeSchema": "true"}
+    if batch is not None and BATCH not in stored.columns:
+        append = frame.write.saveAsTable if is_name else frame.write.save
+        append(location, "delta", "append", **options)
+    elif is_name:  # not by CREATE OR REPLACE, which Spark 3.5.6 refuses for Delta
+        if stored.dtypes == frame.dtypes:
+            options = {}  # here a new schema would also undo the partitioning
+        old_rows = F.lit(True) if batch is None else F.col(BATCH) == batch
+        # Delta passes the condition through SQL, which would expand a ${variable} in the key.
+        with session.configured(spark, _LITERAL if "${" in (batch or "") else {}):
+            frame.writeTo(location).options(**options).overwrite(old_rows)
+    else:
+        options |= {} if batch is None else {"replaceWhere": in_batch(batch)}
+        frame.write.save(location, "delta", "overwrite", partition, **options)
+
+
+def _enable_features(spark: SparkSession, location: str, schema: T.StructType) -> None:
+    """Delta turns these on by itself only for a new table."""
+    stored = read(spark, location).schema
+    features: dict[str, str] = {}
+    if _needs_mapping(schema) and not _needs_mapping(stored):
+        features |= _MAPPING
+    if "timestamp_ntz" in schema.simpleString() and "timestamp_ntz" not in stored.simpleString():
+        features["delta.feature.timestampNtz"] = "supported"
+    if features:
+        name = location if catalog.is_name(location) else f"delta.`{location.replace('`', '``')}`"
+        listed = ", ".join(f"'{key}' = '{value}'" for key, value in features.items())
+        with session.configured(spark, _LITERAL if "${" in name else {}):
+            spark.sql(f"ALTER TABLE {name} SET TBLPROPERTIES ({listed})")
+
+
+def require_schema(spark: SparkSession, name: str) -> None:
+    schema = re.sub(r"\.(\w+|`[^`]+`)$", "", name)
+    if not spark.catalog.databaseExists(schema):
+        raise RunError(
+            f"the catalog has no schema {schema}; create it, or write ./{name} to mean a path"
+        )
+
+
+def _spark_type(column: pd.Series) -> T.DataType:
+    if len(column) and isinstance(column.iloc[0], dict):
+        return T.MapType(T.StringType(), T.DoubleType())
+    return _SPARK_TYPES.get(column.dtype.kind, T.StringType())
+
+
+def _needs_mapping(schema: T.DataType) -> bool:
+    return isinstance(schema, T.StructType) and any(
+        _NEEDS_MAPPING.search(field.name) or _needs_mapping(field.dataType) for field in schema
+    )
+
+
+def _history(location: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Newest first. A path's log is read directly, so that `status` needs no Spark."""
+    if catalog.is_name(location):
+        try:
+            history = session.find_or_start().sql(f"DESCRIBE HISTORY {location} LIMIT 200")
+            commits = history.select("version", "operation", F.unix_millis("timestamp")).collect()
+        except AnalysisException:  # missing, a view, or not Delta
+            return
+        for number, operation, timestamp in commits:
+            yield number, {"operation": operation, "timestamp": timestamp}
+    else:
+        for name in reversed(_commits(location)):
+            file = f"{location}/_delta_log/{name}"
+            actions = map(json.loads, files.read(file).splitlines())
+            try:
+                info = next((each for each in actions if "commitInfo" in each), None)
+            except ValueError as error:
+                raise RunError(f"{file} is damaged; restore it, or remove the table") from error
+            yield int(name.removesuffix(".json")), info["commitInfo"] if info else {}
+
+
+def _commits(folder: str) -> list[str]:
+    names = [] if files.is_file(folder) else files.names_in(f"{folder}/_delta_log")
+    return [name for name in names if re.fullmatch(r"\d+\.json", name)]

@@ -1,0 +1,104 @@
+"""A run's tables as training data: bounded samples on the driver, and streams for the rest."""
+
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyspark.sql import DataFrame, Window
+from pyspark.sql import functions as F
+
+from personas.embedding.pair_rules import KINDS, Limits, as_shard
+from personas.features.packing import bytes_column, from_bytes
+from personas.selection.training_data import Ends, TrainingData
+from personas.spark import samples
+from personas.spark.context import Context
+from personas.spark.frames import matrix
+from personas.spark.stages.pairs import may_be_paired
+from personas.store.pair_stream import SHARD_VALUES, PairStream
+from personas.tasks.examples import Examples, Validation
+
+_VALIDATION_PAIRS = 10_000
+
+
+@dataclass
+class OnSpark(TrainingData):
+    context: Context
+
+    @cached_property
+    def errors(self) -> DataFrame:
+        return self.context.table("errors")
+
+    @property
+    def width(self) -> int:
+        return int(self.context.current["prepare"]["features"])
+
+    def sample(self, rows: int) -> Examples:
+        return samples.examples_in(self.errors, "train", rows, self.width)
+
+    @cached_property
+    def train(self) -> Examples:
+        return self.sample(self.context.settings.train.max_rows)
+
+    @cached_property
+    def validation(self) -> Validation:
+        return samples.validation_rows(self.errors, self.width)
+
+    @cached_property
+    def mean_errors(self) -> np.ndarray:
+        return samples.mean_errors(self.errors)
+
+    def pairs(self, ends: Ends) -> tuple[Generator[np.ndarray, None, None], int]:
+        context, facts = self.context, self.context.current["pairs"]
+        stream = PairStream(context.scratch.place(), ends(self.train[:1]).shape[1] + 2)
+        paired = self.errors.where(may_be_paired(facts, context.settings.seed))
+        _write_stream(context.table("pairs"), paired, ends, stream)
+        return stream.shards(), facts["pairs"]
+
+    def validation_pairs(self, ends: Ends) -> np.ndarray:
+        performance = self.context.table("performance").select("row_id", "performance")
+        held = samples.in_split(self.errors, "validation").join(performance, "row_id", "inner")
+        table = samples.sample(
+            samples.example_columns(held, "performance"), _VALIDATION_PAIRS, self.width
+        )
+        rows, vectors = ends(samples.to_examples(table)), matrix(table["performance"])
+        rng = np.random.default_rng(self.context.settings.seed)
+        left, right = rng.integers(len(rows), size=(2, _VALIDATION_PAIRS))
+        distance = np.square(vectors[left] - vectors[right]).sum(axis=1)
+        limits = Limits(**self.context.current["pairs"]["performance"])
+        positive = limits.holds(distance, close=True)
+        used = positive | limits.holds(distance, close=False)
+        return as_shard(rows[left[used]], rows[right[used]], positive[used])
+
+
+def _write_stream(pairs: DataFrame, errors: DataFrame, ends_of: Ends, stream: PairStream) -> None:
+    """Join each pair's ends to what the network needs of them. A shard holds all kinds alike."""
+    draws_a_shard = max(SHARD_VALUES // (2 * stream.width * len(KINDS)), 1)
+    ends = pairs.select(
+        F.floor(F.col("draw") / draws_a_shard).alias("shard"),
+        "draw",
+        "kind",
+        F.col("kind").endswith("positive").alias("positive"),
+        F.posexplode(F.array("left_id", "right_id")).alias("side", "row_id"),
+    )
+    # The margins favour rows with extreme errors. This weight undoes that in the row loss.
+    weight = 1 / F.count("*").over(Window.partitionBy("row_id"))
+
+    def pack(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            values = bytes_column(ends_of(samples.to_examples(batch)))
+            yield pa.record_batch([batch["row_id"], values], ["row_id", "values"])
+
+    def write(shard: pd.DataFrame) -> pd.DataFrame:
+        shard = shard.sort_values(["draw", "kind", "side"])
+        values = from_bytes(pa.array(shard["values"]), np.float32)
+        extras = shard[["weight", "positive"]].to_numpy(np.float32)
+        stream.write_shard(int(shard["shard"].iloc[0]), np.hstack([values, extras]))
+        return pd.DataFrame({"ends": [len(shard)]})
+
+    rows = samples.example_columns(samples.in_split(errors, "train"))
+    packed = rows.mapInArrow(pack, rows.select("row_id").schema.add("values", "binary"))
+    joined = ends.select("*", weight.alias("weight")).join(packed.hint("merge"), "row_id", "inner")
+    joined.drop("row_id").groupBy("shard").applyInPandas(write, "ends long").collect()

@@ -1,0 +1,115 @@
+"""The stages. The command, `status` and resuming all follow from this declaration."""
+
+from dataclasses import dataclass
+from importlib import import_module
+from types import ModuleType
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    purpose: str
+    after: tuple[str, ...] = ()  # the stages whose outputs it reads; with none, it reads the source
+    tables: tuple[str, ...] = ()  # that it may write
+    settings: tuple[str, ...] = ()  # the keys or sections on which it depends
+    counts: str = ""  # for `status`, filled from its record
+    module: str | None = None  # in `personas.spark.stages`, if that is not its name
+    part_of: str | None = None  # if another stage's command performs it
+    on_request: bool = False
+
+    @property
+    def code(self) -> ModuleType:
+        """It has `perform(context)`, and perhaps `resolved(settings)`: what unset settings mean."""
+        return import_module(f"personas.spark.stages.{self.module or self.name}")
+
+
+_IN_ORDER = (
+    Stage(
+        "prepare",
+        "start a run: read, split and encode the table",
+        tables=("rows", "skipped_lines"),
+        settings=("seed", "data", "csv", "columns", "split", "storage", "pool_needs"),
+        counts="{usable_rows:,} rows, {features} features",
+    ),
+    Stage(
+        "fit",
+        "tune and fit the pool of regressors",
+        after=("prepare",),
+        tables=("regressors",),
+        settings=("pool", "loss"),
+        counts="{regressors} regressors",
+    ),
+    Stage(
+        "score",
+        "record every regressor's error on every row",
+        after=("fit",),
+        tables=("errors",),
+        counts="{rows:,} rows",
+    ),
+    Stage(
+        "normalize",
+        "turn errors into performance vectors",
+        after=("score",),
+        tables=("performance",),
+        settings=("normalize",),
+    ),
+    Stage(
+        "pairs",
+        "draw the four kinds of pair",
+        after=("normalize",),
+        tables=("pairs",),
+        settings=("pairs",),
+        counts="{pairs:,} pairs",
+    ),
+    Stage(
+        "train",
+        "train the Siamese network",
+        after=("pairs",),
+        settings=("method", "train", "select.k"),
+        counts="{steps:,} steps on {device}",
+    ),
+    Stage(
+        "index",
+        "embed and index the train rows, and publish the model",
+        after=("train",),
+        tables=("embeddings",),
+        settings=("index", "select", "publish"),
+        counts="{rows:,} rows, recall {recall:.3f}, model {model}",
+    ),
+    Stage(
+        "select",
+        "pick an algorithm for new rows, or for the run's test rows",
+        after=("index",),
+        tables=("selections",),
+        counts="{rows:,} rows",
+    ),
+    Stage(
+        "rivals",
+        "fit the rivals",
+        after=("score",),
+        tables=("rivals",),
+        settings=("evaluate", "select.k"),
+        module="fit_rivals",
+        part_of="evaluate",
+    ),
+    Stage(
+        "evaluate",
+        "compare the selections with the rivals, or with labels that came later",
+        after=("select", "rivals"),
+        tables=("metrics", "pick_shares", "ranks", "personas"),
+        counts="personas: {personas}",
+    ),
+    Stage(
+        "curve",
+        "refit the pool at five sizes",
+        after=("fit",),
+        tables=("learning_curve",),
+        part_of="report",
+        on_request=True,
+    ),
+    Stage(
+        "report", "write report.html", after=("evaluate",), settings=("mlflow",), module="reporting"
+    ),
+)
+STAGES = {stage.name: stage for stage in _IN_ORDER}
+TABLES = tuple(table for stage in _IN_ORDER for table in stage.tables)

@@ -1,1 +1,0 @@
-"""One module a stage: DataFrames in, DataFrames or fitted parts out."""

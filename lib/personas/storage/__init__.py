@@ -1,1 +1,0 @@
-"""Sources, Delta tables, model files and the pair stream: the only code that knows paths."""

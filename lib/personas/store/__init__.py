@@ -1,0 +1,1 @@
+"""Locations, the run folder, model files and migrations."""

@@ -1,0 +1,103 @@
+"""One training job a run. A job holds the highest-numbered file in `claims/` and keeps it fresh.
+
+Taking over from a dead job means creating the next number, which only one contender can do.
+"""
+
+import json
+import logging
+import os
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import psutil
+
+from personas.errors import RunError
+from personas.store import files
+
+log = logging.getLogger(__name__)
+
+_BEAT_SECONDS = 20
+_LAPSE_SECONDS = 300
+
+
+@contextmanager
+def claim(folder: str) -> Iterator[Callable[[], None]]:
+    """Yields a check that raises once another job has taken over."""
+    last = _last_number(folder)
+    if other := holder(folder):
+        raise RunError(
+            f"another training job is working on this run ({other}); wait for it. "
+            f"A dead job's claim lapses within {_LAPSE_SECONDS // 60} minutes"
+        )
+    location, token = f"{folder}/{last + 1}", uuid.uuid4().hex
+    me = {"host": socket.gethostname(), "pid": os.getpid(), "born": _birth(os.getpid())}
+
+    def content() -> bytes:
+        return json.dumps({**me, "token": token, "beat": time.time()}).encode()
+
+    def is_mine() -> bool:
+        return _last_number(folder) == last + 1 and _read(location).get("token") == token
+
+    def check() -> None:
+        if not is_mine():
+            raise RunError("another training job has taken over this run, so this one stops")
+
+    def beat() -> None:
+        while not done.wait(_BEAT_SECONDS):
+            try:
+                if is_mine():
+                    files.write(location, content())
+            except OSError as error:  # the next beat may well get through
+                log.warning(f"Could not renew the claim on the run: {error}")
+
+    if not files.create(location, content()):
+        raise RunError("another training job has just started on this run; wait for it")
+    done, heart = threading.Event(), threading.Thread(target=beat, daemon=True)
+    heart.start()
+    try:
+        yield check
+    finally:
+        done.set()
+        heart.join()
+        if is_mine():
+            for name in sorted(filter(str.isdigit, files.names_in(folder)), key=int):
+                files.delete(f"{folder}/{name}")
+
+
+def holder(folder: str) -> str | None:
+    """Who holds a live claim, in words."""
+    record = _read(f"{folder}/{_last_number(folder)}")
+    if not record:
+        return None
+    if record["host"] == socket.gethostname():
+        is_alive = _birth(record["pid"]) == record["born"]
+    else:
+        is_alive = time.time() - record["beat"] < _LAPSE_SECONDS
+    return f"process {record['pid']} on {record['host']}" if is_alive else None
+
+
+def _last_number(folder: str) -> int:
+    return max(map(int, filter(str.isdigit, files.names_in(folder))), default=0)
+
+
+def _read(location: str) -> dict[str, Any]:
+    try:
+        return dict(json.loads(files.read(location)))
+    except (FileNotFoundError, ValueError):  # released, or its writer died in the act
+        return {}
+
+
+def _birth(pid: int) -> int | None:
+    """Seconds after boot, which tell a process from a later one with its number."""
+    try:
+        process = psutil.Process(pid)
+        if process.status() == psutil.STATUS_ZOMBIE:
+            return None
+        return int(round(process.create_time() - psutil.boot_time(), 2))
+    except psutil.NoSuchProcess:
+        return None

@@ -1,0 +1,183 @@
+"""Find a text file's separator and header from its first lines."""
+
+import csv
+import io
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import pairwise
+
+import pyarrow as pa
+
+from personas.config import CsvSettings
+from personas.errors import InputError
+from personas.features import cells, spellings
+from personas.features.column_kinds import check_width
+from personas.store import files
+
+MAX_CELL_CHARACTERS = 1_000_000
+TOTAL = r"(?i)^(grand |sub-? ?)?(totals?|sum) ?:?$"
+
+_SEPARATORS = (",", ";", "\t", "|")
+_HEAD_CHARACTERS = 400_000
+_HEAD_RECORDS = 200
+_LINED_UP = re.compile(r"[-+.\d]+( +[-+.\d?]+)* {2,}[-+.\d]+")
+
+Record = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    line_end: str
+    header: Record
+    is_named: bool  # the header is a line of the file
+    preamble: tuple[Record, ...]  # the lines before the first row, other than the header
+    rows_end_open: bool  # the rows end with a separator that the header lacks
+    has_total_values: bool  # "Total" is a value in the first column, not a summary line
+
+
+def read_layout(location: str, settings: CsvSettings) -> Layout:
+    head = read_text(location, settings, _HEAD_CHARACTERS)
+    separators = [settings.separator] if settings.separator else _SEPARATORS
+    tables = {separator: _records(head, separator) for separator in separators}
+    separator = max(tables, key=lambda separator: _regularity(tables[separator]))
+    records = tables[separator]
+    if not records:
+        raise InputError(f"{location} is empty; check the export that wrote it")
+
+    width = _usual_width(records)
+    check_width(width)
+    if not settings.separator and _is_lined_up(head, records, width):
+        raise InputError(
+            f"{location} has its columns lined up with spaces; save it with commas or tabs, or if "
+            "exactly one space parts them, --set 'csv.separator= '"
+        )
+    if settings.header is False:
+        start = next(at for at, record in enumerate(records) if len(record) == width)
+        header, rows = tuple(f"column_{at + 1}" for at in range(width)), records[start:]
+    else:
+        start = _header_position(records, width)
+        header, rows = records[start], records[start + 1 :]
+    if settings.header is None and _is_a_row(header, [row for row in rows if row != header]):
+        raise InputError(
+            f"{location} seems to have no header, since {separator.join(header)[:60]!r} looks like "
+            "a row; --set csv.header=false calls the columns column_1, column_2 and so on, and "
+            "csv.header=true takes that line for their names"
+        )
+    return Layout(
+        separator=separator,
+        line_end="\r" if "\n" not in head and "\r" in head else "\n",
+        header=header,
+        is_named=settings.header is not False,
+        preamble=(*records[:start], *(() if settings.header is False else _units_line(rows))),
+        rows_end_open=width > len(header),
+        has_total_values=sum(len(row) == width and _is_total(row) for row in rows[:-1]) > 1,
+    )
+
+
+def read_text(location: str, settings: CsvSettings, characters: int | None = None) -> str:
+    """The start of a file. With no length, all of it is decoded and the last piece returned."""
+    filesystem, path = files.locate(location)
+    try:
+        with filesystem.open(
+            path, "rt", compression="infer", encoding=settings.encoding, newline=""
+        ) as file:
+            text = file.read(characters or _HEAD_CHARACTERS)
+            while characters is None and (more := file.read(_HEAD_CHARACTERS)):
+                text = more
+    except UnicodeError as error:
+        raise InputError(
+            f"{location} is not {settings.encoding} text; name its encoding, "
+            "for example --set csv.encoding=cp1252"
+        ) from error
+    except (OSError, EOFError) as error:
+        raise InputError(f"{location} cannot be read: {error}") from error
+    return str(text).removeprefix("\ufeff")
+
+
+def _records(head: str, separator: str) -> list[Record]:
+    csv.field_size_limit(max(csv.field_size_limit(), _HEAD_CHARACTERS))
+    lines = csv.reader(io.StringIO(head, newline=""), delimiter=separator, skipinitialspace=True)
+    records = [tuple(cell.strip() for cell in line) for line in lines]
+    if len(head) >= _HEAD_CHARACTERS - 1 and len(records) > 1:
+        records.pop()  # cut short
+    return [record for record in records if any(record)][:_HEAD_RECORDS]
+
+
+def _usual_width(records: list[Record]) -> int:
+    counts = Counter(map(len, records))
+    return max(counts, key=lambda width: (counts[width] * min(width, 3), width))
+
+
+def _regularity(records: list[Record]) -> tuple[int, int]:
+    """How many records split into the usual number of cells, and that number."""
+    width = _usual_width(records) if records else 0
+    return sum(len(record) == width > 1 for record in records), width
+
+
+def _header_position(records: list[Record], width: int) -> int:
+    """The first record that spans the table: titles are short, or mostly empty."""
+    for position, record in enumerate(records):
+        filled = [cell for cell in record if cell]
+        # Exports may end the header, or every other line, with a separator.
+        spans = abs(len(record) - width) <= 1 and len(set(filled)) > width / 2
+        following = records[position + 1 : position + 2]
+        is_caption = len(record) < width and following and _is_fuller_header(following[0], record)
+        if spans and not is_caption and not (filled[0].endswith(":") and len(filled) == 2):
+            return position
+    return next(position for position, record in enumerate(records) if len(record) == width)
+
+
+def _is_lined_up(head: str, records: list[Record], width: int) -> bool:
+    if width > 1:  # a stray tab or comma may have parted the last column from the rest
+        return sum(bool(_LINED_UP.match(record[0])) for record in records) > 0.8 * len(records)
+    by_spaces = _records(head.replace("\t", " "), " ")
+    regular, words = _regularity([tuple(filter(None, record)) for record in by_spaces])
+    return regular > 0.8 * len(records) and (words > 2 or _number_share(by_spaces[-1]) > 0)
+
+
+def _is_a_row(first: Record, rows: list[Record]) -> bool:
+    """Names stand out above numbers and dates. Above text, they at least do not come again."""
+    alike, recurring = [], 0
+    for cell, *below in zip(first, *(row for row in rows if len(row) >= len(first)), strict=False):
+        filled = cells.to_text(pa.array(below, pa.string())).drop_null()
+        recurring += bool(cell) and cell in below
+        if len(filled) == 0 or cell.lower() in cells.EMPTY_MARKERS:
+            continue
+        for kind in ("number", "date"):
+            if spellings.readable_share(filled, kind) > 0.9:
+                if not spellings.readable_share(pa.array([cell]), kind):
+                    return False
+                alike.append(cell)
+                break
+    return not _are_numbered(alike) if alike else recurring > len(first) / 2
+
+
+def _are_numbered(names: list[str]) -> bool:
+    """As years are, or the columns of an array."""
+    if not all(map(str.isdecimal, names)):
+        return False
+    steps = {int(after) - int(before) for before, after in pairwise(names)}
+    return steps == {1} or (len(names) > 2 and len(steps) == 1 and steps != {0})
+
+
+def _units_line(rows: list[Record]) -> list[Record]:
+    """The first row, if it has no number and has words above several columns of numbers."""
+    if len(rows) < 3 or _number_share(rows[0]) > 0:
+        return []
+    columns = zip(cells.to_text(pa.array(rows[0])).to_pylist(), *rows[1:], strict=False)
+    above_numbers = sum(bool(word) and _number_share(tuple(rest)) > 0.9 for word, *rest in columns)
+    return rows[:1] if above_numbers >= 2 else []
+
+
+def _is_fuller_header(record: Record, other: Record) -> bool:
+    return _number_share(record) == 0 and sum(map(bool, record)) > sum(map(bool, other))
+
+
+def _number_share(record: Record) -> float:
+    return float(1 - cells.to_numbers(pa.array(record, pa.string())).null_count / len(record))
+
+
+def _is_total(record: Record) -> bool:
+    return re.match(TOTAL, record[0]) is not None

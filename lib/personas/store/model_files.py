@@ -1,0 +1,158 @@
+"""A trained model is one immutable folder, `models/VERSION`. `CURRENT` names the live one."""
+
+import io
+import json
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+
+from personas.errors import RunError
+from personas.features.inputs import InputRecord
+from personas.selection.neighbours import NeighbourIndex
+from personas.selection.predictor import Predictor
+from personas.store import archive, files, format2, libraries
+from personas.store.files import StoredFile
+from personas.store.run_folder import FORMAT, RunFolder, check_format
+
+LEARNT_KEYS = 200_000  # a model remembers this many of the lowest keys among its rows
+
+
+def save(models: str, predictor: Predictor, learnt: np.ndarray, facts: dict[str, Any]) -> str:
+    """Write the next version, its manifest last. A repeat of the same `origin` writes nothing."""
+    complete = versions(models)
+    if complete and _is_intact(manifest(models, complete[-1]), facts["origin"]):
+        return complete[-1]
+    name = str(int(complete[-1]) + 1 if complete else 1)
+    contents = {"columns.json": predictor.inputs.model_dump_json(indent=1).encode()}
+    parts = {"pool": predictor.pool, "selector": predictor.selector, "learnt": learnt}
+    written = {
+        "format": FORMAT,
+        "algorithms": predictor.pool.names,
+        "single_best": predictor.pool.names[predictor.selector.space.baseline.best],
+        "learnt_every_key": len(learnt) < LEARNT_KEYS,
+        **facts,
+        "libraries": libraries.installed(),
+        **{key: archive.pack(part, contents, key) for key, part in parts.items()},
+        "files": {
+            file: StoredFile.create(f"{models}/{name}/{file}", content).digest
+            for file, content in contents.items()
+        },
+    }
+    written["checksum"] = _checksum(written)
+    files.write(f"{models}/{name}/model.json", json.dumps(written, indent=1).encode())
+    return name
+
+
+def publish(models: str, name: str) -> None:
+    """One step: until it is done, readers get the old model."""
+    files.write(f"{models}/CURRENT", name.encode())
+
+
+def published(models: str) -> str | None:
+    pointer = f"{models}/CURRENT"
+    return files.read(pointer).decode(errors="replace").strip() if files.exists(pointer) else None
+
+
+def versions(models: str) -> list[str]:
+    """The complete ones, oldest first."""
+    names = sorted(filter(str.isdigit, files.names_in(models)), key=int)
+    return [name for name in names if files.exists(f"{models}/{name}/model.json")]
+
+
+def manifest(models: str, name: str | None = None) -> StoredFile:
+    """Of this version, or else of the published one."""
+    if not (wanted := name or published(models)):
+        raise RunError(f"{models} names no published model; run the stages up to index first")
+    if not (wanted.isdigit() and files.exists(f"{models}/{wanted}/model.json")):
+        asker = "" if name else f", which {models}/CURRENT names"
+        known = ", ".join(versions(models)) or "none"
+        raise RunError(f"there is no model {wanted[:20]!r}{asker}; the run has {known}")
+    return StoredFile.at(f"{models}/{wanted}/model.json")
+
+
+def version_of(manifest_file: StoredFile) -> str:
+    return manifest_file.location.split("/")[-2]
+
+
+def record(manifest_file: StoredFile) -> dict[str, Any]:
+    location = manifest_file.location
+    facts = check_format(manifest_file.read(), location)
+    if facts["format"] == 2:
+        noted = RunFolder.open(location.rpartition("/models/")[0]).manifests
+        if noted.get(version_of(manifest_file)) in (None, manifest_file.digest):
+            return format2.model_record(facts, manifest_file)
+    elif facts.get("checksum") == _checksum(facts):
+        return facts
+    raise RunError(f"{location} is damaged; restore it, or train again")
+
+
+def _checksum(facts: dict[str, Any]) -> str:
+    """The library versions stay open to whoever has checked that an upgrade changes nothing."""
+    return files.stamp({k: v for k, v in facts.items() if k not in ("checksum", "libraries")})
+
+
+def all_files(manifest_file: StoredFile) -> list[StoredFile]:
+    return [manifest_file, *_parts(manifest_file).values()]
+
+
+def never_learnt(manifest_file: StoredFile, keys: np.ndarray) -> np.ndarray:
+    """Which of these rows the model is known not to have been fitted on."""
+    learnt = np.load(io.BytesIO(_parts(manifest_file)["learnt.npy"].read()))
+    is_known = (keys <= learnt.max()) | record(manifest_file)["learnt_every_key"]
+    return np.asarray(is_known & ~np.isin(keys, learnt))
+
+
+def inputs(manifest_file: StoredFile) -> InputRecord:
+    content, is_old = (
+        _parts(manifest_file)["columns.json"].read(),
+        record(manifest_file)["format"] == 2,
+    )
+    return format2.input_record(content) if is_old else InputRecord.model_validate_json(content)
+
+
+@lru_cache(maxsize=2)
+def load(manifest_file: StoredFile) -> Predictor:
+    """Cached, so that an executor's worker fetches the folder once."""
+    try:
+        return _assemble(manifest_file)
+    except (KeyError, TypeError, ValidationError) as error:
+        raise RunError(f"{manifest_file.location} is damaged; restore it") from error
+    except (ImportError, AttributeError) as error:
+        raise RunError(f"{manifest_file.location} needs code that is not here: {error}") from error
+
+
+def _parts(manifest_file: StoredFile) -> dict[str, StoredFile]:
+    folder, digests = manifest_file.location.rpartition("/")[0], record(manifest_file)["files"]
+    return {name: StoredFile(f"{folder}/{name}", digest) for name, digest in digests.items()}
+
+
+def _is_intact(manifest_file: StoredFile, origin: str) -> bool:
+    try:
+        is_same = record(manifest_file)["origin"] == origin
+    except RunError:
+        return False
+    parts = _parts(manifest_file).values()
+    return is_same and all(files.digest(part.location) == part.digest for part in parts)
+
+
+def _assemble(manifest_file: StoredFile) -> Predictor:
+    facts, parts, location = record(manifest_file), _parts(manifest_file), manifest_file.location
+    for part in (part for name, part in parts.items() if name.endswith(".pkl")):
+        if mismatch := libraries.mismatch(facts["libraries"], part.read):
+            raise RunError(f"{location} {mismatch}; install that version, or train again")
+
+    def load(name: str) -> Any:
+        """The large files are mapped into memory, so that a machine's workers share them."""
+        if name.endswith(".npy"):
+            return np.asarray(np.load(parts[name].local_path(), mmap_mode="r"))
+        if name.endswith(".faiss"):
+            return NeighbourIndex.open(parts[name].local_path(), facts["settings"]["device"])
+        return archive.read(name, parts[name].read())
+
+    if facts["format"] == 2:
+        return Predictor(inputs(manifest_file), *format2.model(facts, parts, load))
+    return Predictor(
+        inputs(manifest_file), *archive.unpack([facts["pool"], facts["selector"]], load)
+    )

@@ -1,0 +1,53 @@
+"""Pairs as Parquet shards: written by executors, streamed back through Petastorm.
+
+The shards are plain files of their own. Pointed at a Delta folder, Petastorm would also read
+the files of overwritten versions.
+"""
+
+import io
+from collections.abc import Generator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from personas.store import files
+from personas.store.petastorm_adapter import make_batch_reader
+
+SHARD_VALUES = 2_000_000
+
+_SHARDS_AHEAD = 4
+_SCHEMA = pa.schema([pa.field("pairs", pa.float32(), nullable=False)])
+
+
+@dataclass(frozen=True)
+class PairStream:
+    """A shard of pairs is a float32 array of shape (pairs, 2 ends, `width`)."""
+
+    folder: str
+    width: int
+
+    def write_shard(self, number: int, shard: np.ndarray) -> None:
+        # One plain column without nulls, so that reading it is little more than a copy.
+        table = pa.table([shard.ravel()], schema=_SCHEMA)
+        buffer = io.BytesIO()
+        plain = {"compression": "none", "use_dictionary": False, "write_statistics": False}
+        pq.write_table(table, buffer, row_group_size=shard.size, **plain)
+        files.write(f"{self.folder}/shard-{number:06d}.parquet", buffer.getvalue())
+
+    def shards(self) -> Generator[np.ndarray, None, None]:
+        """The shards, round and round. A few are in memory at a time."""
+        filesystem, _ = files.locate(self.folder)
+        names = [name for name in files.names_in(self.folder) if name.startswith("shard-")]
+        with make_batch_reader(
+            filesystem,
+            [f"{self.folder}/{name}" for name in names],
+            # More workers, or Petastorm's own shuffle, would make the order depend on timing.
+            workers_count=1,
+            shuffle_row_groups=False,
+            results_queue_size=_SHARDS_AHEAD,
+            num_epochs=None,
+        ) as reader:
+            for shard in reader:
+                yield shard.pairs.reshape(-1, 2, self.width)

@@ -1,0 +1,101 @@
+import datetime as dt
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from personas.errors import InputError
+from personas.features.column_kinds import infer_schema
+from personas.features.encoding import MAX_LEVELS, Encoding
+from personas.features.leaks import find_leaks
+from personas.features.spellings import Hints
+
+
+def learn(columns, hints=None, **options):
+    table = pa.table(columns)
+    schema, _ = infer_schema(table, hints or Hints())
+    encoding = Encoding.fit(schema.parse(table), list(schema.columns), len(table), **options)
+    return encoding, lambda new: encoding.transform(schema.parse(pa.table(new)))
+
+
+def test_useless_columns_are_left_out_with_a_reason():
+    encoding, _ = learn(
+        {
+            "price": [n * n for n in range(100)],
+            "same": ["x"] * 100,
+            "nothing": [None] * 100,
+            "serial": range(100),
+            "customer_id": [n * 977 for n in range(100)],
+            "code": [f"k{n}" for n in range(100)],
+            "remark": [f"this is remark number {n % 50} of many" for n in range(100)],
+            "sparse": [1.5, 2.5, None, None] * 25,
+        },
+        max_empty_share=0.05,
+    )
+    assert [column.name for column in encoding.columns] == ["price"]
+    assert {name: why.split(":")[0] for name, why in encoding.left_out.items()} == {
+        "same": "constant",
+        "nothing": "empty",
+        "serial": "id-like",
+        "customer_id": "id-like",
+        "code": "id-like",
+        "remark": "free text",
+        "sparse": "over 5% empty",
+    }
+
+
+def test_a_declared_type_keeps_an_id_like_column():
+    encoding, _ = learn({"step": range(100)}, Hints(types={"step": "number"}))
+    assert not encoding.left_out
+
+
+def test_odd_values_get_finite_codes():
+    _, encode = learn({"a": [10.0, 20, 20, 30], "b": ["x", "x", "y", "y"]})
+    odd = {"a": [20, None, np.inf, -1e308], "b": ["Y", None, "new", "x"]}
+    assert encode(odd).tolist() == [[0.5, 0.5], [-1, -1], [1.5, 1], [-0.5, 0]]
+
+
+def test_one_wild_value_does_not_flatten_the_rest():
+    _, encode = learn({"a": [*np.linspace(0, 1, 5_000), -1e30]})
+    assert np.ptp(encode({"a": [0.0, 1.0]})) > 0.05
+
+
+def test_dates_gain_the_calendar_parts_that_repeat():
+    columns = {"t": ["2020-01-06 06:00", "2021-12-05 18:00"], "m": ["Jan-2020", "Mar-2020"]}
+    encoding, _ = learn(columns)
+    parts = [(f.column.name, f.part, f.low, f.high) for f in encoding.features if f.part != "value"]
+    assert parts == [("t", "month", 1, 12), ("t", "weekday", 0, 6), ("t", "hour", 6, 18)]
+
+
+def test_a_far_future_date_is_fine():
+    columns = {"ends": [dt.date(2020, 1, 1), dt.date(9999, 12, 31)]}
+    assert learn(columns)[1](columns)[:, 0].tolist() == [0, 1]
+
+
+def test_too_many_categories_are_refused():
+    with pytest.raises(InputError, match="limit is 50,000"):
+        learn({"a": [f"k{n}" for n in range(MAX_LEVELS + 1)] * 2})
+
+
+def test_only_a_telling_column_is_a_leak():
+    label, noise = np.random.default_rng(0).random((2, 500))
+    columns = {"leak": np.exp(label), "helps": label + noise}
+    encoding, encode = learn(columns)
+    assert list(find_leaks(encoding, encode(columns), label)) == ["leak"]
+
+
+@pytest.mark.parametrize("sentinels", [[-999999999], [-999999999] * 300, [-1e9, -8e8, 1e9] * 9])
+@pytest.mark.parametrize("values", [[20.0, 21, 22, 25], list(np.linspace(20, 25, 200))])
+def test_sentinels_leave_the_range_to_the_other_values(values, sentinels):
+    _, encode = learn({"a": values * 2 + sentinels})
+    assert encode({"a": [20, 22.5, 25, -999999999]})[:, 0].tolist() == [0, 0.5, 1, -0.5]
+
+
+def test_a_long_tail_is_no_sentinel():
+    values = np.random.default_rng(0).lognormal(0, 2, 500)
+    assert learn({"a": values})[0].features[0].high == values.max()
+
+
+def test_a_date_that_stands_for_never_leaves_the_range_to_the_others():
+    _, encode = learn({"a": [f"2020-01-0{day}" for day in range(1, 6)] + ["9999-12-31"]})
+    assert encode({"a": ["2020-01-03", "9999-12-31"]}).tolist() == [[0.5], [1.5]]

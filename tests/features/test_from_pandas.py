@@ -1,0 +1,34 @@
+import datetime as dt
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from personas.features.from_pandas import to_arrow
+from support import awkward_frame
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("flag", [True, None, False]),
+        ("nullable flag", [True, None, False]),
+        ("nullable text", ["a", None, "b"]),
+        ("nothing", [None] * 3),
+        ("arrays", [[1, 2], None, [3, 4]]),
+        ("wait", [60, None, 0.5]),
+        ("month", [dt.datetime(2020, 1, 1), None, dt.datetime(2020, 3, 1)]),
+        ("band", ["(0, 5]", None, "(5, 10]"]),
+        ("sparse", [0, 2, 0]),
+        ("rooms", ["1", None, "3+"]),
+        ("half", [0.5, None, 1]),
+        ("ends", [dt.date(2020, 1, 1), None, dt.date(9999, 12, 31)]),
+    ],
+)
+def test_each_type_keeps_its_values(name, expected):
+    assert to_arrow(awkward_frame(), {name: name})[name].to_pylist() == expected
+
+
+def test_a_repeated_name_is_refused():
+    with pytest.raises(ValueError, match="several columns are called '0'"):
+        to_arrow(pd.DataFrame(np.eye(2), columns=[0, "0"]), {"0": "0"})

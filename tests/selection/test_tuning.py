@@ -1,0 +1,90 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from personas.config_loading import load_settings
+from personas.embedding.encoder import Encoder
+from personas.selection.anchor import Anchor
+from personas.selection.methods import method_for
+from personas.selection.rules import IndexedRows
+from personas.selection.significance import is_real
+from personas.selection.space import Space
+from personas.selection.training_data import InMemory
+from personas.tasks.examples import Baseline, Validation
+from personas.tasks.losses import AbsoluteError
+from support import examples, planted_experts
+
+
+def tuned(name, rows, held, costs=0):
+    """A selector whose encoder passes the first input through."""
+    settings = load_settings(flags={"method": name, "select.cost_weight": int(np.any(costs))})
+    method, position = method_for(settings), np.arange(len(held))
+    inputs = method.inputs(rows, Baseline.of(rows.errors.mean(axis=0)))
+    width = inputs.of(rows.features, rows.predictions).shape[1]
+    space = Space(method.task, inputs, Encoder([np.eye(1, width)], [np.zeros(1)]), None, np.eye(4))
+    data = InMemory(rows, Validation(held, position, position % 2 == 1), settings, "riip_mpre")
+    embeddings, *indexed = space.entries(rows)
+    return method.fit_selector(data, space, embeddings, IndexedRows(*indexed), costs, (), rows)[0]
+
+
+def without_pattern(rows):
+    noise = np.random.default_rng(len(rows)).normal(size=len(rows))
+    return examples(rows.features, np.tile([0.0, 0.1, -0.1], (len(rows), 1)), noise)
+
+
+@pytest.mark.parametrize("method", ["route", "informed"])
+def test_noise_gives_the_single_best_and_one_persona(method):
+    rows, new = without_pattern(planted_experts(4_000)), without_pattern(planted_experts(2_000, 1))
+    selector = tuned(method, rows, new)
+    assert selector.policy.pick is None
+    assert len(selector.personas.best) == 1
+    assert set(selector.decide(new.features, new.predictions).ranking[:, 0]) == {0}
+
+
+def test_the_published_method_has_no_safety_net():
+    rows, new = without_pattern(planted_experts(4_000)), without_pattern(planted_experts(2_000, 1))
+    assert tuned("paper", rows, new).policy.pick.rule == "vote"
+
+
+def test_a_costly_algorithm_is_dropped_only_when_cost_counts():
+    rows, new = planted_experts(2_000), planted_experts(500, 1)
+    for penalties, used in [((0, 0, 0), {0, 1, 2}), ((0, 0, 5), {0, 1})]:
+        assert (
+            set(tuned("route", rows, new, penalties).decide(new.features, None).ranking[:, 0])
+            == used
+        )
+
+
+def test_calibration_mends_an_interval_that_is_too_narrow():
+    rows = without_pattern(planted_experts(4_000))
+    held, test = (without_pattern(planted_experts(count, 1)) for count in (3_000, 5_000))
+    selector = tuned("informed", rows, replace(held, label=2 * held.label))
+    decided = selector.decide(test.features, test.predictions)
+    covered = (decided.lower <= 2 * test.label) & (2 * test.label <= decided.upper)
+    assert covered.mean() == pytest.approx(0.9, abs=0.02)
+
+
+def test_a_gain_from_one_block_is_not_real():
+    gains = np.repeat([1.0, 0, 0, 0], 100)
+    assert is_real(gains, np.arange(400), 0.9)
+    assert not is_real(gains, np.arange(400) // 100, 0.9)
+
+
+def test_two_periods_must_agree_closely():
+    period = np.arange(200) // 100
+    assert is_real(np.repeat([1.0, 0.8], 100), period, 0.9)
+    assert not is_real(np.repeat([1.0, 0.3], 100), period, 0.9)
+
+
+@pytest.mark.parametrize("informed", [True, False])
+def test_an_anchor_never_sees_the_label_of_the_row_it_estimates(informed):
+    rows = without_pattern(planted_experts(900))
+    anchor = Anchor.fit(rows, Baseline(0, 1), AbsoluteError(), informed, rounds=30, seed=0)
+    anchor = replace(anchor, second_weight=0.5)
+    seen = rows.predictions if informed else None
+
+    def agreement(fold):
+        return np.corrcoef(anchor.expect(rows.features, seen, fold)[:, 0], rows.label)[0, 1]
+
+    assert agreement(rows.fold) < 0.15 < 0.3 < agreement(None)

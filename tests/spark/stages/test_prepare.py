@@ -1,0 +1,111 @@
+import datetime as dt
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pytest
+from pyspark.ml.linalg import Vectors
+
+from personas.config_loading import load_settings
+from personas.errors import InputError
+from personas.spark.sources import from_frame
+from personas.spark.stages.prepare import prepare
+from support import two_regimes
+
+TABLE = two_regimes(2_000).rename(columns={"Loan id": "id"})
+
+
+@pytest.fixture
+def prepared(spark):
+    def prepare_frame(frame, *overrides):
+        frame = spark.createDataFrame(frame) if isinstance(frame, pd.DataFrame) else frame
+        settings = load_settings("data: {label: y}", overrides)
+        result = prepare(from_frame(frame), settings, lambda frame: frame.localCheckpoint())
+        return result.rows.toPandas().sort_values("row_id", ignore_index=True), result
+
+    return prepare_frame
+
+
+def test_splits_have_their_shares_and_the_pool_its_cap(prepared):
+    rows, _ = prepared(TABLE, "split.pool_rows=200")
+    sizes = rows["split"].value_counts()
+    assert 170 <= sizes["pool"] <= 200
+    assert [sizes["validation"], sizes["test"]] == pytest.approx([180, 180], abs=40)
+
+
+def test_equal_rows_share_a_split_and_keep_their_own_ids(prepared):
+    rows, _ = prepared(pd.concat([TABLE[:300]] * 3).drop(columns="id"))
+    assert rows["row_id"].nunique() == len(rows) == 900
+    assert (rows.groupby("label")["split"].nunique() == 1).all()
+
+
+def test_time_runs_forward(prepared):
+    rows, result = prepared(TABLE, "data.id=id", "data.time=day")
+    days = TABLE.groupby(rows["split"])["day"]
+    assert days.max()[["pool", "train"]].max() < days.min()["validation"]
+    assert days.max()["validation"] < days.min()["test"]
+    assert days.size()[["validation", "test"]].tolist() == pytest.approx([170, 170], abs=5)
+    assert result.facts["resampled_by"] == "time block"
+    assert (
+        TABLE.assign(block=rows["block"])[rows["split"] == "test"].groupby("day")["block"].nunique()
+        == 1
+    ).all()
+
+
+@pytest.mark.parametrize("more", [(), ("data.time=day",)])
+def test_a_group_stays_whole(prepared, more):
+    table = TABLE.assign(customer=2**53 + np.arange(2_000) // 5)
+    rows, result = prepared(table, "data.id=id", "data.group=customer", *more)
+    assert (rows.groupby(table["customer"])[["split", "block"]].nunique() == 1).all(axis=None)
+    assert rows["unit"].nunique() == 400
+    assert "customer" in result.facts["left_out"]
+
+
+def test_rows_are_kept_with_empty_features_and_counted_without_a_label(prepared):
+    table = TABLE.assign(
+        x=TABLE["x"].mask(TABLE.index < 20), y=TABLE["y"].mask(TABLE.index >= 1_990)
+    )
+    rows, result = prepared(table)
+    assert (len(rows), result.facts["rows_without_label"]) == (1_990, 10)
+    rows, result = prepared(table, "columns.drop_incomplete_rows=true")
+    assert (len(rows), result.facts["incomplete_rows"]) == (1_970, 20)
+
+
+def test_odd_names_and_spark_types(spark, prepared):
+    def row(n):
+        return (
+            *(9007199254740993 + n, n % 7 / 2, n % 2 == 0, Decimal(n % 5) / 4),
+            *(dt.date(2020, 1, 1 + n % 5), dt.datetime(2020, 1, 1, n % 9), [n % 3, n % 4]),
+            *(Vectors.sparse(2, {n % 2: 1.5}) if n else None, {"a": n}, n % 6, n % 8),
+        )
+
+    names = ["row_id", "Label", "label", "a.b [c]", "`é`", "features", "x", "X", "map", "", "a,b"]
+    frame = spark.createDataFrame(map(row, range(200))).toDF(*names)
+    rows, result = prepared(frame, "data.label=Label", "data.id=row_id")
+    assert rows["row_id"].tolist() == [9007199254740993 + n for n in range(200)]
+    assert rows["label"].tolist() == [n % 7 / 2 for n in range(200)]
+    assert {column.title: column.kind for column in result.record.encoding.columns} == {
+        **dict.fromkeys(["label", "a.b [c]", "x[0]", "x[1]", "X[0]", "X[1]"], "number"),
+        **dict.fromkeys(["unnamed", "a,b"], "number"),
+        **dict.fromkeys(["`é`", "features"], "date"),
+    }
+    assert list(result.facts["left_out"]) == ["map"]
+
+
+@pytest.mark.parametrize(
+    ("table", "override", "cause"),
+    [
+        (TABLE, "data.label=regime", "numbers, and 'regime' holds text such as"),
+        (TABLE.assign(y=3), "seed=0", "'y' is constant"),
+        (TABLE[:20], "seed=0", "20 have a value for 'y', and at least 90 are needed"),
+        (TABLE.replace("00007", "00008"), "data.id=id", "'id' is '00008' in 2 rows"),
+        (TABLE.replace("00007", None), "data.id=id", "'id' is empty in 1 rows"),
+        (TABLE, "data.time=regime", "--time needs a column of dates or numbers"),
+        (TABLE, "data.group=regime", "too few rows: the"),
+        (TABLE, "data.drop=[nope]", "--drop names 'nope'"),
+        (TABLE[["id", "y"]], "seed=0", "no column is left"),
+    ],
+)
+def test_refusals(prepared, table, override, cause):
+    with pytest.raises(InputError, match=cause):
+        prepared(table, override)

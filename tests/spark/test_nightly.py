@@ -1,0 +1,104 @@
+"""Batches, drift, late labels, and which model is served."""
+
+import shutil
+
+import pandas as pd
+import pytest
+
+from personas import load
+from personas.store.run_folder import RunFolder
+from support import facts, personas, refusal, table, two_regimes
+
+NEW = two_regimes(300, seed=2).assign(day=pd.to_datetime(["2021-03-01", "2021-03-02"] * 150))
+FIRST, ODD_KEY = "day = DATE '2021-03-01'", "it's ${env:HOME} \\ ' or 1=1 --"
+
+
+@pytest.fixture
+def nightly(run, tmp_path):
+    NEW.drop(columns="y").to_csv(
+        tmp_path / "new.csv", index=False, sep=";", decimal=",", date_format="%d.%m.%Y"
+    )
+    return ("select", "--run", run, "--input", tmp_path / "new.csv", "--output", tmp_path / "out")
+
+
+def test_batches_append_replace_and_take_their_labels_later(run, nightly, tmp_path, capsys):
+    with RunFolder.for_training(str(run)):  # which must not block selection
+        assert "another training job" in refusal(capsys, "fit", "--run", run)
+        personas(*nightly, "--where", FIRST, "--batch", "first", "--all-predictions")
+    personas(*nightly, "--where", f"not {FIRST}", "--batch", ODD_KEY)
+    personas(*nightly, "--where", f"not {FIRST} and `Z (m)` > 0", "--batch", ODD_KEY)
+    chosen = table(tmp_path / "out")
+    kept = NEW[(NEW["day"] == "2021-03-01") | (NEW["z (m)"] > 0)]
+    assert chosen["row_id"].tolist() == kept["Loan id"].tolist()
+    sizes = {"first": 150, ODD_KEY: len(kept) - 150}
+    assert chosen["batch"].value_counts().to_dict() == sizes
+    drift = table(tmp_path / "out/_drift").set_index("batch")
+    assert drift["rows"].to_dict() == sizes
+    assert "would erase" in refusal(capsys, *nightly)
+
+    NEW[["y", "Loan id"]][:200].to_csv(tmp_path / "labels.csv", index=False)
+    late = ("--selections", tmp_path / "out", "--labels", tmp_path / "labels.csv")
+    personas("evaluate", "--run", run, *late, "--output", tmp_path / "figures")
+    first = table(tmp_path / "figures").set_index("batch").loc["first"]
+    known = chosen.merge(NEW[:200]).query("batch == 'first'")
+    assert first["labelled"] == 100
+    assert first["mae"] == pytest.approx((known["prediction"] - known["y"]).abs().mean())
+    assert first["oracle_mae"] < first["mae"] < first["single_best_mae"]
+
+
+def test_a_bad_expression_is_named(nightly, capsys):
+    assert "`nowhere`" in refusal(capsys, *nightly, "--where", "nowhere > 1")
+
+
+def test_drift_can_fail_the_job(nightly, tmp_path, capsys):
+    two_regimes(300, seed=3).to_csv(tmp_path / "new.csv", index=False)
+    personas(*nightly, "--max-drift", 0.25)
+    usual = table(tmp_path / "out")
+    two_regimes(200).eval("x = x + 5").to_csv(tmp_path / "new.csv", index=False)
+    assert "100.0% are unusual" in refusal(capsys, *nightly, "--max-drift", 0.25)
+    assert len(table(tmp_path / "out")) == len(usual)
+
+
+def test_a_worse_model_is_kept_and_can_be_published(run, run_arguments, nightly, tmp_path, capsys):
+    copy = shutil.copytree(run, tmp_path / "copy")
+    worse = ("--set", "seed=1", "--set", "pool.algorithms=[lasso, sgd]")
+    personas("prepare", *run_arguments[1:], "--output", copy, *worse)
+    assert set(load(copy).predict(NEW)["model"]) == {"1"}
+    for stage in ("fit", "score", "normalize", "pairs", "train", "index"):
+        personas(stage, "--run", copy)
+    comparison = facts(copy, "index")["comparison"]
+    assert comparison["new"] > comparison["current"]
+    assert 20 < comparison["rows"] < 0.3 * facts(copy, "prepare")["splits"]["validation"]
+
+    for batch, pin in {"published": (), "pinned": ("--model", 2)}.items():
+        personas(*nightly, "--run", copy, "--batch", batch, "--all-predictions", *pin)
+    served = table(tmp_path / "out").groupby("batch").first()
+    assert served["model"].to_dict() == {"published": "1", "pinned": "2"}
+    assert served.at["pinned", "predictions"]["mlp"] is None
+
+    for arguments, expected in [((), "2"), (("--model", 1), "1")]:
+        personas("publish", "--run", copy, *arguments)
+        assert set(load(copy).predict(NEW)["model"]) == {expected}
+    assert "the run has 1, 2" in refusal(capsys, "publish", "--run", copy, "--model", 7)
+
+
+def test_batches_of_any_format_share_a_table_and_none_is_erased_by_mistake(
+    run, nightly, new_york, tmp_path, capsys
+):
+    personas(*nightly, "--batch", "text", "--keep", "x")
+    NEW.assign(**{"Loan id": range(300)}).to_parquet(typed := tmp_path / "new.parquet")
+    personas(*nightly, "--batch", "typed", "--keep", "x,day,z (m)", "--input", typed)
+    text, other = (rows for _, rows in table(tmp_path / "out").groupby("batch"))
+    assert sorted(text["blend"]) == sorted(other["blend"])
+
+    empty = (*nightly, "--batch", "text", "--where", "x > 9")
+    assert "would erase 300 selections" in refusal(capsys, *empty)
+    personas(*empty, "--allow-empty")
+    assert table(tmp_path / "out")["batch"].tolist() == ["typed"] * 300
+
+
+def test_late_labels_find_ids_that_lost_their_zeros(run, nightly, tmp_path, capsys):
+    personas(*nightly)
+    NEW.astype({"Loan id": float}).to_parquet(labels := tmp_path / "labels.parquet")
+    personas("evaluate", "--run", run, "--selections", tmp_path / "out", "--labels", labels)
+    assert capsys.readouterr().out.splitlines()[-1].split()[:3] == ["1", "300", "300"]

@@ -1,0 +1,69 @@
+import datetime as dt
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from personas.spark import tables
+
+ODD_KEY = "it's ${env:HOME} \\ ' or 1=1 --"
+
+
+def test_replacing_a_table_and_its_batches(spark, location):
+    def write(rows, *columns, batch=None):
+        stored = tables.write(spark.range(rows).selectExpr(*columns), location, batch)
+        return sorted(tuple(row) for row in stored.collect())
+
+    assert tables.version(location) is None
+    write(2, "id as `a b`")
+    assert write(1, "'x' as n") == [("x",)]
+    write(0, "id")
+    write(2, "id", batch=ODD_KEY)
+    write(1, "id + 5 as id", batch="b")
+    assert write(1, "id", "7 as more", batch=ODD_KEY) == [(0, ODD_KEY, 7), (5, "b", None)]
+
+    before = tables.version(location)
+    spark.sql(f"OPTIMIZE {location if '/' not in location else f'delta.`{location}`'}")
+    assert tables.version(location) == before
+    write(0, "id", batch="b")
+    assert tables.version(location) != before
+
+
+def test_a_partitioned_table_is_replaced_whole(spark, location):
+    def write(query):
+        return tables.write(spark.sql(query), location, partition="split")
+
+    write("SELECT * FROM VALUES ('pool', 1), ('test', 2) AS t(split, n)")
+    [file] = write("SELECT 'test' AS split, 3 AS n").inputFiles()
+    assert "split=test" in file
+    [row] = write("SELECT 'train' AS split, 'x' AS other").collect()
+    assert row.asDict() == {"split": "train", "other": "x"}
+
+
+@pytest.fixture(params=["path", "catalog"])
+def location(request, tmp_path):
+    return f"default.t{uuid.uuid4().hex}" if request.param == "catalog" else str(tmp_path / "t")
+
+
+def test_a_later_batch_may_have_other_types_and_columns(spark, location):
+    first = "SELECT '7' AS text, 7 AS code, 7 AS id, 7 AS size, 1.5D AS rate"
+    later = (
+        "SELECT 8 AS text, '008' AS code, '8' AS id, 8.5D AS size, '2.50' AS rate, "
+        "TIMESTAMP_NTZ '2020-01-02' AS `seen at`"
+    )
+    tables.write(spark.sql(first), location, "a")
+    stored = tables.write(spark.sql(later), location, "b")
+    assert list(map(tuple, stored.orderBy("batch").collect())) == [
+        ("7", "7", 7, 7, 1.5, "a", None),
+        ("8", "008", 8, 8.5, 2.5, "b", dt.datetime(2020, 1, 2)),
+    ]
+
+
+def test_batches_written_at_once_all_arrive(spark, tmp_path):
+    def write(batch):
+        tables.write(spark.range(3), str(tmp_path), batch)
+
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(write, "abca"))
+    counts = tables.read(spark, str(tmp_path)).groupBy("batch").count().collect()
+    assert dict(counts) == dict.fromkeys("abc", 3)

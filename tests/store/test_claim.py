@@ -1,0 +1,57 @@
+import json
+import subprocess
+import sys
+import time
+
+import pytest
+
+from personas.errors import RunError
+from personas.store import catalog
+from personas.store.claim import claim, holder
+
+
+def test_a_second_job_is_refused_until_the_first_is_killed(tmp_path):
+    script = "import sys, personas.store.claim as c\nwith c.claim(sys.argv[1]): input('.\\n')"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script, tmp_path], **pipes) as first:
+        first.stdout.readline()
+        with pytest.raises(RunError, match=f"process {first.pid}"), claim(str(tmp_path)):
+            pass
+        first.kill()
+    with claim(str(tmp_path)) as check:
+        check()
+    assert holder(str(tmp_path)) is None
+
+
+def elsewhere(age):
+    return json.dumps({"host": "another", "pid": 1, "born": 0, "beat": time.time() - age})
+
+
+def test_another_machines_claim_lapses_with_time(tmp_path):
+    (tmp_path / "1").write_text(elsewhere(age=10))
+    assert holder(str(tmp_path)) == "process 1 on another"
+    (tmp_path / "1").write_text(elsewhere(age=400))
+    assert holder(str(tmp_path)) is None
+
+
+def test_a_job_that_was_taken_over_stops_and_leaves_the_new_claim(tmp_path):
+    with claim(str(tmp_path)) as check:
+        (tmp_path / "2").write_text(elsewhere(age=0))
+        with pytest.raises(RunError, match="taken over"):
+            check()
+    assert holder(str(tmp_path)) == "process 1 on another"
+
+
+@pytest.mark.parametrize(
+    ("location", "is_name"),
+    [
+        ("main.lending.loans", True),
+        ("lending.`my loans`", True),
+        ("loans.csv.gz", False),
+        ("./lending.loans", False),
+        ("s3://bucket.name/a.b", False),
+        ("picks", False),
+    ],
+)
+def test_names_are_told_from_paths(location, is_name):
+    assert catalog.is_name(catalog.resolve(location)) == is_name

@@ -1,0 +1,152 @@
+"""Selection in memory."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LinearRegression, Ridge
+from sklearn.model_selection import GridSearchCV
+from sklearn.tree import DecisionTreeRegressor
+from sklearn.utils.estimator_checks import check_estimator
+
+from personas import PersonaRegressor, PersonaSelector, PersonasError
+from support import awkward_frame, two_regimes
+
+
+def solvers(rows, seed):
+    """Costs that are negative, zero and tied, with features that have gaps and text."""
+    rng = np.random.default_rng(seed)
+    features = pd.DataFrame(
+        {"kind": rng.choice(["a", "b"], rows), "size": rng.random(rows), "noise": rng.random(rows)},
+        [f"instance {number}" for number in range(rows)],
+    )
+    best = np.where(
+        features["kind"] == "a", "quick", np.where(features["size"] > 0.5, "deep", "wide")
+    )
+    costs = pd.DataFrame({name: -3.0 * (best == name) for name in ("quick", "deep", "wide")})
+    features.loc[features.index[::7], "noise"] = np.nan
+    return features, costs.set_axis(features.index), best
+
+
+FEATURES, COSTS, _ = solvers(300, 0)
+NEW, _, BEST = solvers(200, 1)
+
+
+@pytest.fixture(scope="module")
+def selector():
+    return PersonaSelector().fit(FEATURES, COSTS)
+
+
+def test_it_finds_the_best_algorithm(selector):
+    picks = selector.predict(NEW)
+    assert picks.index.equals(NEW.index)
+    assert (picks == BEST).mean() > 0.95
+    assert set(selector.rank(NEW).iloc[0]) == set(COSTS)
+    assert selector.predict(NEW[:0]).empty
+
+
+def test_rows_and_columns_align_by_label(selector):
+    shuffled = PersonaSelector(maximise=True).fit(FEATURES, -COSTS.sample(frac=1, random_state=0))
+    assert shuffled.predict(NEW.iloc[:, ::-1].assign(extra=1)).equals(selector.predict(NEW))
+
+
+@pytest.mark.parametrize(
+    ("costs", "cause"),
+    [
+        (COSTS.reset_index(drop=True), "same row labels"),
+        (COSTS.to_numpy(), "must be a pandas DataFrame"),
+        (COSTS[["deep"]], "two or more"),
+        (COSTS.assign(deep="slow"), "must be numbers"),
+    ],
+)
+def test_bad_costs_are_named(costs, cause):
+    with pytest.raises(ValueError, match=cause):
+        PersonaSelector().fit(FEATURES, costs)
+
+
+def test_a_missing_column_is_named(selector):
+    with pytest.raises(ValueError, match="lacks 'size'"):
+        selector.predict(NEW.drop(columns="size"))
+
+
+def test_a_missing_run_is_never_a_perfect_one():
+    picks = PersonaSelector().fit(FEATURES, COSTS.assign(crashes=np.nan)).predict(NEW)
+    assert "crashes" not in set(picks)
+
+
+@pytest.mark.parametrize("rows", [3, 40])
+def test_a_table_that_teaches_nothing_gets_the_best_on_average(rows):
+    costs = COSTS[:rows].assign(quick=1, deep=0, wide=1)
+    assert set(PersonaSelector().fit(FEATURES[:rows], costs).predict(NEW)) == {"deep"}
+
+
+def test_the_regressor_beats_each_of_its_pool():
+    train, test = (
+        two_regimes(1_500, seed).set_index("Loan id").drop(columns="day") for seed in (0, 1)
+    )
+    for frame in (train, test):
+        frame["regime"] = frame["regime"] == "smooth"
+    label, truth = train.pop("y"), test.pop("y")
+    pool = {"line": LinearRegression(), "tree": DecisionTreeRegressor(max_depth=4)}
+    model = PersonaRegressor(pool).fit(train, label[::-1])
+    singles = [(each.predict(test) - truth).abs().mean() for each in model.regressors_.values()]
+    chosen = model.select(test.iloc[:, ::-1])
+    assert (chosen["prediction"] - truth).abs().mean() < 0.9 * min(singles)
+    assert 0.8 < truth.between(chosen["lower"], chosen["upper"]).mean() < 0.98
+
+
+def test_the_regressor_passes_scikit_learns_checks():
+    pool = [("line", LinearRegression()), ("tree", DecisionTreeRegressor())]
+    outcomes = check_estimator(PersonaRegressor(pool), on_fail=None, on_skip=None)
+    assert [each for each in outcomes if each["status"] == "failed"] == []
+
+
+@pytest.mark.exhaustive
+@pytest.mark.lengthy
+def test_the_default_pool_passes_them_too():
+    outcomes = check_estimator(PersonaRegressor(), on_fail=None, on_skip=None)
+    assert [each for each in outcomes if each["status"] == "failed"] == []
+
+
+@pytest.mark.parametrize("container", [dict, list])
+def test_a_grid_search_reaches_the_regressors(container):
+    rows = two_regimes(60)
+    pool = container({"ridge": Ridge(), "stiff": Ridge(1e9)}.items())
+    search = GridSearchCV(PersonaRegressor(pool), {"regressors__ridge__alpha": [1e9, 0.1]}, cv=2)
+    search.fit(rows[["x"]], 3 * rows["x"])
+    assert search.best_estimator_.regressors_["ridge"].alpha == 0.1
+    swapped = PersonaRegressor(pool).set_params(
+        regressors__stiff=Ridge(), regressors__stiff__alpha=5
+    )
+    assert swapped.get_params()["regressors__stiff__alpha"] == 5
+    assert dict(pool)["stiff"].alpha == 1e9
+
+
+@pytest.mark.parametrize("label", [["low", "high"], pd.Series(["low", "high"], dtype="category")])
+def test_text_labels_are_refused_by_name(label):
+    with pytest.raises(PersonasError, match="y must hold numbers, and holds 'low'"):
+        PersonaRegressor().fit(np.eye(2), label)
+
+
+def test_every_column_of_pandas_is_used_or_named():
+    frame = pd.concat([awkward_frame().assign(blob=b"x")] * 4, ignore_index=True)
+    with pytest.warns(UserWarning, match="'blob' is left out"):
+        model = PersonaRegressor().fit(frame, [0, 1, 2] * 4)
+    used = {column.name for column in model.inputs_.encoding.columns}
+    assert used == set(frame) - {"nothing", "blob"}
+    assert model.predict(frame[:3]) == pytest.approx([0, 1, 2], abs=0.2)
+
+
+def test_codes_that_arrive_as_numbers_keep_their_meaning():
+    features = pd.DataFrame({"code": ["01", "2", "3+"] * 20})
+    costs = pd.DataFrame(1 - np.tile(np.eye(3), (20, 1)), columns=["a", "b", "c"])
+    selector = PersonaSelector().fit(features, costs)
+    for codes in ([1, 2], [1.0, 2.0], ["1.0", "02"]):
+        assert selector.predict(pd.DataFrame({"code": codes})).tolist() == ["a", "b"]
+
+
+def test_a_pickle_names_only_the_public_class(selector):
+    pickled = pickle.dumps(selector)
+    assert pickled.count(b"personas.") == pickled.count(b"personas.estimators") == 1
+    assert pickle.loads(pickled).rank(NEW).equals(selector.rank(NEW))
