@@ -30,6 +30,7 @@ LATER_LOANS = "lending_club/loans_2012_2018.parquet"
 BIKES = "tables/bike_sharing_hour.csv.gz"
 BIKE_LEAKS = ("--drop", "casual,registered,instant")
 NO_RIVALS = ("--set", "evaluate.rivals=false")
+BY_DATE = ("--time", "date", "--set", "evaluate.rivals=[tuned_boosting]")
 SYNTHETIC_POOL = ("--config", str(Path(__file__).with_name("synthetic_pool.yaml")))
 # Set by the lender with the rate, or only known once the loan has been running.
 AFTER_APPLICATION = (
@@ -47,15 +48,16 @@ CASES = {
     "flights": Case("flights.csv", demo.LABEL, ("--drop", *demo.DROP)),
     "loans-time": Case(LOANS, "int_rate", ("--time", "issue_d", *NO_RIVALS)),
     "loans-application": Case(LOANS, "int_rate", ("--drop", AFTER_APPLICATION, *NO_RIVALS)),
-    "bikes-time": Case(BIKES, "cnt", (*BIKE_LEAKS, "--time", "dteday", *NO_RIVALS)),
+    "bikes-time": Case(BIKES, "cnt", (*BIKE_LEAKS, "--time", "dteday", *BY_DATE[2:])),
+    "appliances-time": Case("tables/appliances.csv.gz", "Appliances", BY_DATE),
+    "king-county-time": Case("tables/king_county.csv.gz", "price", BY_DATE),
+    "metro-time": Case("tables/metro_traffic.csv.gz", "traffic_volume", BY_DATE),
     "later-loans-time": Case(LATER_LOANS, "int_rate", ("--time", "issue_d", *NO_RIVALS)),
     "synthetic": Case("loans_400k.csv", "int_rate", (*SYNTHETIC_POOL, *NO_RIVALS)),
 }
 ABLATIONS = {
     "no-encoder": "train.space={learnt: 0, features: 1}",
     "no-anchor": "train.anchor=false",
-    "no-pair-loss": "train.pair_weight=0",
-    "full-pair-loss": "train.pair_weight=1",
     "small-index": "index.max_rows=20000",
     "cross-fit": "pool.cross_fit=true",
     "raw-errors": "normalize.formula=error",

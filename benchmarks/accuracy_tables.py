@@ -16,6 +16,7 @@ LINES = [
     ("**`informed` pick**", "informed", "personas"),
     ("Plain average", "informed", "average"),
     ("Refitted CatBoost", "informed", "refitted_catboost"),
+    ("Tuned boosting", "informed", "tuned_boosting"),
     ("Stack, free", "informed", "stack_free"),
     ("**`blend`**", "informed", "blend"),
     ("Oracle", "informed", "oracle"),

@@ -19,6 +19,7 @@ from personas.embedding import pair_rules, performance
 from personas.embedding.objectives import contrastive
 from personas.embedding.trainer import batch_pairs
 from personas.selection import rules
+from personas.selection.methods import method_for
 from personas.store.run_folder import RunFolder
 from references import BATCH_ROWS, announce
 
@@ -82,7 +83,9 @@ def main(source, run):
 
     announce("train")
     inputs = torch.from_numpy(features)
-    network = trained(inputs, torch.tensor(pairs), torch.tensor(positive).float(), settings.train)
+    network = trained(
+        inputs, torch.tensor(pairs), torch.tensor(positive).float(), method_for(settings).training
+    )
 
     announce("index")
     with torch.no_grad():

@@ -30,9 +30,9 @@ def shard(columns, targets, seed):
     return as_shard(left, right, rng.random(pairs) < 0.5)
 
 
-def pairs_a_second(blocks, held_out, layers, targets, settings, device):
+def pairs_a_second(blocks, held_out, targets, settings, device):
     start = time.perf_counter()
-    _, history = train_encoder(blocks, 0, held_out, layers, targets, settings, device, seed=0)
+    _, history = train_encoder(blocks, 0, held_out, targets, settings, device, seed=0)
     return history[-1].step * settings.batch_pairs / (time.perf_counter() - start)
 
 
@@ -44,15 +44,19 @@ def main():
     parser.add_argument("--columns", type=int, default=74)
     arguments = parser.parse_args()
     device = choose_device(arguments.device)
-    size = arguments.batch_pairs or batch_pairs(TrainSettings(), PairSettings().count, device)
-    settings = TrainSettings(min_steps=arguments.steps, batch_pairs=size, patience=arguments.steps)
+    size = arguments.batch_pairs or batch_pairs(
+        TrainSettings(min_steps=1_500), PairSettings().count, device
+    )
+    settings = TrainSettings(
+        min_steps=arguments.steps, learning_rate=0.006, batch_pairs=size, patience=arguments.steps
+    )
 
     print(f"| Network, on {device.type} | From memory | Streamed | Ratio |")
-    for name, layers, targets in ("paper", [40, 20, 20, 8], 0), ("informed", [128, 128, 16], 1):
+    for name, layers, targets in ("paper", [40, 20, 20, 8], 0), ("regrets", [128, 128, 16], 1):
         shards = [shard(arguments.columns, targets, seed) for seed in range(SHARDS)]
-        given = shards[0][:500], layers, targets, settings, device
+        given = shards[0][:500], targets, settings.model_copy(update={"layers": layers}), device
         with tempfile.TemporaryDirectory() as folder:
-            stream = PairStream(folder, shards[0].shape[2])
+            stream = PairStream(folder, shards[0].shape[1:])
             for number, pairs in enumerate(shards):
                 stream.write_shard(number, pairs)
             rates = []

@@ -116,4 +116,6 @@ def planted_experts(rows, seed=0):
 
 def examples(features, predictions, label):
     errors = Regression().errors(predictions, label)
-    return Examples(features, predictions, label, np.arange(len(label)) % FOLDS, errors)
+    return Examples(
+        features, predictions, label, np.arange(len(label)) % FOLDS, errors, np.arange(len(label))
+    )

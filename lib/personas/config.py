@@ -7,8 +7,18 @@ from typing import Annotated, Any, Literal, Self, get_args
 import pydantic
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, model_validator
 
-Rule = Literal["vote", "mean_error", "weighted", "replay", "weighted_replay", "weighted_anchor"]
-Rival = Literal["raw_neighbours", "error_forest", "average", "stack", "refitted_catboost"]
+Rule = Literal[
+    "vote",
+    "mean_error",
+    "weighted",
+    "replay",
+    "weighted_replay",
+    "softmax_replay",
+    "weighted_anchor",
+]
+Rival = Literal[
+    "raw_neighbours", "error_forest", "average", "stack", "refitted_catboost", "tuned_boosting"
+]
 Algorithm = Literal[
     "catboost", "mlp", "random_forest", "gradient_boosting", "adaboost", "ransac", "sgd", "lasso"
 ]
@@ -177,9 +187,9 @@ class SpaceWeights(Section):
 
 class TrainSettings(Section):
     epochs: PositiveFloat = 2
-    min_steps: PositiveInt = 1_500
+    min_steps: PositiveInt | None = None
     batch_pairs: PositiveInt | None = None
-    learning_rate: PositiveFloat = 0.006
+    learning_rate: PositiveFloat | None = None
     patience: PositiveInt = 5
     layers: Annotated[list[PositiveInt], Field(min_length=1)] | None = None
     margin: PositiveFloat = 1
@@ -215,6 +225,7 @@ class SelectSettings(Section):
 class EvaluateSettings(Section):
     rivals: list[Rival] = list(get_args(Rival))
     max_rows: int = Field(default=250_000, ge=100)
+    boosting_rounds: PositiveInt = 3_000
     forest_rows: int = Field(default=30_000, ge=100)
 
     @pydantic.field_validator("rivals", mode="before")

@@ -89,7 +89,10 @@ class PersonaSelector(_Estimator):
             training = {"min_steps": 200, "epochs": 1.5, "batch_pairs": 64, "layers": [64, 16]}
             settings = _settings(self.random_state, train=training, select={"k": 32})
             data = InMemory(
-                Examples(encoded, regrets, zeros, zeros, regrets), None, settings, task.formula
+                Examples(encoded, regrets, zeros, zeros, regrets, zeros),
+                None,
+                settings,
+                task.formula,
             )
             self.selector_ = RouteByRegret(task, settings).fit(data)
         return self
@@ -167,7 +170,7 @@ class PersonaRegressor(RegressorMixin, _Estimator):
             y = _aligned(y, X.index, "y")
         X = self._checked(X, reset=True)
         label = _label(y, len(X))
-        task, settings = Regression(), _settings(self.random_state, train={"min_steps": 400})
+        task, settings = Regression(), _settings(self.random_state)
         self.inputs_ = _learn_inputs(pd.DataFrame(X))
         features = self._encoded(X)
         predictions = self._fit_pool(
@@ -180,9 +183,11 @@ class PersonaRegressor(RegressorMixin, _Estimator):
         self.selector_ = None
         can_learn = self.inputs_.encoding.features and len(self.regressors_) > 1
         if can_learn and len(label) >= _FEWEST_LABELLED_ROWS:
-            rows = Examples(features, with_stand_ins(predictions), label, folds, errors)[order]
+            rows = Examples(features, with_stand_ins(predictions), label, folds, errors, order)[
+                order
+            ]
             held = np.arange(int(_VALIDATION_SHARE * len(rows)))
-            validation = Validation(rows[held], held, held % 2 == 1)
+            validation = Validation(rows[held], held % 2 == 1)
             data = InMemory(rows[len(held) :], validation, settings, task.formula)
             self.selector_ = Informed(task, settings).fit(data)
         return self

@@ -11,7 +11,7 @@ from personas.embedding.network import Network
 from personas.embedding.objectives import contrastive
 from personas.embedding.trainer import batch_pairs, train_encoder
 
-LAYERS = [40, 20, 20, 8]
+PAPER = {"layers": [40, 20, 20, 8], "learning_rate": 0.006}
 GPU = pytest.param(
     "cuda",
     marks=[
@@ -30,9 +30,9 @@ def pairs(count, seed, flipped=False):
 
 
 def train(validation, device="cpu", **settings):
-    settings = TrainSettings(min_steps=240, **settings)
+    settings = TrainSettings(min_steps=240, **PAPER, **settings)
     return train_encoder(
-        repeat(pairs(2_048, 0)), 2_048, validation, LAYERS, 0, settings, torch.device(device), 0
+        repeat(pairs(2_048, 0)), 2_048, validation, 0, settings, torch.device(device), 0
     )
 
 
@@ -53,7 +53,10 @@ def test_the_contrastive_loss_by_hand():
     ],
 )
 def test_batches_are_large_on_a_gpu_with_pairs_to_spare(device, count, asked, expected):
-    assert batch_pairs(TrainSettings(batch_pairs=asked), count, torch.device(device)) == expected
+    assert (
+        batch_pairs(TrainSettings(batch_pairs=asked, min_steps=1_500), count, torch.device(device))
+        == expected
+    )
 
 
 @pytest.mark.parametrize("targets", [0, 2])
@@ -78,9 +81,8 @@ def test_resuming_gives_the_weights_of_an_unbroken_training(device):
     arguments = (
         2_048,
         pairs(200, 1),
-        LAYERS,
         0,
-        TrainSettings(min_steps=60),
+        TrainSettings(min_steps=60, **PAPER),
         torch.device(device),
         0,
     )
@@ -96,7 +98,7 @@ def test_resuming_gives_the_weights_of_an_unbroken_training(device):
 
 def test_training_recovers_when_a_layer_falls_silent():
     held, states = pairs(500, 1), []
-    arguments = (2_048, held, LAYERS, 0, TrainSettings(min_steps=360), torch.device("cpu"), 0)
+    arguments = (2_048, held, 0, TrainSettings(min_steps=360, **PAPER), torch.device("cpu"), 0)
     train_encoder(repeat(pairs(2_048, 0)), *arguments, on_check=lambda _, s: states.append(s))
     saved = torch.load(io.BytesIO(states[0]))
     saved["network"]["layers.1.bias"] -= 1_000

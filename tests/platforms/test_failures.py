@@ -84,13 +84,13 @@ def started(*command, until, **variables):
 def test_killed_training_resumes_from_its_checkpoint(command, undisturbed, run, capsys):
     up_to("train", undisturbed, run)
     with started(
-        sys.executable, "-m", "personas", "run", *command, "--output", run, until="step 30"
+        sys.executable, "-m", "personas", "run", *command, "--output", run, until="step 60"
     ):
         pass
     assert_finishes(command, run, undisturbed)
     said = capsys.readouterr().err
     assert "resuming from its checkpoint" in said
-    assert "step 10:" not in said
+    assert "step 60:" not in said
 
 
 def test_a_source_that_changes_is_never_used_quietly(command, run, tmp_path, monkeypatch, capsys):

@@ -25,9 +25,7 @@ def method(request):
 @pytest.fixture(scope="module")
 def selector(method):
     rows = np.arange(len(HELD))
-    data = InMemory(
-        TRAIN, Validation(HELD, rows, rows % 2 == 1), method.settings, method.task.formula
-    )
+    data = InMemory(TRAIN, Validation(HELD, rows % 2 == 1), method.settings, method.task.formula)
     space, _ = method.fit_space(data)
     embeddings, *indexed = space.entries(TRAIN)
     return method.fit_selector(data, space, embeddings, IndexedRows(*indexed), persona_rows=TRAIN)[

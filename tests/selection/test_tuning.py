@@ -9,7 +9,7 @@ from personas.selection.anchor import Anchor
 from personas.selection.methods import method_for
 from personas.selection.rules import IndexedRows
 from personas.selection.significance import is_real
-from personas.selection.space import Space
+from personas.selection.space import EncoderInputs, Space
 from personas.selection.training_data import InMemory
 from personas.tasks.examples import Baseline, Validation
 from personas.tasks.losses import AbsoluteError
@@ -20,10 +20,10 @@ def tuned(name, rows, held, costs=0):
     """A selector whose encoder passes the first input through."""
     settings = load_settings(flags={"method": name, "select.cost_weight": int(np.any(costs))})
     method, position = method_for(settings), np.arange(len(held))
-    inputs = method.inputs(rows, Baseline.of(rows.errors.mean(axis=0)))
+    inputs = EncoderInputs(Baseline.of(rows.errors.mean(axis=0)), method.sees_predictions)
     width = inputs.of(rows.features, rows.predictions).shape[1]
     space = Space(method.task, inputs, Encoder([np.eye(1, width)], [np.zeros(1)]), None, np.eye(4))
-    data = InMemory(rows, Validation(held, position, position % 2 == 1), settings, "riip_mpre")
+    data = InMemory(rows, Validation(held, position % 2 == 1), settings, "riip_mpre")
     embeddings, *indexed = space.entries(rows)
     return method.fit_selector(data, space, embeddings, IndexedRows(*indexed), costs, (), rows)[0]
 

@@ -7,7 +7,7 @@ from personas.store.pair_stream import PairStream
 
 
 def test_shards_come_back_whole_and_in_order_for_ever(tmp_path):
-    stream = PairStream(str(tmp_path / "pairs #1 (new)"), width=3)
+    stream = PairStream(str(tmp_path / "pairs #1 (new)"), shape=(2, 3))
     written = np.random.default_rng(0).random((3, 5, 2, 3), np.float32)
     for number in (2, 0, 1):
         stream.write_shard(number, written[number])

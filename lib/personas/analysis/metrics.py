@@ -12,6 +12,7 @@ RIVALS = {
     "stack_snapped": "a boosted stack snapped to a pick",
     "stack_free": "a boosted stack",
     "refitted_catboost": "CatBoost refitted on all training rows",
+    "tuned_boosting": "one tuned boosted model",
 }
 _RESAMPLES = 1_000
 _INTERVAL = [0.025, 0.975]

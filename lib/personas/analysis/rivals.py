@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.preprocessing import StandardScaler
 
+from personas.analysis.tuned_boosting import TunedBoosting
 from personas.config import Rival, Settings
 from personas.pool import boosting, regressors
 from personas.pool.algorithms import PoolRows
@@ -40,13 +41,15 @@ class RawNeighbours:
         scaler = StandardScaler().fit(train.features)
         index = NeighbourIndex.exact(scaler.transform(train.features))
         errors, tuning = train.errors.astype(np.float32), tuning[:_TUNING_ROWS]
-        _, near = index.index.search(scaler.transform(tuning.features), min(max(ks), len(train)))
+        near = index.search_quickly(
+            scaler.transform(tuning.features), min(max(ks), len(train))
+        ).positions
         rows = np.arange(len(tuning))
         k = min(ks, key=lambda k: tuning.errors[rows, errors[near[:, :k]].mean(1).argmin(1)].mean())
         return cls(scaler, index, errors, min(k, len(train)))
 
     def predict(self, features: np.ndarray) -> np.ndarray:
-        _, near = self.index.index.search(self.scaler.transform(features), self.k)
+        near = self.index.search_quickly(self.scaler.transform(features), self.k).positions
         return self.errors[near].mean(axis=1)
 
 
@@ -66,8 +69,9 @@ class Rivals:
         settings: Settings,
         loss: Loss,
     ) -> "Rivals":
-        """Only the refit can use the `pool` rows, since the regressors have seen them."""
-        seed = settings.seed
+        """Only the refits can use the `pool` rows, since the regressors have seen them."""
+        seed, rounds = settings.seed, settings.evaluate.boosting_rounds
+        every_row = np.vstack([pool.features, train.features]), np.r_[pool.label, train.label]
 
         def error_forest() -> Any:
             forest = RandomForestRegressor(
@@ -87,13 +91,7 @@ class Rivals:
         def refitted_catboost() -> Any:
             parameters = catboost_parameters | {"thread_count": boosting.threads()}
             recipe = regressors.RECIPES["catboost"]
-            features = np.vstack([pool.features, train.features])
-            return recipe.fit(
-                recipe.build(parameters, seed),
-                features,
-                np.r_[pool.label, train.label],
-                pool.blocks,
-            )
+            return recipe.fit(recipe.build(parameters, seed), *every_row, pool.blocks)
 
         makers = {
             "raw_neighbours": lambda: RawNeighbours.fit(train, tuning, settings.select.k),
@@ -101,6 +99,9 @@ class Rivals:
             "average": lambda: None,
             "stack": stack,
             "refitted_catboost": refitted_catboost,
+            "tuned_boosting": lambda: TunedBoosting.fit(
+                *every_row, tuning, pool.blocks, loss, rounds, seed
+            ),
         }
         return cls(baseline, {name: makers[name]() for name in rival_names(settings)})
 
@@ -110,7 +111,7 @@ class Rivals:
         for name, model in self.models.items():
             if name == "average":
                 answers[name] = predictions.mean(axis=1)
-            elif name == "refitted_catboost":
+            elif name in ("refitted_catboost", "tuned_boosting"):
                 answers[name] = model.predict(features)
             elif name == "stack":
                 residual = model.predict(self.baseline.inputs(features, predictions))

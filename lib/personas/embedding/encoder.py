@@ -35,6 +35,7 @@ class Encoder:
     weights: list[np.ndarray]
     biases: list[np.ndarray]
     curves: np.ndarray | None = None  # (columns, BINS + 2, channels): values at the bin edges
+    shortcut: np.ndarray | None = None  # a linear map beside the layers, added to their output
 
     def embed(self, inputs: np.ndarray) -> np.ndarray:
         starts = range(_CHUNK_ROWS, len(inputs), _CHUNK_ROWS)
@@ -52,6 +53,7 @@ class Encoder:
             )
             start, end = heights.take(positions, axis=0), heights.take(positions + 1, axis=0)
             values = (start + (end - start) * (values - below)[..., None]).reshape(len(inputs), -1)
+        direct = 0 if self.shortcut is None else values @ self.shortcut.T
         for weight, bias in zip(self.weights[:-1], self.biases[:-1], strict=True):
             values = np.maximum(values @ weight.T + bias, 0)
-        return values @ self.weights[-1].T + self.biases[-1]
+        return values @ self.weights[-1].T + self.biases[-1] + direct

@@ -1,4 +1,4 @@
-"""The Siamese network in PyTorch: one encoder that both ends of a pair go through."""
+"""The Siamese networks in PyTorch: one encoder that both ends of every pair go through."""
 
 from itertools import pairwise
 
@@ -8,19 +8,17 @@ from torch import Tensor, nn
 
 from personas.embedding.encoder import BINS, Encoder
 
-_CHANNELS = 2
+_CHANNELS, _NEIGHBOUR_CHANNELS = 2, 4
 
 
 class Curves(nn.Module):
     """A learnt piecewise-linear map for each column, over its quantile bins."""
 
-    def __init__(self, columns: int) -> None:
+    def __init__(self, columns: int, channels: int = _CHANNELS) -> None:
         super().__init__()
         # Learning steps, not heights, keeps neighbouring bins alike until the data parts them.
-        self.steps = nn.Parameter(0.3 * torch.randn(columns, BINS + 2, _CHANNELS))
-        self.slope = nn.Parameter(
-            0.3 * torch.randn(columns, 1, _CHANNELS) + torch.eye(_CHANNELS)[0]
-        )
+        self.steps = nn.Parameter(0.3 * torch.randn(columns, BINS + 2, channels))
+        self.slope = nn.Parameter(0.3 * torch.randn(columns, 1, channels) + torch.eye(channels)[0])
 
     def heights(self) -> Tensor:
         heights = (0.3 * self.steps + 3 / BINS * self.slope).cumsum(dim=1)
@@ -30,7 +28,7 @@ class Curves(nn.Module):
         # Rows go last, so that the gradient adds up one column at a time, in the cache.
         heights, places = self.heights().mT.contiguous(), places.T.contiguous()[:, None]
         below = places.long()
-        at = below.expand(-1, _CHANNELS, -1)
+        at = below.expand(-1, heights.shape[1], -1)
         start, rise = heights.gather(2, at), heights.diff().gather(2, at)
         return torch.addcmul(start, rise, places - below).flatten(0, 1).T
 
@@ -52,11 +50,36 @@ class Network(nn.Module):
         return values
 
     def export(self) -> Encoder:
-        def array(tensor: Tensor) -> np.ndarray:
-            return tensor.detach().cpu().numpy().astype(np.float64)
-
         return Encoder(
-            weights=[array(layer.get_parameter("weight")) for layer in self.layers],
-            biases=[array(layer.get_parameter("bias")) for layer in self.layers],
-            curves=None if self.curves is None else array(self.curves.heights()),
+            weights=[_array(layer.get_parameter("weight")) for layer in self.layers],
+            biases=[_array(layer.get_parameter("bias")) for layer in self.layers],
+            curves=None if self.curves is None else _array(self.curves.heights()),
         )
+
+
+class NeighbourNetwork(nn.Module):
+    """A linear map of the curves finds the metric, and hidden layers beside it bend that."""
+
+    def __init__(self, columns: int, layers: list[int]) -> None:
+        super().__init__()
+        self.curves = Curves(columns, _NEIGHBOUR_CHANNELS)
+        self.shortcut = nn.Linear(columns * _NEIGHBOUR_CHANNELS, layers[-1], bias=False)
+        self.hidden = Network(columns * _NEIGHBOUR_CHANNELS, layers, targets=0)
+        self.log_scale = nn.Parameter(torch.zeros(()))  # how sharply weights fall with distance
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        bent = self.curves(inputs)
+        return (self.shortcut(bent) + self.hidden(bent)) * self.log_scale.exp()
+
+    def export(self) -> Encoder:
+        plain, scale = self.hidden.export(), _array(self.log_scale.exp())
+        return Encoder(
+            weights=[*plain.weights[:-1], plain.weights[-1] * scale],
+            biases=[*plain.biases[:-1], plain.biases[-1] * scale],
+            curves=_array(self.curves.heights()),
+            shortcut=_array(self.shortcut.weight) * scale,
+        )
+
+
+def _array(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().cpu().numpy().astype(np.float64)

@@ -53,7 +53,7 @@ def choose_device(setting: str) -> torch.device:
 
 def batch_pairs(settings: TrainSettings, pairs: int, device: torch.device) -> int:
     """A GPU gets batches as large as still leave `min_steps`, since small ones keep it waiting."""
-    roomy = int(settings.epochs * pairs / settings.min_steps) if device.type == "cuda" else 0
+    roomy = int(settings.epochs * pairs / (settings.min_steps or 1)) if device.type == "cuda" else 0
     return settings.batch_pairs or min(max(roomy, _SMALL_BATCH), _LARGE_BATCH)
 
 
@@ -61,7 +61,6 @@ def train_encoder(
     shards: Iterable[np.ndarray],
     pairs: int,
     validation: np.ndarray,
-    layers: list[int],
     targets: int,
     settings: TrainSettings,
     device: torch.device,
@@ -76,7 +75,7 @@ def train_encoder(
     columns = validation.shape[2] - targets - 2
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        network = Network(columns, layers, targets).to(device)
+        network = Network(columns, settings.layers or [], targets).to(device)
 
     def loss(batch: Tensor, pair_weight: float) -> Tensor:
         inputs, wanted, weight, positive = batch.split([columns, targets, 1, 1], dim=2)
@@ -87,16 +86,17 @@ def train_encoder(
         return residual_loss(network.head(ends), wanted, weight[..., 0]) + pair_weight * pair_term
 
     size = batch_pairs(settings, pairs, device)
-    steps = max(settings.min_steps, math.ceil(settings.epochs * pairs / size))
+    steps = max(settings.min_steps or 1, math.ceil(settings.epochs * pairs / size))
     between_checks = math.ceil(steps / _CHECKS)
+    rate = settings.learning_rate or 0
     optimiser = torch.optim.AdamW(
         network.parameters(),
-        settings.learning_rate,
+        rate,
         weight_decay=0.01 if targets else 0,
         fused=True,
     )
     schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimiser, settings.learning_rate, total_steps=between_checks * _CHECKS + 20, pct_start=0.1
+        optimiser, rate, total_steps=between_checks * _CHECKS + 20, pct_start=0.1
     )
     parts: dict[str, Any] = {"network": network, "optimiser": optimiser, "schedule": schedule}
     history: list[Check] = []

@@ -8,6 +8,8 @@ import numpy as np
 
 from personas.tasks.examples import FOLDS
 
+REPEATABLE = {"deterministic": True, "force_col_wise": True, "verbose": -1}
+
 _PATIENCE = 30
 
 
@@ -27,8 +29,7 @@ def fit(
     """Rows marked `held` are not learnt from. They stop the fit once it no longer helps them."""
     import lightgbm
 
-    fixed = {"seed": seed, "deterministic": True, "force_col_wise": True, "verbose": -1}
-    parameters = {"num_threads": threads(), **fixed, **parameters}
+    parameters = {"num_threads": threads(), "seed": seed, **REPEATABLE, **parameters}
     if held is None or not held.any():
         return lightgbm.train(parameters, lightgbm.Dataset(inputs, target), rounds)
     return lightgbm.train(

@@ -11,7 +11,8 @@ pool:
     sgd: {alpha: [0.0001]}
     lasso: {alpha: [0.001]}
 train:
-  min_steps: 300
+  min_steps: 120
   anchor_rounds: 40
 evaluate:
   forest_rows: 1000
+  boosting_rounds: 20

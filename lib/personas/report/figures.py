@@ -137,7 +137,7 @@ def training(axes: Axes, history: pd.DataFrame) -> None:
         for at, name in enumerate(("train", "validation"))
     ]
     axes.set(xlabel="Step", ylabel="Loss")
-    _legend(axes, lines, ["Train pairs", "Validation rows"])
+    _legend(axes, lines, ["Train batches", "Validation rows"])
 
 
 def learning_curve(axes: Axes, points: pd.DataFrame, pool_rows: int) -> None:

@@ -23,6 +23,7 @@ _SELECTORS = {
     "stack_snapped": "Stack, snapped",
     "stack_free": "Stack, free",
     "refitted_catboost": "Refitted CatBoost",
+    "tuned_boosting": "Tuned boosting",
     "average": "Plain average",
     "single_best": "Single best",
     "oracle": "Oracle",
@@ -83,9 +84,10 @@ def _pictures(
         "by_k": (figures.by_k, shown.metrics, loss),
         "ranks": (figures.ranks, shown.ranks),
         "pairs": (figures.pairs, shown.pairs, stages["pairs"]),
-        "training": (figures.training, pd.DataFrame(stages["train"]["history"])),
         "times": (figures.bars, seconds, "Seconds", "{:.0f}"),
     }
+    if history := stages["train"]["history"]:
+        plans["training"] = (figures.training, pd.DataFrame(history))
     if len(r2):
         plans["r2"] = (figures.bars, r2, "R²", "{:.3f}")
     if shown.learning_curve is not None:

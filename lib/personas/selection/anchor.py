@@ -35,6 +35,7 @@ class Anchor:
     second_models: list[Any]
     offset_models: dict[int, Any]  # empty for `informed`
     second_weight: float = 0
+    best_model: Any = None  # for `route`: it imitates the best regressor itself
 
     @classmethod
     def fit(
@@ -44,19 +45,21 @@ class Anchor:
         seen = train.predictions if informed else None
         inputs, residual = baseline.inputs(train.features, seen), baseline.residual(train)
         residual_models = boosting.cross_fit(inputs, residual, train.fold, robust, rounds, seed)
-        offset_models = {}
+        offset_models, best_model = {}, None
         if informed:
             label = train.label / baseline.scale
             second = boosting.cross_fit(train.features, label, train.fold, squared, rounds, seed)
         else:
             second = [_forest(train[train.fold != fold], seed + fold) for fold in range(FOLDS)]
-            # No label enters an offset, so these need no folds.
+            # No label enters an imitation, so these need no folds.
+            best = train.predictions[:, baseline.best] / baseline.scale
+            best_model = boosting.fit(train.features, best, _IMITATION, rounds, seed)
             for position, offset in enumerate(baseline.offsets(train.predictions).T):
                 if position != baseline.best:
                     offset_models[position] = boosting.fit(
                         train.features, offset, _IMITATION, max(rounds * 5 // 8, 1), seed
                     )
-        anchor = cls(baseline, residual_models, second, offset_models)
+        anchor = cls(baseline, residual_models, second, offset_models, 0, best_model)
 
         judged = train[:_JUDGED_ROWS]
         rows = judged.features, judged.predictions if informed else None, judged.fold
@@ -76,6 +79,9 @@ class Anchor:
         if not self.second_weight:  # trees are most of the cost of placing a row
             return one
         return one + self.second_weight * (self._second(features, predictions, fold) - one)
+
+    def imitate_best(self, features: np.ndarray) -> np.ndarray:
+        return np.asarray(self.best_model.predict(features) * self.baseline.scale)
 
     def _first(
         self, features: np.ndarray, predictions: np.ndarray | None, fold: np.ndarray | None

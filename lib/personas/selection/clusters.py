@@ -33,7 +33,7 @@ class Profiler:
 
     def of(self, neighbours: Neighbours, errors: np.ndarray) -> np.ndarray:
         means = errors[neighbours.positions[:, : self.k]].mean(axis=1, dtype=float)
-        return _nearness(means, self.cushion)
+        return nearness(means, self.cushion)
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def find_personas(
         profile = forest.predict(train.features)
 
     scale = train.errors.mean(axis=0).min() or 1.0
-    known, met = (_nearness(rows.errors, _CUSHION * scale) for rows in (train, held))
+    known, met = (nearness(rows.errors, _CUSHION * scale) for rows in (train, held))
     options, pick_errors, misfits = [], [], []
     for count in range(1, min(_MOST_PERSONAS, len(np.unique(profile.round(6), axis=0))) + 1):
         means = KMeans(count, n_init=3, random_state=seed).fit(profile)
@@ -106,7 +106,7 @@ def _fewest(losses: list[np.ndarray], enough: float, block: np.ndarray) -> int:
     return chosen if is_real(gains[chosen], block, _CONFIDENCE) else 0
 
 
-def _nearness(errors: np.ndarray, cushion: float) -> np.ndarray:
+def nearness(errors: np.ndarray, cushion: float) -> np.ndarray:
     """1 for a row's best."""
     cushioned = errors + cushion
     return np.asarray(cushioned.min(axis=1, keepdims=True) / cushioned)

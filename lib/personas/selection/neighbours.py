@@ -56,6 +56,11 @@ class NeighbourIndex:
     def to_bytes(self) -> bytes:
         return bytes(faiss.serialize_index(self.index))
 
+    def search_quickly(self, queries: np.ndarray, k: int) -> Neighbours:
+        """For an exact index, where it does no harm that rounding follows the batch."""
+        distances, positions = self.index.search(queries, k)
+        return Neighbours(positions, distances.clip(0))
+
     def search(self, queries: np.ndarray, k: int) -> Neighbours:
         """`k` real neighbours a query, or every row of a smaller index."""
         k = min(k, self.index.ntotal)

@@ -23,11 +23,13 @@ class NeighbourRule(BaseModel, frozen=True):
         return f"{self.rule}_k{self.k}"
 
     def weights(self, neighbours: Neighbours) -> np.ndarray:
-        """Equal, or by inverse squared distance. Each row's add up to 1."""
+        """Equal, by inverse squared distance, or as in training. Each row's add up to 1."""
         squared = neighbours.distances[:, : self.k].astype(np.float64)
         raw = np.ones_like(squared)
         if "weighted" in self.rule:
             raw = 1 / (squared + self.floor * squared[:, -1:] + 1e-30)
+        elif "softmax" in self.rule:
+            raw = np.exp(np.sqrt(squared[:, :1]) - np.sqrt(squared))
         return raw / raw.sum(axis=1, keepdims=True)
 
 
@@ -39,6 +41,7 @@ class Policy(BaseModel, frozen=True):
     pick: NeighbourRule | None = None
     blend: NeighbourRule | None = None
     penalties: tuple[float, ...] = (0,)
+    spread: Rule = "replay"  # the weights that shape the interval
     coverage: float = 0.9
     stretch: float = 1
     least_reach: float = 0.01  # of the single best's error; calibration cannot stretch a 0
@@ -98,7 +101,7 @@ class Neighbourhoods:
     def reach(self, policy: Policy, scale: float) -> tuple[np.ndarray, np.ndarray]:
         """How far the replayed labels spread below and above their median."""
         tail, floor = (1 - policy.coverage) / 2, policy.least_reach * scale
-        replayed = self._replayed(NeighbourRule(rule="replay", k=policy.widest_k))
+        replayed = self._replayed(NeighbourRule(rule=policy.spread, k=policy.widest_k))
         low, median, high = quantiles(*replayed, [tail, 0.5, 1 - tail]).astype(np.float64)
         return median - low + floor, high - median + floor
 

@@ -17,12 +17,13 @@ class EncoderInputs:
     baseline: Baseline
     sees_predictions: bool
     binning: Binning | None = None
+    encodes_predictions: bool = False  # only the anchor sees them otherwise
 
     def binned(self, train: Examples) -> "EncoderInputs":
         return replace(self, binning=Binning.fit(self.of(train.features, train.predictions)))
 
     def of(self, features: np.ndarray, predictions: np.ndarray | None) -> np.ndarray:
-        inputs = self.baseline.inputs(features, predictions if self.sees_predictions else None)
+        inputs = self.baseline.inputs(features, predictions if self.encodes_predictions else None)
         return inputs if self.binning is None else self.binning.transform(inputs)
 
 
@@ -42,11 +43,14 @@ class Space:
 
     task: Task
     inputs: EncoderInputs
-    encoder: Encoder
+    encoder: Encoder | None
     anchor: Anchor | CostAnchor | None
     feature_axes: np.ndarray
     scales: tuple[float, ...] = (1, 0, 0)
     anchor_reach: float = 2  # estimates saturate beyond this many of the single best's errors
+    anchor_share: float = 1  # neighbours replay their labels less this share of the anchor's
+    label_centre: float = 0  # taken off the labels, which are stored in single precision
+    weighs_by_distance: bool = False  # the encoder was trained for the softmax of its distances
 
     @property
     def baseline(self) -> Baseline:
@@ -55,23 +59,44 @@ class Space:
     def place(
         self, features: np.ndarray, predictions: np.ndarray | None, fold: np.ndarray | None = None
     ) -> Placed:
-        parts, expected = self.parts(features, predictions, fold)
-        return Placed(self.join(parts), expected)
+        expected = self.expect(features, predictions, fold)
+        embedding = self.join(self.parts(features, expected, predictions))
+        if self.anchor_share < 1:
+            unused = (1 - self.anchor_share) * self.label_estimate(features, predictions, expected)
+            expected = expected - unused
+        return Placed(embedding, expected)
 
     def parts(
+        self, features: np.ndarray, expected: np.ndarray, predictions: np.ndarray | None = None
+    ) -> list[np.ndarray]:
+        inputs = self.inputs.of(features, predictions)
+        return [
+            self.encoder.embed(inputs) if self.encoder else np.zeros((len(inputs), 1)),
+            np.tanh(expected / (self.anchor_reach * self.baseline.scale)),
+            inputs[:, : features.shape[1]].astype(np.float64) @ self.feature_axes,
+        ]
+
+    def expect(
         self, features: np.ndarray, predictions: np.ndarray | None, fold: np.ndarray | None = None
-    ) -> tuple[list[np.ndarray], np.ndarray]:
-        visible, baseline = predictions if self.inputs.sees_predictions else None, self.baseline
-        inputs = self.inputs.of(features, visible)
+    ) -> np.ndarray:
+        """The whole of the anchor's estimate. Only train rows have a `fold`."""
+        visible = predictions if self.inputs.sees_predictions else None
         if self.anchor:
-            expected = self.anchor.expect(features, visible, fold)
-        elif visible is not None:
-            expected = -baseline.offsets(visible) * baseline.scale
-        else:
-            expected = np.zeros((len(features), 1))
-        squashed = np.tanh(expected / (self.anchor_reach * baseline.scale))
-        along_axes = inputs[:, : features.shape[1]].astype(np.float64) @ self.feature_axes
-        return [self.encoder.embed(inputs), squashed, along_axes], expected
+            return self.anchor.expect(features, visible, fold)
+        if visible is None:
+            return np.zeros((len(features), 1))
+        return -self.baseline.offsets(visible) * self.baseline.scale
+
+    def label_estimate(
+        self, features: np.ndarray, predictions: np.ndarray | None, expected: np.ndarray
+    ) -> np.ndarray:
+        """What `expect` implies of the label, as one centred column."""
+        if self.inputs.sees_predictions and predictions is not None:
+            return np.asarray(expected[:, :1] + predictions[:, :1] - self.label_centre)
+        if not isinstance(self.anchor, Anchor):
+            return np.zeros((len(features), 1))
+        best = self.anchor.imitate_best(features) - self.label_centre
+        return np.asarray(expected[:, self.baseline.best] + best)[:, None]
 
     def join(self, parts: list[np.ndarray]) -> np.ndarray:
         scaled = [part * scale for part, scale in zip(parts, self.scales, strict=True) if scale]
@@ -93,4 +118,6 @@ class Space:
     def weighted(self, weights: SpaceWeights, parts: list[np.ndarray]) -> "Space":
         spreads = np.array([np.sqrt(part.var(axis=0).sum()) for part in parts])
         wanted = np.array([weights.learnt, weights.anchor * bool(self.anchor), weights.features])
-        return replace(self, scales=tuple((wanted / np.where(spreads > 1e-9, spreads, 1)).tolist()))
+        scales = wanted / np.where(spreads > 1e-9, spreads, 1)
+        scales /= scales[0] if self.weighs_by_distance else 1  # that scale was learnt
+        return replace(self, scales=tuple(scales.tolist()))

@@ -1,7 +1,7 @@
 """What a method learns from. Spark and the estimators differ only in where these rows come from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
@@ -10,9 +10,11 @@ import numpy as np
 
 from personas.config import Settings
 from personas.embedding import pair_rules, performance
+from personas.embedding.batches import BatchPlan, in_order
 from personas.tasks.examples import Examples, Validation
 
 Ends = Callable[[Examples], np.ndarray]  # from rows to what the network needs of each
+Draw = Callable[[BatchPlan], Iterable[np.ndarray]]
 
 _WATCHED_ROWS = 1_000
 
@@ -40,6 +42,13 @@ class TrainingData(ABC):
     @abstractmethod
     def validation_pairs(self, ends: Ends) -> np.ndarray:
         """One shard, positive or negative as train pairs would be."""
+
+    @abstractmethod
+    def batches(self, ends: Ends, columns: int) -> tuple[Draw, int]:
+        """A way to draw a plan's batches, and the number of rows that it draws from.
+
+        The first `columns` of a row's `ends` are the encoder's inputs.
+        """
 
     @property
     def tuning(self) -> Examples:
@@ -71,6 +80,15 @@ class InMemory(TrainingData):
 
     def validation_pairs(self, ends: Ends) -> np.ndarray:
         return self._paired(self.tuning, ends)
+
+    def batches(self, ends: Ends, columns: int) -> tuple[Draw, int]:
+        values = ends(self.rows)
+
+        def draw(plan: BatchPlan) -> Iterator[np.ndarray]:
+            members = plan.members(values[:, :columns], np.arange(len(values)))
+            return (values[in_order(batch)["key"]] for _, batch in members.groupby("batch"))
+
+        return draw, len(values)
 
     def _paired(self, rows: Examples, ends: Ends) -> np.ndarray:
         if self.formula == "regret":

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from personas.spark.frames import algorithms, as_array, collect, draw, matrix, uniform
+from personas.spark.splits import HASH_BLOCKS
 from personas.tasks.examples import FOLDS, Examples, Validation, with_stand_ins
 
 _MOST_CELLS = 50_000_000
@@ -16,14 +17,18 @@ def in_split(frame: DataFrame, split: str) -> DataFrame:
     return frame.where(F.col("split") == split)
 
 
-def example_columns(errors: DataFrame, *others: str) -> DataFrame:
+def example_columns(errors: DataFrame, *others: Column | str) -> DataFrame:
+    """A period stays in one fold, as a group does."""
     return errors.select(
         "row_id",
         "features",
         as_array("predictions", algorithms(errors)).alias("predictions"),
         as_array("errors", algorithms(errors)).alias("errors"),
         "label",
-        F.floor(uniform("unit", salt="fold") * FOLDS).alias("fold"),
+        F.when(F.col("block") >= HASH_BLOCKS, F.col("block") % FOLDS)
+        .otherwise(F.floor(uniform("unit", salt="fold") * FOLDS))
+        .alias("fold"),
+        "block",
         *others,
     )
 
@@ -36,6 +41,7 @@ def to_examples(table: pa.Table | pa.RecordBatch) -> Examples:
         table["label"].to_numpy(),
         table["fold"].to_numpy(),
         matrix(table["errors"]),
+        table["block"].to_numpy(),
     )
 
 
@@ -49,12 +55,12 @@ def examples_in(errors: DataFrame, split: str, rows: int, width: int) -> Example
 
 
 def validation_rows(errors: DataFrame, width: int) -> Validation:
-    held = example_columns(in_split(errors, "validation"), "unit", "block")
+    held = example_columns(in_split(errors, "validation"), "unit")
     table = sample(held, _VALIDATION_ROWS, width)
     # Alternate units, so that a group stays whole and neither half can be empty.
     _, unit = np.unique(table["unit"].to_numpy(), return_inverse=True)
     calibrates = (unit if unit.any() else np.arange(len(unit))) % 2 == 1
-    return Validation(to_examples(table), table["block"].to_numpy(), calibrates)
+    return Validation(to_examples(table), calibrates)
 
 
 def mean_errors(errors: DataFrame) -> np.ndarray:

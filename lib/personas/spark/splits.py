@@ -9,10 +9,13 @@ from pyspark.sql import functions as F
 from personas.config import SplitSettings
 from personas.errors import InputError
 from personas.spark.frames import collect, draw, lowest, uniform
+from personas.tasks.examples import FOLDS
 
 SPLITS = ("pool", "train", "validation", "test")
 
-_HASH_BLOCKS = 1_000
+HASH_BLOCKS = 1_000  # the periods of train rows are numbered from here
+
+_TRAIN_PERIODS = 40
 _TIME_BLOCKS = 20
 _TIME_SAMPLE = 200_000
 
@@ -29,7 +32,7 @@ class Deal:
 def deal(rows: DataFrame, count: int, settings: SplitSettings) -> Deal:
     """`rows` has `unit`, a seeded hash shared by rows that stay together, and perhaps `time`."""
     pool_share = min(settings.pool_share, settings.pool_rows / count)
-    hash_block = F.pmod("unit", F.lit(_HASH_BLOCKS))
+    hash_block = F.pmod("unit", F.lit(HASH_BLOCKS))
     if "time" not in rows.columns:
         in_pool = _pool(rows, F.lit(True), pool_share, count, settings.pool_rows)
         held = uniform("unit", salt="held out")
@@ -57,15 +60,21 @@ def deal(rows: DataFrame, count: int, settings: SplitSettings) -> Deal:
         .otherwise("test")
     )
     periods = (earlier[earlier >= validation_from], times[times >= test_from])
-    starts = [
-        np.unique(np.quantile(period, np.arange(_TIME_BLOCKS) / _TIME_BLOCKS, method="lower"))
-        for period in periods
-    ]
-    if min(map(len, starts)) < 2:  # one period cannot be resampled
-        return Deal(split, hash_block)
-    edges = F.array(*(F.lit(float(start)) for start in np.concatenate(starts)))
-    time_block = F.size(F.filter(edges, lambda start: start <= F.col("time")))
-    return Deal(split, F.when(is_early, hash_block).otherwise(time_block), by_time_block=True)
+    starts = [_starts(period, _TIME_BLOCKS) for period in periods]
+    by_time_block = min(map(len, starts)) > 1  # one period cannot be resampled
+    late = _period(np.concatenate(starts)) if by_time_block else hash_block
+    train_starts = _starts(times[times < validation_from], _TRAIN_PERIODS)
+    early = HASH_BLOCKS + _period(train_starts[1:]) if len(train_starts) >= FOLDS else hash_block
+    return Deal(split, F.when(is_early, early).otherwise(late), by_time_block)
+
+
+def _starts(times: np.ndarray, periods: int) -> np.ndarray:
+    return np.unique(np.quantile(times, np.arange(periods) / periods, method="lower"))
+
+
+def _period(starts: np.ndarray) -> Column:
+    edges = F.array(*(F.lit(float(start)) for start in starts))
+    return F.size(F.filter(edges, lambda start: start <= F.col("time")))
 
 
 def _pool(rows: DataFrame, eligible: Column, share: float, count: int, most: int) -> Column:

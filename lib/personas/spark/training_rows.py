@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -12,10 +12,11 @@ from pyspark.sql import functions as F
 
 from personas.embedding.pair_rules import KINDS, Limits, as_shard
 from personas.features.packing import bytes_column, from_bytes
-from personas.selection.training_data import Ends, TrainingData
+from personas.selection.training_data import Draw, Ends, TrainingData
 from personas.spark import samples
 from personas.spark.context import Context
 from personas.spark.frames import matrix
+from personas.spark.mining import Miner
 from personas.spark.stages.pairs import may_be_paired
 from personas.store.pair_stream import SHARD_VALUES, PairStream
 from personas.tasks.examples import Examples, Validation
@@ -52,10 +53,17 @@ class OnSpark(TrainingData):
 
     def pairs(self, ends: Ends) -> tuple[Generator[np.ndarray, None, None], int]:
         context, facts = self.context, self.context.current["pairs"]
-        stream = PairStream(context.scratch.place(), ends(self.train[:1]).shape[1] + 2)
+        stream = PairStream(context.scratch.place(), (2, ends(self.train[:1]).shape[1] + 2))
         paired = self.errors.where(may_be_paired(facts, context.settings.seed))
         _write_stream(context.table("pairs"), paired, ends, stream)
         return stream.shards(), facts["pairs"]
+
+    def batches(self, ends: Ends, columns: int) -> tuple[Draw, int]:
+        context, train = self.context, samples.in_split(self.errors, "train")
+        rows, most = context.rows_in("train"), context.settings.train.max_rows
+        width = ends(self.train[:1]).shape[1]
+        drawn = Miner.of(train, rows, most, context.scratch.share(ends), context.scratch)
+        return partial(drawn.batches, columns=columns, width=width), min(rows, most)
 
     def validation_pairs(self, ends: Ends) -> np.ndarray:
         performance = self.context.table("performance").select("row_id", "performance")
@@ -75,7 +83,7 @@ class OnSpark(TrainingData):
 
 def _write_stream(pairs: DataFrame, errors: DataFrame, ends_of: Ends, stream: PairStream) -> None:
     """Join each pair's ends to what the network needs of them. A shard holds all kinds alike."""
-    draws_a_shard = max(SHARD_VALUES // (2 * stream.width * len(KINDS)), 1)
+    draws_a_shard = max(SHARD_VALUES // (2 * stream.shape[1] * len(KINDS)), 1)
     ends = pairs.select(
         F.floor(F.col("draw") / draws_a_shard).alias("shard"),
         "draw",

@@ -187,7 +187,8 @@ def _space(
     view: dict[str, Any], encoder: Encoder, anchor: Any, whitening: np.ndarray, scales: np.ndarray
 ) -> Space:
     task = (PerformanceTable if view["costs"] else Regression)(AbsoluteError())
-    inputs = EncoderInputs(view["baseline"], view["method"] == "informed", view["binning"])
+    informed = view["method"] == "informed"
+    inputs = EncoderInputs(view["baseline"], informed, view["binning"], informed)
     return Space(task, inputs, encoder, anchor, whitening, tuple(scales.tolist()), anchor_reach=2)
 
 

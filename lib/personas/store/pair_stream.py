@@ -23,10 +23,10 @@ _SCHEMA = pa.schema([pa.field("pairs", pa.float32(), nullable=False)])
 
 @dataclass(frozen=True)
 class PairStream:
-    """A shard of pairs is a float32 array of shape (pairs, 2 ends, `width`)."""
+    """A shard is a float32 array: of pairs with two ends, or of a batch's rows, all paired."""
 
     folder: str
-    width: int
+    shape: tuple[int, ...]  # of one pair or row
 
     def write_shard(self, number: int, shard: np.ndarray) -> None:
         # One plain column without nulls, so that reading it is little more than a copy.
@@ -50,4 +50,4 @@ class PairStream:
             num_epochs=None,
         ) as reader:
             for shard in reader:
-                yield shard.pairs.reshape(-1, 2, self.width)
+                yield shard.pairs.reshape(-1, *self.shape)

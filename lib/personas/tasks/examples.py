@@ -14,6 +14,7 @@ class Examples:
     label: np.ndarray
     fold: np.ndarray
     errors: np.ndarray
+    block: np.ndarray  # rows of one block share their luck: they are equal, a group or a period
 
     def __len__(self) -> int:
         return len(self.label)
@@ -31,7 +32,6 @@ class Validation:
     """One half of these rows tunes, and the other calibrates."""
 
     examples: Examples
-    block: np.ndarray  # rows of one block share their luck
     calibrates: np.ndarray
 
     @property

@@ -45,6 +45,9 @@ def test_time_runs_forward(prepared):
     assert days.max()[["pool", "train"]].max() < days.min()["validation"]
     assert days.max()["validation"] < days.min()["test"]
     assert days.size()[["validation", "test"]].tolist() == pytest.approx([170, 170], abs=5)
+    periods = TABLE[rows["split"] == "train"].groupby(rows["block"])["day"]
+    assert len(periods) == 40
+    assert (periods.max().to_numpy()[:-1] < periods.min().to_numpy()[1:]).all()
     assert result.facts["resampled_by"] == "time block"
     assert (
         TABLE.assign(block=rows["block"])[rows["split"] == "test"].groupby("day")["block"].nunique()

@@ -4,31 +4,29 @@ from typing import Any
 
 import numpy as np
 
-from personas.config import SpaceWeights
-from personas.selection.anchor import Anchor
-from personas.selection.methods.base import Method
+from personas.selection.methods.by_neighbours import ByNeighbours
+from personas.selection.rules import Neighbourhoods, Policy
+from personas.selection.space import Space
 from personas.selection.tuning import Trial
-from personas.tasks.examples import Baseline, Examples
+from personas.tasks.examples import Examples
 
 
-class Informed(Method):
-    sees_predictions, rules = True, ("weighted_replay", "replay")
-    spaces = (SpaceWeights(features=1), SpaceWeights(features=4), SpaceWeights())
+class Informed(ByNeighbours):
+    sees_predictions, rules = True, ("softmax_replay", "weighted_replay", "replay")
 
-    def targets(self, rows: Examples, baseline: Baseline) -> np.ndarray:
-        return baseline.residual(rows)[:, None]
+    def judge(self, near: Neighbourhoods, rows: Examples, space: Space) -> float:
+        blend = near.blend(self.neighbour_rules(space)[0], Policy(standing=(), widest_k=0))
+        return float(self.task.loss(rows.label, blend).mean())
 
-    def fit_anchor(self, train: Examples, baseline: Baseline) -> Anchor:
-        rounds, seed = self.settings.train.anchor_rounds, self.settings.seed
-        return Anchor.fit(train, baseline, self.task.loss, True, rounds, seed)
-
-    def decide(self, trial: Trial, baseline: Baseline) -> dict[str, Any]:
+    def decide(self, trial: Trial, space: Space) -> dict[str, Any]:
         select, validation = self.settings.select, trial.validation
-        blend = trial.choose(self.neighbour_rules(), trial.blend_losses, select.confidence)
+        blend = trial.choose(self.neighbour_rules(space), trial.blend_losses, select.confidence)
+        spread = {"spread": "softmax_replay" if space.weighs_by_distance else "replay"}
+        policy = trial.policy.model_copy(update=spread)
         below, above = np.hstack(
-            [near.reach(trial.policy, baseline.scale) for near in trial.chunks]
+            [near.reach(policy, space.baseline.scale) for near in trial.chunks]
         )
         misses = validation.examples.label - trial.blends(blend)
         needed = np.where(misses > 0, misses / above, -misses / below)[validation.calibrates]
         stretch = self.task.calibrate(needed, select.coverage)
-        return super().decide(trial, baseline) | {"blend": blend, "stretch": stretch}
+        return super().decide(trial, space) | spread | {"blend": blend, "stretch": stretch}

@@ -1,20 +1,23 @@
 """The method of Tyrrell, Bergman, Jones and Beel (2020): a pair loss alone, and a vote."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from personas.config import SpaceWeights
-from personas.selection.methods.base import Method
-from personas.selection.space import EncoderInputs
+from personas.selection.methods.by_pairs import ByPairs
+from personas.selection.space import EncoderInputs, Space
 from personas.selection.training_data import Ends, TrainingData
 from personas.selection.tuning import Trial
 from personas.tasks.examples import Baseline, Examples
 
 
-class Paper(Method):
+class Paper(ByPairs):
     rules, barred = ("vote", "mean_error", "weighted"), "replay|anchor"
-    spaces, usual_layers = (SpaceWeights(),), (40, 20, 20, 8)
+    usual: ClassVar[dict[str, Any]] = {
+        "layers": [40, 20, 20, 8],
+        "min_steps": 1_500,
+        "learning_rate": 0.006,
+    }
 
     def inputs(self, train: Examples, baseline: Baseline) -> EncoderInputs:
         return EncoderInputs(baseline, sees_predictions=False)
@@ -25,11 +28,8 @@ class Paper(Method):
     def watched(self, data: TrainingData, ends: Ends) -> np.ndarray:
         return data.validation_pairs(ends)
 
-    def fit_anchor(self, train: Examples, baseline: Baseline) -> None:
-        return None
-
-    def decide(self, trial: Trial, baseline: Baseline) -> dict[str, Any]:
+    def decide(self, trial: Trial, space: Space) -> dict[str, Any]:
         """As published, nothing keeps it from losing to the single best."""
-        options = self.neighbour_rules(self.settings.select.rule or "vote")
+        options = self.neighbour_rules(space, self.settings.select.rule or "vote")
         tunes = ~trial.validation.calibrates
         return {"pick": min(options, key=lambda rule: trial.pick_losses(rule)[tunes].mean())}

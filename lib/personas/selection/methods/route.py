@@ -1,45 +1,62 @@
 """`route` picks from the features alone, so only the chosen algorithm has to run."""
 
+from typing import Any, ClassVar
+
 import numpy as np
 
 from personas.config import SpaceWeights
-from personas.selection.anchor import Anchor
+from personas.embedding import pair_rules
 from personas.selection.cost_anchor import CostAnchor, contrasts
-from personas.selection.methods.base import Method
+from personas.selection.methods.by_neighbours import ByNeighbours
+from personas.selection.methods.by_pairs import ByPairs
+from personas.selection.rules import Neighbourhoods
+from personas.selection.space import EncoderInputs, Space
+from personas.selection.training_data import Ends, TrainingData
 from personas.tasks.examples import Baseline, Examples
 
 _REGRET_K = 32
 _REGRET_AXES = 48
+_WATCHED_ROWS = 20_000
 
 
-class Route(Method):
-    weighs_costs, rules = True, ("weighted_replay", "replay", "weighted", "mean_error")
-    spaces = (SpaceWeights(anchor=1, features=2), SpaceWeights(anchor=2))
+class Route(ByNeighbours):
+    weighs_costs = True
+    rules = ("softmax_replay", "weighted_replay", "replay", "weighted", "mean_error")
 
-    def targets(self, rows: Examples, baseline: Baseline) -> np.ndarray:
-        """The best regressor's signed residual, and the others' offsets from it."""
-        offsets = np.delete(baseline.offsets(rows.predictions), baseline.best, axis=1)
-        return np.column_stack([baseline.residual(rows), offsets])
-
-    def fit_anchor(self, train: Examples, baseline: Baseline) -> Anchor:
-        rounds, seed = self.settings.train.anchor_rounds, self.settings.seed
-        return Anchor.fit(train, baseline, self.task.loss, False, rounds, seed)
+    def judge(self, near: Neighbourhoods, rows: Examples, space: Space) -> float:
+        picks = near.expected_errors(self.neighbour_rules(space)[0]).argmin(axis=1)
+        return float(rows.errors[np.arange(len(rows)), picks].mean())
 
 
-class RouteByRegret(Method):
+class RouteByRegret(ByPairs):
     """For a performance table, which has no label to replay and often only hundreds of rows."""
 
     weighs_costs, rules, barred = True, ("weighted_anchor", "weighted", "mean_error"), "replay"
-    spaces = (SpaceWeights(features=1),)
+    weights = SpaceWeights(features=1)
+    usual: ClassVar[dict[str, Any]] = {
+        "layers": [128, 128, 16],
+        "min_steps": 1_500,
+        "learning_rate": 0.006,
+    }
+
+    def inputs(self, train: Examples, baseline: Baseline) -> EncoderInputs:
+        return EncoderInputs(baseline, sees_predictions=False).binned(train)
 
     def targets(self, rows: Examples, baseline: Baseline) -> np.ndarray:
         return np.hstack(contrasts(rows.errors, baseline)) / 2
 
+    def watched(self, data: TrainingData, ends: Ends) -> np.ndarray:
+        """Rows laid out as pairs, since the validation loss has no pair term."""
+        rows = ends(data.tuning[:_WATCHED_ROWS])
+        return pair_rules.as_shard(rows, np.roll(rows, 1, axis=0), positive=np.ones(len(rows)))
+
     def fit_anchor(self, train: Examples, baseline: Baseline) -> CostAnchor:
         return CostAnchor.fit(train, baseline, self.settings.seed)
 
-    def feature_axes(self, variances: np.ndarray, axes: np.ndarray) -> np.ndarray:
-        return axes[:, -_REGRET_AXES:]  # with so few rows, whitening would mostly blow up noise
+    def feature_axes(self, inputs: np.ndarray) -> np.ndarray:
+        """With so few rows, whitening would mostly blow up noise."""
+        _, axes = np.linalg.eigh(np.atleast_2d(np.cov(inputs, rowvar=False)))
+        return np.asarray(axes[:, -_REGRET_AXES:])
 
     def k_preference(self, k: int) -> int:
         return abs(k - _REGRET_K)

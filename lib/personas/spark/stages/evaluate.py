@@ -26,11 +26,13 @@ _OWN_SELECTORS = {"personas", "blend", "by_persona", "single_best", "oracle", *m
 
 def perform(context: Context) -> Facts:
     errors, selections, rivals = map(context.table, ("errors", "selections", "rivals"))
-    model, task, rules = context.model, context.method.task, context.method.neighbour_rules()
+    model, task = context.model, context.method.task
+    predictor = model_files.load(model)
+    rules = context.method.neighbour_rules(predictor.selector.space)
     names = algorithms(errors)
     interval = [name for name in INTERVAL if name in selections.columns]
     chosen = selections.select("row_id", F.col("algorithm").alias("personas"), "persona", *interval)
-    test = samples.example_columns(samples.in_split(errors, "test"), "block")
+    test = samples.example_columns(samples.in_split(errors, "test"))
     rows = spread(test.join(chosen, "row_id", "inner").join(rivals, "row_id", "inner"), "row_id")
     given = ["personas", *interval[:1], *rivals.drop("row_id").columns]
     picks = [f"picks{position}" for position in range(len(names))]
@@ -65,7 +67,6 @@ def perform(context: Context) -> Facts:
     picked = (
         shares[picks].dropna().drop(index=list(map(selector_name, names))).set_axis(names, axis=1)
     )
-    predictor = model_files.load(model)
     found = persona_table(errors, selections, predictor, context.run.part("decoder").get())
     context.write_table("metrics", table)
     context.write_table(

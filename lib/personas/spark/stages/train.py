@@ -8,7 +8,8 @@ from personas.store import files
 
 
 def resolved(settings: Settings) -> Facts:
-    return {"train.layers": method_for(settings).layers}
+    method = method_for(settings)
+    return {f"train.{key}": getattr(method.training, key) for key in method.usual}
 
 
 def perform(context: Context) -> Facts:

@@ -1,0 +1,168 @@
+"""Train encoders through their own neighbours, which is the very thing that selection uses.
+
+This is neighbourhood components analysis with a loss on the whole distribution. A query weighs the
+other rows of its batch by the softmax of minus their distance, and their targets should then
+foretell its own. A row is its inputs, its targets, and two tags; rows that share a tag are hidden
+from each other.
+"""
+
+import copy
+import io
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import astuple, dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from personas.config import TrainSettings
+from personas.embedding.batches import BatchPlan
+from personas.embedding.encoder import Encoder
+from personas.embedding.network import NeighbourNetwork
+from personas.embedding.objectives import crps, distances
+from personas.embedding.trainer import Check
+from personas.errors import SettingsError
+
+_QUERIES = 512
+_MOST_ROUNDS, _STEPS_A_ROUND = 10, 80
+_JUDGED_NEIGHBOURS = 128
+_PLANNED_ROWS = 20_000
+_HIDDEN = -1e9  # a finite number, since a query may have no candidate left
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Rows to train on. `draw` yields a plan's batches in order."""
+
+    draw: Callable[[BatchPlan], Iterable[np.ndarray]]
+    population: int
+    sample: np.ndarray
+    validation: np.ndarray
+    columns: int  # the number of inputs
+
+
+class _Learner:
+    """One encoder. With several target columns, each step takes the next."""
+
+    def __init__(
+        self, columns: int, targets: list[int], settings: Any, steps: int, device: torch.device
+    ) -> None:
+        self.columns, self.targets, self.losses = columns, targets, list[Tensor]()
+        self.network = NeighbourNetwork(columns, settings.layers).to(device)
+        self.optimiser = torch.optim.AdamW(self.network.parameters(), weight_decay=0.01, fused=True)
+        self.schedule = torch.optim.lr_scheduler.OneCycleLR(
+            self.optimiser, settings.learning_rate, total_steps=steps + 20, pct_start=0.1
+        )
+        self.history: list[Check] = []
+        self.best = copy.deepcopy(self.network)
+
+    def step(self, batch: Tensor) -> None:
+        target = batch[:, self.targets[self.schedule.last_epoch % len(self.targets)]]
+        outcomes, order = target.sort(stable=True)
+        embedded, tags = self.network(batch[:, : self.columns]), batch[:, -2:].T
+        asking, asked = tags[:, :_QUERIES, None], tags[:, order]
+        hidden = (asking[0] == asked[0]) | (asking[1] == asked[1])
+        nearness = -distances(embedded[:_QUERIES], embedded[order])
+        weights = nearness.masked_fill(hidden, _HIDDEN).softmax(dim=1)
+        loss = crps(outcomes, weights, target[:_QUERIES]).mean()
+        self.optimiser.zero_grad()
+        loss.backward()
+        self.optimiser.step()
+        self.schedule.step()
+        self.losses.append(loss.detach())  # kept on the device, so that no step waits for the host
+
+    @torch.no_grad()
+    def check(self, sample: Tensor, validation: Tensor, is_whole: bool) -> Check:
+        """Judge it as selection would use it, and keep its best weights.
+
+        Among only some of the rows, a sharp embedding looks worse than it is. So then the latest
+        weights count as the best; with that many rows they do not overfit.
+        """
+        asked, scores = self.network(sample[:, : self.columns]), []
+        for rows in validation.split(_QUERIES):
+            nearness = -distances(self.network(rows[:, : self.columns]), asked)
+            nearness, nearest = nearness.topk(min(_JUDGED_NEIGHBOURS, len(sample)))
+            for column in self.targets:
+                outcomes, order = sample[:, column][nearest].sort(stable=True)
+                weights = nearness.softmax(dim=1).gather(1, order)
+                scores.append(crps(outcomes, weights, rows[:, column]).mean())
+        means = (torch.stack(each).mean().item() for each in (self.losses, scores))
+        check = Check(self.schedule.last_epoch, next(means), next(means))
+        if not math.isfinite(check.train_loss):
+            raise SettingsError("training diverged; lower train.learning_rate")
+        if not is_whole or all(check.validation_loss <= c.validation_loss for c in self.history):
+            self.best.load_state_dict(self.network.state_dict())
+        self.history.append(check)
+        self.losses.clear()
+        return check
+
+    @property
+    def stale_checks(self) -> int:
+        return int(np.argmin([check.validation_loss for check in self.history[::-1]] or [0]))
+
+    @property
+    def _parts(self) -> list[Any]:
+        return [self.network, self.best, self.optimiser, self.schedule]
+
+    def state(self) -> list[Any]:
+        return [list(map(astuple, self.history)), *(part.state_dict() for part in self._parts)]
+
+    def restore(self, state: list[Any]) -> None:
+        self.history = [Check(*values) for values in state[0]]
+        for part, saved in zip(self._parts, state[1:], strict=True):
+            part.load_state_dict(saved)
+
+
+def train_encoders(
+    rows: Rows,
+    targets: list[list[int]],
+    settings: TrainSettings,
+    device: torch.device,
+    seed: int,
+    checkpoint: bytes | None = None,
+    on_check: Callable[[Check, bytes], None] | None = None,
+) -> list[tuple[Encoder, list[Check]]]:
+    """One encoder for each list of target columns, side by side so that they share the drawing.
+
+    `on_check` gets checkpoints. Resuming from one gives the weights of an unbroken training.
+    """
+    steps = settings.min_steps or 0
+    rounds = min(max(steps // _STEPS_A_ROUND, 2), _MOST_ROUNDS)
+    turns = math.ceil(steps / rounds / 2)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        learners = [
+            _Learner(rows.columns, each, settings, 2 * turns * rounds, device) for each in targets
+        ]
+    if checkpoint:
+        states = torch.load(io.BytesIO(checkpoint), device, weights_only=True)
+        for learner, state in zip(learners, states, strict=True):
+            learner.restore(state)
+
+    sample, validation = (
+        torch.tensor(each, device=device) for each in (rows.sample, rows.validation)
+    )
+    is_whole = len(sample) >= rows.population
+    patience = settings.patience if is_whole else rounds
+    for number in range(max(len(each.history) for each in learners), rounds):
+        if not (active := [each for each in learners if each.stale_checks < patience]):
+            break
+        encoders, rng = (
+            [each.network.export() for each in active],
+            np.random.default_rng([seed, number]),
+        )
+        plan = BatchPlan.draw(
+            encoders, rows.sample[:_PLANNED_ROWS, : rows.columns], rows.population, turns, rng
+        )
+        takers = [active, *([each] for each in active)] * turns
+        for batch, takes_it in zip(rows.draw(plan), takers, strict=True):
+            on_device = torch.tensor(batch).to(device, non_blocking=True)
+            for learner in takes_it:
+                learner.step(on_device)
+        checks = [learner.check(sample, validation, is_whole) for learner in active]
+        if on_check:
+            torch.save([learner.state() for learner in learners], buffer := io.BytesIO())
+            on_check(min(checks, key=lambda check: check.validation_loss), buffer.getvalue())
+    return [(learner.best.export(), learner.history) for learner in learners]

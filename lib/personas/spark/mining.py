@@ -1,0 +1,69 @@
+"""Draw a round's batches on Spark: embed the rows, join each to its batches, and stream those."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyspark.sql import DataFrame
+
+from personas.embedding.batches import BatchPlan, in_order
+from personas.features.packing import bytes_column, from_bytes
+from personas.selection.training_data import Ends
+from personas.spark import samples
+from personas.spark.frames import id_key, spread, uniform
+from personas.spark.scratch import Scratch, scratch_in
+from personas.store.pair_stream import PairStream
+from personas.store.shared import Shared
+
+_SAMPLES_KEPT = 4  # the rounds take theirs from this many times as many rows
+
+
+@dataclass(frozen=True)
+class Miner:
+    """On a large table each round draws from another sample, so its work does not grow."""
+
+    rows: DataFrame  # `key`, and `values` as the trainer takes them
+    share: float  # of those, in a round
+    scratch: Scratch
+
+    @classmethod
+    def of(
+        cls, train: DataFrame, count: int, most: int, ends: Shared[Ends], scratch: Scratch
+    ) -> "Miner":
+        def pack(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            for batch in batches:
+                values = bytes_column(ends.get()(samples.to_examples(batch)))
+                yield pa.record_batch([batch["key"], values], ["key", "values"])
+
+        kept = min(count, _SAMPLES_KEPT * most)
+        chosen = train.where(uniform(id_key(), salt="mining") < kept / count)
+        packed = samples.example_columns(chosen, id_key().alias("key")).mapInArrow(
+            pack, "key long, values binary"
+        )
+        return cls(scratch.stash(packed), most / kept, scratch)
+
+    def batches(self, plan: BatchPlan, columns: int, width: int) -> Iterator[np.ndarray]:
+        def enrol(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            for batch in batches:
+                inputs = from_bytes(batch["values"], np.float32)[:, :columns]
+                members = plan.members(inputs, batch["key"].to_numpy())
+                yield pa.RecordBatch.from_pandas(members, preserve_index=False)
+
+        rows = self.rows.where(uniform("key", salt=str(plan.salts[0])) < self.share)
+        members = rows.mapInArrow(enrol, "key long, batch long, priority double")
+        joined = members.join(rows.hint("merge"), "key", "inner")
+        with scratch_in(self.scratch.folder) as scratch:
+            stream = PairStream(scratch.folder, (width,))
+
+            def write(batch: pd.DataFrame) -> pd.DataFrame:
+                values = from_bytes(pa.array(in_order(batch)["values"]), np.float32)
+                stream.write_shard(int(batch["batch"].iloc[0]), values)
+                return pd.DataFrame({"rows": [len(values)]})
+
+            spread(joined, "batch").groupBy("batch").applyInPandas(write, "rows long").collect()
+            with closing(stream.shards()) as shards:
+                yield from islice(shards, len(plan))

@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+import torch
+
+from personas.config import TrainSettings
+from personas.embedding.batches import BATCH_ROWS, BatchPlan, in_order
+from personas.embedding.encoder import BINS, Encoder
+from personas.embedding.neighbour_trainer import Rows, train_encoders
+from personas.embedding.network import NeighbourNetwork
+from personas.embedding.objectives import crps
+
+SETTINGS = TrainSettings(layers=[16, 8], min_steps=80, learning_rate=0.01)
+HAS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+DEVICES = ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, HAS_GPU])]
+
+
+def grouped(seed, tag=None):
+    """The first input gives a little of the target. The second names a group, which gives more."""
+    rng = np.random.default_rng(seed)
+    x, group = rng.uniform(0, BINS, 400), rng.integers(BINS, size=400)
+    target = x / 24 + rng.normal(0, 2, BINS)[group]
+    tags = [group if at == tag else np.arange(400) for at in range(2)]
+    return np.column_stack([x, group, target, *tags]).astype(np.float32)
+
+
+def train(values, device="cpu", **resuming):
+    def draw(plan):
+        members = plan.members(values[:, :2], np.arange(len(values)))
+        return (values[in_order(batch)["key"]] for _, batch in members.groupby("batch"))
+
+    rows = Rows(draw, len(values), values, values[:50], columns=2)
+    return train_encoders(rows, [[2]], SETTINGS, torch.device(device), 0, **resuming)[0]
+
+
+def test_the_score_by_hand():
+    weights = torch.tensor([[0.5, 0.5, 0], [0, 0, 1], [0, 0, 1]])
+    scores = crps(torch.tensor([0.0, 2, 5]), weights, torch.tensor([1.0, 5, 1]))
+    assert scores.tolist() == [0.5, 0, 4]
+
+
+def test_the_exported_encoder_agrees_with_the_network():
+    network = NeighbourNetwork(5, [16, 4])
+    network.log_scale.data += 0.5
+    inputs = np.random.default_rng(0).uniform(0, BINS, (50, 5)).astype(np.float32)
+    expected = network(torch.from_numpy(inputs)).detach().numpy()
+    np.testing.assert_allclose(network.export().embed(inputs), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("tag", [0, 1])
+def test_a_row_cannot_lean_on_those_that_share_a_tag(tag):
+    open_book, hidden = (train(grouped(0, each))[1][-1].train_loss for each in (None, tag))
+    assert hidden > 1.5 * open_book
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_resuming_gives_the_weights_of_an_unbroken_training(device):
+    states = []
+    whole, history = train(grouped(0), device, on_check=lambda _, state: states.append(state))
+    resumed, again = train(grouped(0), device, checkpoint=states[0])
+    assert history[1].train_loss < history[0].train_loss
+    assert [check.step for check in again] == [40, 80]
+    np.testing.assert_allclose(
+        resumed.shortcut, whole.shortcut, atol=0 if device == "cpu" else 1e-3
+    )
+
+
+def test_a_mined_batch_is_a_neighbourhood_and_a_random_one_is_not():
+    rng = np.random.default_rng(0)
+    inputs, keys = rng.integers(100, size=(20_000, 1)), np.arange(20_000)
+    plan = BatchPlan.draw([Encoder([np.eye(1)], [np.zeros(1)])], inputs[:5_000], len(keys), 2, rng)
+    members = plan.members(inputs, keys)
+    batches = [in_order(batch)["key"].to_numpy() for _, batch in members.groupby("batch")]
+    assert list(map(len, batches)) == [BATCH_ROWS] * 4
+    assert [np.ptp(inputs[batch]) < 10 for batch in batches] == [False, True] * 2
+    assert len(set(batches[0]) & set(batches[2])) < BATCH_ROWS / 5
+    assert len(members) < 1.5 * 4 * BATCH_ROWS
