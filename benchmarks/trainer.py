@@ -14,10 +14,12 @@ from itertools import cycle
 
 import numpy as np
 
-from personas.config import PairSettings, TrainSettings
+from personas.config import PairSettings, Training
 from personas.embedding.encoder import BINS
 from personas.embedding.pair_rules import as_shard
 from personas.embedding.trainer import batch_pairs, choose_device, train_encoder
+from personas.selection.methods.paper import Paper
+from personas.selection.methods.route import RouteByRegret
 from personas.store.pair_stream import SHARD_VALUES, PairStream
 
 SHARDS = 12
@@ -44,17 +46,15 @@ def main():
     parser.add_argument("--columns", type=int, default=74)
     arguments = parser.parse_args()
     device = choose_device(arguments.device)
-    size = arguments.batch_pairs or batch_pairs(
-        TrainSettings(min_steps=1_500), PairSettings().count, device
-    )
-    settings = TrainSettings(
-        min_steps=arguments.steps, learning_rate=0.006, batch_pairs=size, patience=arguments.steps
-    )
 
     print(f"| Network, on {device.type} | From memory | Streamed | Ratio |")
-    for name, layers, targets in ("paper", [40, 20, 20, 8], 0), ("regrets", [128, 128, 16], 1):
+    for name, method, targets in ("paper", Paper, 0), ("route, on regrets", RouteByRegret, 1):
+        usual = Training(**method.usual)
+        size = arguments.batch_pairs or batch_pairs(usual, PairSettings().count, device)
+        steps = dict.fromkeys(["min_steps", "patience"], arguments.steps)
+        settings = usual.model_copy(update={"batch_pairs": size, **steps})
         shards = [shard(arguments.columns, targets, seed) for seed in range(SHARDS)]
-        given = shards[0][:500], targets, settings.model_copy(update={"layers": layers}), device
+        given = shards[0][:500], targets, settings, device
         with tempfile.TemporaryDirectory() as folder:
             stream = PairStream(folder, shards[0].shape[1:])
             for number, pairs in enumerate(shards):

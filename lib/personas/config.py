@@ -200,6 +200,14 @@ class TrainSettings(Section):
     space: SpaceWeights | None = None
 
 
+class Training(TrainSettings):
+    """With a method's own values where the user set none."""
+
+    min_steps: int
+    learning_rate: float
+    layers: list[int]
+
+
 class IndexSettings(Section):
     exact_rows: int = Field(default=50_000, ge=0)
     recall: Share = 0.95

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 import torch
 
-from personas.config import TrainSettings
+from personas.config import Training
 from personas.embedding.batches import BATCH_ROWS, BatchPlan, in_order
 from personas.embedding.encoder import BINS, Encoder
 from personas.embedding.neighbour_trainer import Rows, train_encoders
 from personas.embedding.network import NeighbourNetwork
 from personas.embedding.objectives import crps
 
-SETTINGS = TrainSettings(layers=[16, 8], min_steps=80, learning_rate=0.01)
+SETTINGS = Training(layers=[16, 8], min_steps=80, learning_rate=0.01)
 HAS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, HAS_GPU])]
 
@@ -67,7 +67,7 @@ def test_resuming_gives_the_weights_of_an_unbroken_training(device):
 def test_a_mined_batch_is_a_neighbourhood_and_a_random_one_is_not():
     rng = np.random.default_rng(0)
     inputs, keys = rng.integers(100, size=(20_000, 1)), np.arange(20_000)
-    plan = BatchPlan.draw([Encoder([np.eye(1)], [np.zeros(1)])], inputs[:5_000], len(keys), 2, rng)
+    plan = BatchPlan.draw([Encoder([np.eye(1)], [np.zeros(1)])], inputs[:5_000], len(keys), 2, [0])
     members = plan.members(inputs, keys)
     batches = [in_order(batch)["key"].to_numpy() for _, batch in members.groupby("batch")]
     assert list(map(len, batches)) == [BATCH_ROWS] * 4

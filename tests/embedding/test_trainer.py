@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from personas.config import TrainSettings
+from personas.config import Training
 from personas.embedding.encoder import BINS
 from personas.embedding.network import Network
 from personas.embedding.objectives import contrastive
@@ -30,7 +30,7 @@ def pairs(count, seed, flipped=False):
 
 
 def train(validation, device="cpu", **settings):
-    settings = TrainSettings(min_steps=240, **PAPER, **settings)
+    settings = Training(min_steps=240, **PAPER, **settings)
     return train_encoder(
         repeat(pairs(2_048, 0)), 2_048, validation, 0, settings, torch.device(device), 0
     )
@@ -54,7 +54,9 @@ def test_the_contrastive_loss_by_hand():
 )
 def test_batches_are_large_on_a_gpu_with_pairs_to_spare(device, count, asked, expected):
     assert (
-        batch_pairs(TrainSettings(batch_pairs=asked, min_steps=1_500), count, torch.device(device))
+        batch_pairs(
+            Training(batch_pairs=asked, min_steps=1_500, **PAPER), count, torch.device(device)
+        )
         == expected
     )
 
@@ -82,7 +84,7 @@ def test_resuming_gives_the_weights_of_an_unbroken_training(device):
         2_048,
         pairs(200, 1),
         0,
-        TrainSettings(min_steps=60, **PAPER),
+        Training(min_steps=60, **PAPER),
         torch.device(device),
         0,
     )
@@ -98,7 +100,7 @@ def test_resuming_gives_the_weights_of_an_unbroken_training(device):
 
 def test_training_recovers_when_a_layer_falls_silent():
     held, states = pairs(500, 1), []
-    arguments = (2_048, held, 0, TrainSettings(min_steps=360, **PAPER), torch.device("cpu"), 0)
+    arguments = (2_048, held, 0, Training(min_steps=360, **PAPER), torch.device("cpu"), 0)
     train_encoder(repeat(pairs(2_048, 0)), *arguments, on_check=lambda _, s: states.append(s))
     saved = torch.load(io.BytesIO(states[0]))
     saved["network"]["layers.1.bias"] -= 1_000

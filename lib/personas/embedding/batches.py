@@ -34,9 +34,10 @@ class BatchPlan:
         sample: np.ndarray,
         population: int,
         turns: int,
-        rng: np.random.Generator,
+        seed: list[int],
     ) -> "BatchPlan":
         """`sample` has the inputs of some of the `population` rows that batches are drawn from."""
+        rng = np.random.default_rng(seed)
         centres = [each.embed(sample[rng.integers(len(sample), size=turns)]) for each in encoders]
         salts = rng.integers(2**63, size=turns * (1 + len(encoders)), dtype=np.uint64)
         plan, share = cls(encoders, centres, salts * 2 + 1), _SURPLUS * BATCH_ROWS / population

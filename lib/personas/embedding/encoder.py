@@ -47,10 +47,8 @@ class Encoder:
         if self.curves is not None:
             below = values.astype(np.intp)
             columns, edges, channels = self.curves.shape
-            heights, positions = (
-                self.curves.reshape(-1, channels),
-                below + edges * np.arange(columns),
-            )
+            heights = self.curves.reshape(-1, channels)
+            positions = below + edges * np.arange(columns)
             start, end = heights.take(positions, axis=0), heights.take(positions + 1, axis=0)
             values = (start + (end - start) * (values - below)[..., None]).reshape(len(inputs), -1)
         direct = 0 if self.shortcut is None else values @ self.shortcut.T

@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from personas.config import TrainSettings
+from personas.config import Training
 from personas.embedding.batches import BatchPlan
 from personas.embedding.encoder import Encoder
 from personas.embedding.network import NeighbourNetwork
@@ -44,10 +44,10 @@ class Rows:
 
 
 class _Learner:
-    """One encoder. With several target columns, each step takes the next."""
+    """One encoder. With several target columns, each turn takes the next."""
 
     def __init__(
-        self, columns: int, targets: list[int], settings: Any, steps: int, device: torch.device
+        self, columns: int, targets: list[int], settings: Training, steps: int, device: torch.device
     ) -> None:
         self.columns, self.targets, self.losses = columns, targets, list[Tensor]()
         self.network = NeighbourNetwork(columns, settings.layers).to(device)
@@ -59,7 +59,8 @@ class _Learner:
         self.best = copy.deepcopy(self.network)
 
     def step(self, batch: Tensor) -> None:
-        target = batch[:, self.targets[self.schedule.last_epoch % len(self.targets)]]
+        turn = self.schedule.last_epoch // 2
+        target = batch[:, self.targets[turn % len(self.targets)]]
         outcomes, order = target.sort(stable=True)
         embedded, tags = self.network(batch[:, : self.columns]), batch[:, -2:].T
         asking, asked = tags[:, :_QUERIES, None], tags[:, order]
@@ -118,7 +119,7 @@ class _Learner:
 def train_encoders(
     rows: Rows,
     targets: list[list[int]],
-    settings: TrainSettings,
+    settings: Training,
     device: torch.device,
     seed: int,
     checkpoint: bytes | None = None,
@@ -128,7 +129,7 @@ def train_encoders(
 
     `on_check` gets checkpoints. Resuming from one gives the weights of an unbroken training.
     """
-    steps = settings.min_steps or 0
+    steps = settings.min_steps
     rounds = min(max(steps // _STEPS_A_ROUND, 2), _MOST_ROUNDS)
     turns = math.ceil(steps / rounds / 2)
     with torch.random.fork_rng(devices=[]):
@@ -144,18 +145,14 @@ def train_encoders(
     sample, validation = (
         torch.tensor(each, device=device) for each in (rows.sample, rows.validation)
     )
+    planned = rows.sample[:_PLANNED_ROWS, : rows.columns]
     is_whole = len(sample) >= rows.population
     patience = settings.patience if is_whole else rounds
     for number in range(max(len(each.history) for each in learners), rounds):
         if not (active := [each for each in learners if each.stale_checks < patience]):
             break
-        encoders, rng = (
-            [each.network.export() for each in active],
-            np.random.default_rng([seed, number]),
-        )
-        plan = BatchPlan.draw(
-            encoders, rows.sample[:_PLANNED_ROWS, : rows.columns], rows.population, turns, rng
-        )
+        encoders = [each.network.export() for each in active]
+        plan = BatchPlan.draw(encoders, planned, rows.population, turns, seed=[seed, number])
         takers = [active, *([each] for each in active)] * turns
         for batch, takes_it in zip(rows.draw(plan), takers, strict=True):
             on_device = torch.tensor(batch).to(device, non_blocking=True)

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from personas.config import TrainSettings
+from personas.config import Training
 from personas.embedding.encoder import Encoder
 from personas.embedding.network import Network
 from personas.embedding.objectives import contrastive, residual_loss
@@ -51,9 +51,9 @@ def choose_device(setting: str) -> torch.device:
     return torch.device("cuda" if available and setting != "cpu" else "cpu")
 
 
-def batch_pairs(settings: TrainSettings, pairs: int, device: torch.device) -> int:
+def batch_pairs(settings: Training, pairs: int, device: torch.device) -> int:
     """A GPU gets batches as large as still leave `min_steps`, since small ones keep it waiting."""
-    roomy = int(settings.epochs * pairs / (settings.min_steps or 1)) if device.type == "cuda" else 0
+    roomy = int(settings.epochs * pairs / settings.min_steps) if device.type == "cuda" else 0
     return settings.batch_pairs or min(max(roomy, _SMALL_BATCH), _LARGE_BATCH)
 
 
@@ -62,7 +62,7 @@ def train_encoder(
     pairs: int,
     validation: np.ndarray,
     targets: int,
-    settings: TrainSettings,
+    settings: Training,
     device: torch.device,
     seed: int,
     checkpoint: bytes | None = None,
@@ -75,7 +75,7 @@ def train_encoder(
     columns = validation.shape[2] - targets - 2
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        network = Network(columns, settings.layers or [], targets).to(device)
+        network = Network(columns, settings.layers, targets).to(device)
 
     def loss(batch: Tensor, pair_weight: float) -> Tensor:
         inputs, wanted, weight, positive = batch.split([columns, targets, 1, 1], dim=2)
@@ -86,9 +86,9 @@ def train_encoder(
         return residual_loss(network.head(ends), wanted, weight[..., 0]) + pair_weight * pair_term
 
     size = batch_pairs(settings, pairs, device)
-    steps = max(settings.min_steps or 1, math.ceil(settings.epochs * pairs / size))
+    steps = max(settings.min_steps, math.ceil(settings.epochs * pairs / size))
     between_checks = math.ceil(steps / _CHECKS)
-    rate = settings.learning_rate or 0
+    rate = settings.learning_rate
     optimiser = torch.optim.AdamW(
         network.parameters(),
         rate,

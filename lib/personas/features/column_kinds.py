@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -38,7 +39,7 @@ def infer_schema(sample: pa.Table, hints: Hints) -> tuple[Schema, dict[str, str]
                 Column(name=name, slot=slot, kind=kind, element=element, declared=bool(declared))
             )
         check_width(len(columns))
-    found = spellings.settle(columns, sample, hints, learnt={})
+    found = spellings.settle(columns, sample, hints)
     return Schema(columns=tuple(columns), spellings=found, words=_words(columns, sample)), unusable
 
 
@@ -66,7 +67,7 @@ def adapt_schema(
     for name in (column.name for column in needed if changes.get(column.name)):
         raise InputError(f"column {name!r} {changes[name]}; restore its type, or train again")
     columns = tuple(c for c in schema.columns if c.name in present and not changes[c.name])
-    found = spellings.settle(columns, sample, hints, schema.spellings)
+    found = spellings.settle(columns, sample, replace(hints, learnt=schema.spellings))
     return schema.model_copy(update={"columns": columns, "spellings": found})
 
 

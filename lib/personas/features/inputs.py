@@ -36,6 +36,11 @@ class InputRecord(BaseModel, frozen=True):
         """For each remembered column that a new table has, its name there."""
         return match_columns(self.table, self.needed, names)
 
+    def with_learnt(self, hints: Hints, names: list[str]) -> Hints:
+        """Add the spellings of training, under a new table's names."""
+        there, learnt = self.match(names), self.table.spellings
+        return replace(hints, learnt={there[name]: learnt[name] for name in learnt.keys() & there})
+
     def schema_for(self, sample: pa.Table, hints: Hints) -> Schema:
         """`sample` has the remembered names."""
         levels = {each.column.name: each.levels for each in self.encoding.features if each.levels}

@@ -27,6 +27,7 @@ class Hints:
     types: Mapping[str, str] = field(default_factory=dict)  # a kind or a date format, by column
     fixed: Mapping[str, str] = field(default_factory=dict)  # a spelling, by kind
     usual: Mapping[str, str] = field(default_factory=dict)  # a spelling, by kind
+    learnt: Mapping[str, str] = field(default_factory=dict)  # a spelling, by column
 
     def spelling(self, column: Column) -> str | None:
         declared = self.types.get(column.name, "")
@@ -48,11 +49,9 @@ def readable_share(filled: pa.Array, kind: str, spelling: str | None = None) -> 
     return float(1 - readings.null_count / len(filled))
 
 
-def settle(
-    columns: Sequence[Column], sample: pa.Table, hints: Hints, learnt: Mapping[str, str]
-) -> dict[str, str]:
+def settle(columns: Sequence[Column], sample: pa.Table, hints: Hints) -> dict[str, str]:
     """By column name: the decimal mark of a number, the order or format of a date."""
-    spellings = {}
+    spellings, learnt = {}, hints.learnt
     for kind in _CHOICES:
         findings = {}
         for column in (column for column in columns if column.kind == kind):
@@ -70,9 +69,9 @@ def settle(
         of_table = news[0].proven if len({each.proven for each in news}) == 1 else None
         is_sure = sum(each.proofs for each in news) > 1
         for name, found in findings.items():
-            guesses = [of_table, learnt.get(name)][:: 1 if is_sure else -1]
+            guess = (is_sure and of_table) or learnt.get(name) or of_table
             usual = hints.usual.get(kind) if found.unclear else None
-            if spelling := found.proven or guesses[0] or guesses[1] or usual:
+            if spelling := found.proven or guess or usual:
                 spellings[name] = spelling
             elif found.unclear:
                 raise _ambiguous(name, kind, found.unclear)

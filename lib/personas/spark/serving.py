@@ -45,6 +45,7 @@ def select(spark: SparkSession, run: RunFolder, model: StoredFile, request: Requ
             source = sources.open_source(spark, request.source, run.settings.csv, scratch.stash)
             if request.where:
                 hints = reading.hints(source, run.settings.columns, predictor.inputs.types)
+                hints = predictor.inputs.with_learnt(hints, source.names)
                 source = reshape.where(source, request.where, hints)
             rows, passed = selection.new_rows(
                 source, predictor.inputs, request.keep, run.settings, scratch.stash

@@ -129,10 +129,8 @@ def model(
         "binning": Binning(arrays["edges"]) if "edges" in arrays else None,
         "costs": facts["costs"],
     }
-    encoder, anchor = (
-        Encoder(weights, biases, arrays.get("curves")),
-        _loads(parts["anchor.pkl"].read()),
-    )
+    encoder = Encoder(weights, biases, arrays.get("curves"))
+    anchor = _loads(parts["anchor.pkl"].read())
     selector = _selector(
         _space(view, encoder, anchor, arrays["whitening"], arrays["scales"]),
         load("index.faiss"),

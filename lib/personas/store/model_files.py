@@ -105,10 +105,8 @@ def never_learnt(manifest_file: StoredFile, keys: np.ndarray) -> np.ndarray:
 
 
 def inputs(manifest_file: StoredFile) -> InputRecord:
-    content, is_old = (
-        _parts(manifest_file)["columns.json"].read(),
-        record(manifest_file)["format"] == 2,
-    )
+    content = _parts(manifest_file)["columns.json"].read()
+    is_old = record(manifest_file)["format"] == 2
     return format2.input_record(content) if is_old else InputRecord.model_validate_json(content)
 
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
-from personas.config import Rule, Settings, TrainSettings
+from personas.config import Rule, Settings, Training
 from personas.errors import SettingsError
 from personas.selection import tuning
 from personas.selection.neighbours import build_index
@@ -56,12 +56,8 @@ class Method(ABC):
         """Train the encoder and the anchor. Also returns what happened."""
 
     @property
-    def training(self) -> TrainSettings:
-        """The settings, with this method's own where they are unset."""
-        given = self.settings.train
-        return given.model_copy(
-            update={key: getattr(given, key) or usual for key, usual in self.usual.items()}
-        )
+    def training(self) -> Training:
+        return Training(**self.usual | self.settings.train.model_dump(exclude_none=True))
 
     def resume(self, checkpoint: Checkpoint | None) -> tuple[Any, int, bytes | None, Any]:
         """A trainer's last arguments: its device and seed, and how it resumes and saves."""
@@ -72,10 +68,8 @@ class Method(ABC):
                 checkpoint.put(state)
                 log.info(check)
 
-        device, resumed = (
-            choose_device(self.settings.device),
-            checkpoint.get() if checkpoint else None,
-        )
+        device = choose_device(self.settings.device)
+        resumed = checkpoint.get() if checkpoint else None
         log.info(f"Training on {device.type}" + ", resuming from its checkpoint" * bool(resumed))
         return device, self.settings.seed, resumed, on_check
 

@@ -7,6 +7,7 @@ anchor errs alike. Validation rows choose one, and how much of the anchor its ne
 import logging
 from abc import abstractmethod
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -41,10 +42,9 @@ class ByNeighbours(Method):
         self, data: TrainingData, checkpoint: Checkpoint | None = None
     ) -> tuple[Space, dict[str, Any]]:
         given, train, baseline = self.settings.train, data.train, Baseline.of(data.mean_errors)
-        for key in (
-            key for key in _FOR_PAIRS if getattr(given, key) != getattr(TrainSettings(), key)
-        ):
-            log.warning(f"train.{key} has no effect on method {self.settings.method}")
+        for key in _FOR_PAIRS:
+            if getattr(given, key) != getattr(TrainSettings(), key):
+                log.warning(f"train.{key} has no effect on method {self.settings.method}")
         anchor, sees = None, self.sees_predictions
         if given.anchor:
             log.info(f"Fitting the tree anchor on {len(train):,} rows")
@@ -84,40 +84,23 @@ class ByNeighbours(Method):
     ) -> dict[str, tuple[Any, list[Any]]]:
         from personas.embedding.neighbour_trainer import Rows, train_encoders
 
-        scale, columns = space.baseline.scale, data.train.features.shape[1]
-        sample = data.train[:_SAMPLE_ROWS]
+        sample, columns = data.train[:_SAMPLE_ROWS], data.train.features.shape[1]
         # Each regressor's leftover counts alike, however large its errors are.
-        leftover = space.leftover(
-            sample, space.expect(sample.features, sample.predictions, sample.fold)
-        )
-        sizes = leftover.std(axis=0) / (leftover.std(axis=0).min() or 1)
-
-        def ends(rows: Examples, is_train: bool = True) -> np.ndarray:
-            expected = space.expect(
-                rows.features, rows.predictions, rows.fold if is_train else None
-            )
-            left, label = (
-                space.leftover(rows, expected) / sizes.clip(1),
-                rows.label - space.label_centre,
-            )
-            content = pd.DataFrame(np.column_stack([rows.features, rows.label]))
-            twins = pd.util.hash_pandas_object(content, index=False).to_numpy()
-            tags = (each % _EXACT_IN_FLOAT32 for each in (rows.block, twins))
-            inputs = space.inputs.of(rows.features, None)
-            return np.column_stack([inputs, label / scale, left / scale, *tags]).astype(np.float32)
-
+        spreads = _leftovers(space, sample).std(axis=0)
+        ends = partial(_training_rows, space, (spreads / (spreads.min() or 1)).clip(1))
         draw, population = data.batches(ends, columns)
-        rows = Rows(
-            draw, population, ends(sample), ends(data.tuning[:_WATCHED_ROWS], False), columns
-        )
-        targets = {"labels": [columns], "leftovers": [columns + 1 + at for at in range(len(sizes))]}
+        watched = ends(data.tuning[:_WATCHED_ROWS], is_train=False)
+        rows = Rows(draw, population, ends(sample), watched, columns)
+        targets = {
+            "labels": [columns],
+            "leftovers": [columns + 1 + at for at in range(len(spreads))],
+        }
         settings = self.training
         if not self.settings.train.min_steps:  # a small table is learnt sooner
             steps = min(max(population // _ROWS_A_STEP, _FEWEST_STEPS), self.usual["min_steps"])
             settings = settings.model_copy(update={"min_steps": steps})
-        return dict(
-            zip(targets, train_encoders(rows, list(targets.values()), settings, *how), strict=True)
-        )
+        trained = train_encoders(rows, list(targets.values()), settings, *how)
+        return dict(zip(targets, trained, strict=True))
 
     def _compare(
         self, candidates: dict[str, Space], weights: SpaceWeights, train: Examples, tuning: Examples
@@ -144,3 +127,22 @@ class ByNeighbours(Method):
                 )
                 losses[name, share] = self.judge(near, tuning, space)
         return losses, spaces
+
+
+def _leftovers(space: Space, rows: Examples, is_train: bool = True) -> np.ndarray:
+    fold = rows.fold if is_train else None
+    return space.leftover(rows, space.expect(rows.features, rows.predictions, fold))
+
+
+def _training_rows(
+    space: Space, sizes: np.ndarray, rows: Examples, is_train: bool = True
+) -> np.ndarray:
+    """Inputs, targets and tags. A new row would have no neighbour in its block, and no twin."""
+    targets = [rows.label - space.label_centre, _leftovers(space, rows, is_train) / sizes]
+    content = pd.DataFrame(np.column_stack([rows.features, rows.label]))
+    twins = pd.util.hash_pandas_object(content, index=False).to_numpy()
+    tags = (each % _EXACT_IN_FLOAT32 for each in (rows.block, twins))
+    scaled = (each / space.baseline.scale for each in targets)
+    return np.column_stack([space.inputs.of(rows.features, None), *scaled, *tags]).astype(
+        np.float32
+    )

@@ -48,11 +48,9 @@ class ByPairs(Method):
                 [inputs.of(rows.features, None), self.targets(rows, baseline)], dtype=np.float32
             )
 
-        (shards, pairs), watched, how = (
-            data.pairs(ends),
-            self.watched(data, ends),
-            self.resume(checkpoint),
-        )
+        (shards, pairs) = data.pairs(ends)
+        watched = self.watched(data, ends)
+        how = self.resume(checkpoint)
         with closing(shards):
             encoder, history = train_encoder(shards, pairs, watched, targets, self.training, *how)
         anchor = self.fit_anchor(train, baseline) if self.settings.train.anchor else None

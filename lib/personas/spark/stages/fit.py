@@ -64,17 +64,13 @@ def pool_rows(rows: DataFrame, blocks: Blocks, settings: Settings) -> PoolRows:
 
 
 def perform(context: Context) -> Facts:
-    spark, settings, inputs, rows = (
-        context.spark,
-        context.settings,
-        context.inputs,
-        context.table("rows"),
-    )
-    task, folds, custom = (
-        context.method.task,
-        settings.pool.folds,
-        custom_models.stored(context.run),
-    )
+    spark = context.spark
+    settings = context.settings
+    inputs = context.inputs
+    rows = context.table("rows")
+    task = context.method.task
+    folds = settings.pool.folds
+    custom = custom_models.stored(context.run)
     given = members.fitted_elsewhere(settings, custom, inputs)
     learnt_from = context.scratch.share(pool_rows(rows, inputs.encoding.blocks, settings))
     grid = members.to_fit(settings, custom, inputs.encoding)

@@ -35,10 +35,8 @@ def perform(context: Context) -> Facts:
     selector, facts = _build_selector(context, embeddings)
     if not selector.space.task.has_predictions:  # new rows come without costs
         inputs = inputs.model_copy(update={"raw": ()})
-    predictor, holdout = (
-        Predictor(inputs, run.part("pool").get(), selector),
-        run.part("holdout").get(),
-    )
+    predictor = Predictor(inputs, run.part("pool").get(), selector)
+    holdout = run.part("holdout").get()
     missed = holdout.errors(predictor)
     described = {
         "origin": context.origin,
@@ -83,10 +81,8 @@ def _build_selector(context: Context, embeddings: DataFrame) -> tuple[Selector, 
     indexed = IndexedRows(errors, leftover, table["key"].to_numpy()[order])
     del table
 
-    prices, watched = (
-        np.array([costs[name] for name in algorithm_names]),
-        context.inputs.encoding.blocks.numbers,
-    )
+    prices = np.array([costs[name] for name in algorithm_names])
+    watched = context.inputs.encoding.blocks.numbers
     selector, facts = context.method.fit_selector(
         data, space, vectors, indexed, prices, watched, data.sample(_PERSONA_ROWS)
     )
