@@ -91,7 +91,7 @@ def awkward_frame():
             "nullable flag": pd.array([True, None, False], "boolean"),
             "nullable text": pd.array(["a", None, "b"], "string"),
             "nothing": None,
-            "arrays": [np.array([1.0, 2]), None, np.array([3.0, 4])],
+            "arrays": [np.array([1.0, 2]), None, np.array([3, 4])],
             "wait": pd.to_timedelta([60, None, 0.5], "s"),
             "month": pd.PeriodIndex(["2020-01", None, "2020-03"], freq="M"),
             "band": pd.cut([1, np.nan, 7], [0, 5, 10]),

@@ -146,7 +146,7 @@ class PersonaRegressor(RegressorMixin, _Estimator):
         for key in sorted(nested):  # a regressor comes before its parameters
             name, _, parameter = key.removeprefix("regressors__").partition("__")
             if name not in (pool := self._named):
-                raise SettingsError(f"{key} names no regressor; those given are {list(pool)}")
+                raise SettingsError(f"{key} names none of `regressors`, which are {list(pool)}")
             if parameter:
                 pool[name].set_params(**{parameter: nested[key]})
             else:
@@ -297,8 +297,9 @@ def _label(y: Any, rows: int) -> np.ndarray:
     given = plain(to_arrow(pd.DataFrame({"y": label}), {"y": "y"})["y"])
     if not (cells.is_text(given) or cells.is_numeric(given.type)):
         raise InputError(f"y must hold numbers, and holds values of type {given.type}")
-    if (numbers := cells.to_numbers(given)).null_count:
-        example = given.filter(numbers.is_null())[0].as_py()
+    numbers = cells.to_numbers(given).to_numpy(zero_copy_only=False)
+    if not np.isfinite(numbers).all():
+        example = given.filter(~np.isfinite(numbers))[0].as_py()
         raise InputError(f"y must hold numbers, and holds {example!r}; classes are not supported")
     return np.array(numbers)
 

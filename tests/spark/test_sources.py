@@ -203,6 +203,7 @@ def layout_of(tmp_path, content, **settings):
         "39,State-gov,Bachelors,<=50K\n50,Private,Masters,>50K\n",
         "vhigh,low,small\nvhigh,med,small\nhigh,low,big\n",
         "0,0,1,0\n1,0,?,0\n2,7,1,9\n",
+        "1,2,red\n2,5,blue\n",
         "2020-01-01,red\n2020-01-02,blue\n",
     ],
 )

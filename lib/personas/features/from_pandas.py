@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -31,8 +32,11 @@ def _array(column: pd.Series) -> pa.Array:
             return _array(column.dt.start_time)
         case pd.IntervalDtype():
             return _as_text(column)
+    cells_given = column
+    if column.dtype == object:  # Arrow takes lists of any numbers, but arrays of only one type
+        cells_given = [cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in column]
     try:
-        values = pa.array(column, from_pandas=True)
+        values = pa.array(cells_given, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError):  # mixed, as in 1, 2 and "3+"
         return _as_text(column)
     if pa.types.is_duration(values.type):

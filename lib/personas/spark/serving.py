@@ -7,7 +7,9 @@ from dataclasses import dataclass
 import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
 
+from personas.config import CsvSettings
 from personas.errors import DriftError, InputError, SettingsError
+from personas.features.inputs import InputRecord
 from personas.spark import drift, late_labels, outputs, reading, reshape, sources, tables
 from personas.spark.scratch import scratch_in
 from personas.spark.stages import select as selection
@@ -40,9 +42,10 @@ def select(spark: SparkSession, run: RunFolder, model: StoredFile, request: Requ
         outputs.existing_columns(spark, drift_table, {"model", "pick_shift"}, "drift figures")
         outputs.existing_columns(spark, skipped_table, {"kind", "file", "text"}, "skipped lines")
 
+    csv = _csv_settings(run, predictor.inputs)
     with scratch_in(run.serving_scratch()) as scratch:
         with sources.unchanged(request.source):
-            source = sources.open_source(spark, request.source, run.settings.csv, scratch.stash)
+            source = sources.open_source(spark, request.source, csv, scratch.stash)
             if request.where:
                 hints = reading.hints(source, run.settings.columns, predictor.inputs.types)
                 hints = predictor.inputs.with_learnt(hints, source.names)
@@ -98,10 +101,16 @@ def judge(
         for version in model_files.versions(run.models)
     }
     with scratch_in(run.serving_scratch()) as scratch:
-        source = sources.open_source(spark, labels, run.settings.csv, scratch.stash)
+        source = sources.open_source(spark, labels, _csv_settings(run, inputs), scratch.stash)
         known = late_labels.read_labels(source, inputs, run.settings, scratch.stash)
         figures = late_labels.judge(tables.read(spark, selections), known, single_best)
     if output:
         outputs.mark(output)
         tables.write(tables.from_pandas(spark, figures), output)
     return figures
+
+
+def _csv_settings(run: RunFolder, inputs: InputRecord) -> CsvSettings:
+    """Where training had numbers for names, a line of them is no sign of a missing header."""
+    is_known = run.settings.csv.header is None and any(n[:1].isdigit() for n in inputs.table.names)
+    return run.settings.csv.model_copy(update={"header": True} if is_known else {})

@@ -159,7 +159,9 @@ def _are_numbered(names: list[str]) -> bool:
     if not all(map(str.isdecimal, names)):
         return False
     steps = {int(after) - int(before) for before, after in pairwise(names)}
-    return steps == {1} or (len(names) > 2 and len(steps) == 1 and steps != {0})
+    if len(names) > 2:
+        return len(steps) == 1 and steps != {0}
+    return steps == {1} and not 0 < int(names[0]) < 1_000
 
 
 def _units_line(rows: list[Record]) -> list[Record]:
