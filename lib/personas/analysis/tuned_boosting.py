@@ -1,7 +1,8 @@
 """What a competent user would do instead: tune LightGBM and CatBoost, and keep the best model."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,10 @@ from personas.pool import boosting
 from personas.tasks.examples import Examples
 from personas.tasks.losses import Loss
 
+Rows = tuple[pd.DataFrame, np.ndarray]
+
 _PATIENCE = 100
-_LEAVES = (31, 255)
+_SEARCH_ROWS = 40_000
 _CATBOOST_NAMES = {"l1": "MAE", "l2": "RMSE"}
 
 
@@ -36,16 +39,15 @@ class TunedBoosting:
         rounds: int,
         seed: int,
     ) -> "TunedBoosting":
-        """The `tuning` rows stop each fit, and choose among them."""
+        """The `tuning` rows stop each fit and choose among them. Only the best meets every row."""
         centre, scale = float(np.median(label)), float(label.std()) or 1
-        train = _table(features, blocks), (label - centre) / scale
+        table, target = _table(features, blocks), (label - centre) / scale
         held = _table(tuning.features, blocks), (tuning.label - centre) / scale
-        models = _candidates(train, held, list(blocks.categories), loss, rounds, seed)
+        fits = _Search(held, list(blocks.categories), loss.objective, rounds, seed).fits()
+        tried = ((fit, fit((table[-_SEARCH_ROWS:], target[-_SEARCH_ROWS:]))) for fit in fits)
+        fit, model = min(tried, key=lambda pair: loss(held[1], pair[1].predict(held[0])).mean())
         return cls(
-            min(models, key=lambda model: loss(held[1], model.predict(held[0])).mean()),
-            blocks,
-            centre,
-            scale,
+            fit((table, target)) if len(target) > _SEARCH_ROWS else model, blocks, centre, scale
         )
 
     def predict(self, features: np.ndarray) -> np.ndarray:
@@ -62,40 +64,57 @@ def _table(features: np.ndarray, blocks: Blocks) -> pd.DataFrame:
     return table
 
 
-def _candidates(
-    train: Any, held: Any, categories: list[int], loss: Loss, rounds: int, seed: int
-) -> Iterator[Any]:
-    import lightgbm
-    from catboost import CatBoostRegressor
+@dataclass(frozen=True)
+class _Search:
+    held: Rows
+    categories: list[int]
+    metric: str
+    rounds: int
+    seed: int
 
-    # The squared error often learns faster, even where another loss is the judge.
-    for objective in dict.fromkeys([loss.objective, "l2"]):
-        for leaves in _LEAVES:
-            rows = lightgbm.Dataset(train[0], train[1], categorical_feature=categories)
-            parameters = {"objective": objective, "metric": loss.objective, "num_leaves": leaves}
-            usual = {
-                "learning_rate": 0.05,
-                "feature_fraction": 0.8,
-                "num_threads": boosting.threads(),
-                "seed": seed,
-            }
-            yield lightgbm.train(
-                parameters | usual | boosting.REPEATABLE,
-                rows,
-                rounds,
-                valid_sets=[rows.create_valid(*held)],
-                callbacks=[lightgbm.early_stopping(_PATIENCE, verbose=False)],
-            )
-        yield CatBoostRegressor(
-            iterations=rounds,
+    def fits(self) -> list[Callable[[Rows], Any]]:
+        """The squared error often learns faster, even where another loss is the judge."""
+        models: list[Any] = [
+            partial(self._lightgbm, 31),
+            partial(self._lightgbm, 255),
+            self._catboost,
+        ]
+        objectives = dict.fromkeys([self.metric, "l2"])
+        return [partial(model, objective) for objective in objectives for model in models]
+
+    def _lightgbm(self, leaves: int, objective: str, train: Rows) -> Any:
+        import lightgbm
+
+        parameters = {
+            "objective": objective,
+            "metric": self.metric,
+            "num_leaves": leaves,
+            "learning_rate": 0.05,
+            "feature_fraction": 0.8,
+            "num_threads": boosting.threads(),
+            "seed": self.seed,
+            **boosting.REPEATABLE,
+        }
+        rows = lightgbm.Dataset(train[0], train[1], categorical_feature=self.categories)
+        watched, stop = (
+            rows.create_valid(*self.held),
+            lightgbm.early_stopping(_PATIENCE, verbose=False),
+        )
+        return lightgbm.train(parameters, rows, self.rounds, [watched], callbacks=[stop])
+
+    def _catboost(self, objective: str, train: Rows) -> Any:
+        from catboost import CatBoostRegressor
+
+        return CatBoostRegressor(
+            iterations=self.rounds,
             depth=8,
             learning_rate=0.08,
             loss_function=_CATBOOST_NAMES[objective],
-            eval_metric=_CATBOOST_NAMES[loss.objective],
+            eval_metric=_CATBOOST_NAMES[self.metric],
             one_hot_max_size=255,
             max_ctr_complexity=1,
             early_stopping_rounds=_PATIENCE,
-            random_seed=seed,
+            random_seed=self.seed,
             thread_count=boosting.threads(),
             allow_writing_files=False,
-        ).fit(*train, cat_features=categories, eval_set=held, verbose=False)
+        ).fit(*train, cat_features=self.categories, eval_set=self.held, verbose=False)
