@@ -13,6 +13,8 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+import pandas as pd
+
 from accuracy_tables import print_tables
 from personas import cli, demo
 from personas.spark import session, tables
@@ -53,13 +55,21 @@ CASES = {
     "king-county-time": Case("tables/king_county.csv.gz", "price", BY_DATE),
     "metro-time": Case("tables/metro_traffic.csv.gz", "traffic_volume", BY_DATE),
     "later-loans-time": Case(LATER_LOANS, "int_rate", ("--time", "issue_d", *NO_RIVALS)),
+    "adult": Case("classes/adult.csv.gz", "income"),
+    "letter": Case("classes/letter.csv.gz", "letter"),
+    "magic": Case("classes/magic.csv.gz", "class"),
+    "electricity": Case(
+        "electricity.csv", "class", ("--time", "order", "--drop", "order", "--loss", "log")
+    ),
     "synthetic": Case("loans_400k.csv", "int_rate", (*SYNTHETIC_POOL, *NO_RIVALS)),
 }
 ABLATIONS = {
     "no-encoder": "train.space={learnt: 0, features: 1}",
     "no-anchor": "train.anchor=false",
     "small-index": "index.max_rows=20000",
-    "cross-fit": "pool.cross_fit=true",
+    "small-pool": "pool.cross_fit=false",
+    "squared": "loss=squared",
+    "quantile": "loss=quantile:0.9",
     "raw-errors": "normalize.formula=error",
     "ranks": "normalize.formula=rank",
 }
@@ -73,7 +83,7 @@ VARIANTS = {
 }
 
 
-def measure(data: Path, work: Path, name: str, seed: int, variant: str) -> None:
+def measure(data: Path, work: Path, name: str, seed: int, variant: str, rivals) -> None:
     result = work / "results" / f"{name}.{seed}.{variant}.json"
     if result.exists():
         return
@@ -81,7 +91,10 @@ def measure(data: Path, work: Path, name: str, seed: int, variant: str) -> None:
     source = data / case.file
     if name == "flights" and not (source := work / case.file).exists():
         demo.write_flights(source, rows=None)
+    if name == "electricity" and not (source := work / case.file).exists():  # its order is time
+        pd.read_csv(data / "classes/electricity.csv.gz").to_csv(source, index_label="order")
     arguments = ["--input", str(source), "--label", case.label, "--output", str(run)]
+    arguments += ["--set", f"evaluate.rivals=[{','.join(rivals)}]"] if rivals is not None else []
     if cli.main(["run", *arguments, "--set", f"seed={seed}", *case.arguments, *VARIANTS[variant]]):
         raise SystemExit(1)
     metrics = tables.read(session.find_or_start(), str(run / "metrics")).toPandas()
@@ -102,6 +115,7 @@ def main() -> None:
     run.add_argument("cases", nargs="*", default=list(CASES)[:5], help=", ".join(CASES))
     run.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     run.add_argument("--variants", nargs="+", choices=VARIANTS, default=["informed", "route"])
+    run.add_argument("--rivals", nargs="*", help="default: all")
     commands.add_parser("tables").add_argument("work", type=Path)
     arguments = parser.parse_args()
 
@@ -110,7 +124,7 @@ def main() -> None:
         for seed in arguments.seeds:
             for name in arguments.cases:
                 for variant in arguments.variants:
-                    measure(arguments.data, arguments.work, name, seed, variant)
+                    measure(arguments.data, arguments.work, name, seed, variant, arguments.rivals)
     print_tables(arguments.work / "results")
 
 

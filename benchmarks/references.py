@@ -2,6 +2,7 @@
 
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import joblib
@@ -15,6 +16,7 @@ from personas.spark import session
 from personas.spark.frames import matrix
 from personas.store import model_files
 from personas.store.run_folder import RunFolder
+from personas.tasks.task import Regression
 
 BATCH_ROWS = 10_000
 
@@ -41,9 +43,8 @@ class BuiltIn(RegressorMixin, BaseEstimator):
         self.name, self.rows, self.parameters = name, rows, parameters
 
     def fit(self, features, label):
-        recipe = regressors.RECIPES[self.name]
-        model = recipe.build(self.parameters, self.rows.seed)
-        self.fitted_ = recipe.fit(model, features, label, self.rows.blocks)
+        rows = replace(self.rows, features=features, label=label)
+        self.fitted_ = regressors.REGRESSORS[self.name].fit(self.parameters, rows, Regression())
         return self
 
     def predict(self, features):
@@ -54,9 +55,9 @@ def search(run):
     stored = RunFolder.open(run)
     rows, pool = stored.part("pool_rows").get(), stored.settings.pool
     announce("search")
-    for name, recipe in regressors.RECIPES.items():
+    for name, recipe in regressors.REGRESSORS.items():
         grid = {"parameters": list(ParameterGrid(pool.grids.get(name, recipe.grid)))}
-        model, folds = BuiltIn(name, rows.subset(slice(0))), PredefinedSplit(rows.fold)
+        model, folds = BuiltIn(name, rows[:0]), PredefinedSplit(rows.fold)
         search = GridSearchCV(model, grid, scoring="neg_mean_absolute_error", cv=folds, n_jobs=-1)
         search.fit(rows.features, rows.label)
 

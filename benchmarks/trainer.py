@@ -19,7 +19,7 @@ from personas.embedding.encoder import BINS
 from personas.embedding.pair_rules import as_shard
 from personas.embedding.trainer import batch_pairs, choose_device, train_encoder
 from personas.selection.methods.paper import Paper
-from personas.selection.methods.route import RouteByRegret
+from personas.selection.methods.route import RouteByErrors
 from personas.store.pair_stream import SHARD_VALUES, PairStream
 
 SHARDS = 12
@@ -48,7 +48,7 @@ def main():
     device = choose_device(arguments.device)
 
     print(f"| Network, on {device.type} | From memory | Streamed | Ratio |")
-    for name, method, targets in ("paper", Paper, 0), ("route, on regrets", RouteByRegret, 1):
+    for name, method, targets in ("paper", Paper, 0), ("route, on regrets", RouteByErrors, 1):
         usual = Training(**method.usual)
         size = arguments.batch_pairs or batch_pairs(usual, PairSettings().count, device)
         steps = dict.fromkeys(["min_steps", "patience"], arguments.steps)

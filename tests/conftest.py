@@ -14,6 +14,18 @@ settings.load_profile("seeded")
 os.environ["OMP_NUM_THREADS"] = "1"
 
 
+# What speeds up large tables only costs time here. The platform tests start sessions of their own.
+FOR_TINY_TABLES = {
+    "spark.sql.shuffle.partitions": "1",
+    "spark.sql.adaptive.enabled": "false",
+    "spark.sql.codegen.wholeStage": "false",
+    "spark.sql.codegen.factoryMode": "NO_CODEGEN",
+    "spark.sql.artifact.isolation.enabled": "false",
+    "spark.sql.ui.explainMode": "simple",
+    "spark.databricks.delta.stats.collect": "false",
+    "spark.databricks.delta.stats.skipping": "false",
+    "spark.databricks.delta.writeChecksumFile.enabled": "false",
+}
 FIRST = ("test_invariance", "test_own", "test_notebooks", "test_reading", "test_installs")
 
 
@@ -37,9 +49,7 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
     warehouse = str(tmp_path_factory.mktemp("warehouse"))
-    return session.start_local(
-        True, {"spark.sql.shuffle.partitions": "1", "spark.sql.warehouse.dir": warehouse}
-    )
+    return session.start_local(True, FOR_TINY_TABLES | {"spark.sql.warehouse.dir": warehouse})
 
 
 @pytest.fixture(scope="session")

@@ -12,11 +12,12 @@ from pyspark.sql import SparkSession
 
 from personas import cli
 from personas.spark import tables
-from personas.tasks.examples import FOLDS, Examples
-from personas.tasks.task import Regression
+from personas.tasks.examples import FOLDS
+from personas.tasks.task import Classification, Regression
 
 ROOT = Path(__file__).parents[1]
 QUICK = ("--config", ROOT / "conf/quick.yaml")
+THREE_CLASSES = Classification(classes=("a", "b", "c"))
 TINY_SETTINGS = """
 pool:
   algorithms: [lasso, random_forest]
@@ -114,8 +115,17 @@ def planted_experts(rows, seed=0):
     return examples(features, predictions, label)
 
 
-def examples(features, predictions, label):
-    errors = Regression().errors(predictions, label)
-    return Examples(
-        features, predictions, label, np.arange(len(label)) % FOLDS, errors, np.arange(len(label))
+def examples(features, predictions, label, task=None):
+    rows = np.arange(len(label))
+    return (task or Regression()).examples(
+        features, predictions, label, fold=rows % FOLDS, block=rows
     )
+
+
+def planted_classifiers(rows, seed=0, task=THREE_CLASSES):
+    """Three classifiers, each right on its own third of the first feature, and else guessing."""
+    rng = np.random.default_rng(seed)
+    features, label = rng.random((rows, 4), np.float32), rng.integers(3, size=rows)
+    expert = (features[:, :1] * 3).astype(int) == np.arange(3)
+    said = np.where(expert, label[:, None], rng.integers(3, size=(rows, 3)))
+    return examples(features, 0.02 + 0.94 * np.eye(3)[said], label.astype(float), task)

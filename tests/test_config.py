@@ -5,7 +5,7 @@ import pytest
 from personas.config import Settings
 from personas.config_loading import load_settings
 from personas.errors import SettingsError
-from personas.pool.algorithms import candidates
+from personas.pool import members
 from personas.store.settings_files import read_config
 from support import ROOT
 
@@ -57,15 +57,13 @@ def test_bad_values_name_the_fix(override, cause):
 
 def test_a_grid_with_an_unknown_parameter_is_refused():
     with pytest.raises(SettingsError, match=r"pool\.grids\.lasso.*'alfa'"):
-        candidates(["lasso"], {"lasso": {"alfa": [1]}})
+        members.check(load_settings("pool: {grids: {lasso: {alfa: [1]}}}"), {})
 
 
 @pytest.mark.parametrize("preset", ["paper", "quick"])
 def test_presets_cover_all_eight_regressors(preset):
     settings = load_settings(read_config(preset))
-    assert (
-        len({point.algorithm for point in candidates(settings.built_in, settings.pool.grids)}) == 8
-    )
+    assert len({point.algorithm for point in members.to_fit(settings, {})}) == 8
 
 
 def test_the_manual_lists_exactly_the_settings_there_are():

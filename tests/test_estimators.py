@@ -5,12 +5,13 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.linear_model import LinearRegression, Ridge
+from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
+from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV
-from sklearn.tree import DecisionTreeRegressor
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils.estimator_checks import check_estimator
 
-from personas import PersonaRegressor, PersonaSelector, PersonasError
+from personas import PersonaClassifier, PersonaRegressor, PersonaSelector, PersonasError
 from support import awkward_frame, two_regimes
 
 
@@ -104,8 +105,9 @@ def test_the_regressor_passes_scikit_learns_checks():
 
 @pytest.mark.exhaustive
 @pytest.mark.lengthy
-def test_the_default_pool_passes_them_too():
-    outcomes = check_estimator(PersonaRegressor(), on_fail=None, on_skip=None)
+@pytest.mark.parametrize("kind", [PersonaRegressor, PersonaClassifier])
+def test_the_default_pool_passes_them_too(kind):
+    outcomes = check_estimator(kind(), on_fail=None, on_skip=None)
     assert [each for each in outcomes if each["status"] == "failed"] == []
 
 
@@ -150,3 +152,41 @@ def test_a_pickle_names_only_the_public_class(selector):
     pickled = pickle.dumps(selector)
     assert pickled.count(b"personas.") == pickled.count(b"personas.estimators") == 1
     assert pickle.loads(pickled).rank(NEW).equals(selector.rank(NEW))
+
+
+def test_copies_of_noise_do_not_narrow_the_interval():
+    rng = np.random.default_rng(0)
+    noise, fresh = (pd.DataFrame(rng.normal(size=(400, 4))) for _ in range(2))
+    copies = pd.concat([noise] * 3, ignore_index=True).assign(row=range(1_200))
+    chosen = (
+        PersonaRegressor()
+        .fit(copies.drop(columns=0), copies[0])
+        .select(fresh.drop(columns=0).assign(row=7))
+    )
+    assert fresh[0].between(chosen["lower"], chosen["upper"]).mean() > 0.8
+
+
+def test_the_classifier_beats_its_pool_and_its_sets_cover():
+    train, test = (two_regimes(1_200, seed).drop(columns=["Loan id", "day"]) for seed in (0, 1))
+    label, truth = (
+        pd.cut(each.pop("y"), [-99, -2, 2, 99], labels=list("abc")) for each in (train, test)
+    )
+    for frame in (train, test):
+        frame["regime"] = frame["regime"] == "smooth"
+    pool = {"line": LogisticRegression(), "tree": DecisionTreeClassifier(max_depth=3)}
+    model = pickle.loads(pickle.dumps(PersonaClassifier(pool).fit(train, label)))
+    singles = [log_loss(truth, each.predict_proba(test)) for each in model.classifiers_.values()]
+    assert log_loss(truth, model.predict_proba(test)) < 0.6 * min(singles)
+    chosen = model.select(test)
+    assert chosen["estimate"].tolist() == model.predict(test).tolist()
+    assert (
+        0.8
+        < np.mean([each in own for each, own in zip(truth, chosen["classes"], strict=True)])
+        < 0.97
+    )
+
+
+def test_the_classifier_passes_scikit_learns_checks():
+    pool = [("line", LogisticRegression()), ("tree", DecisionTreeClassifier())]
+    outcomes = check_estimator(PersonaClassifier(pool), on_fail=None, on_skip=None)
+    assert [each for each in outcomes if each["status"] == "failed"] == []

@@ -7,10 +7,18 @@ from personas.errors import PersonasError
 
 if TYPE_CHECKING:
     from personas.api import Run, load, run
-    from personas.estimators import PersonaRegressor, PersonaSelector
+    from personas.estimators import PersonaClassifier, PersonaRegressor, PersonaSelector
 
 __version__ = "0.1.0"
-__all__ = ["PersonaRegressor", "PersonaSelector", "PersonasError", "Run", "load", "run"]
+__all__ = [
+    "PersonaClassifier",
+    "PersonaRegressor",
+    "PersonaSelector",
+    "PersonasError",
+    "Run",
+    "load",
+    "run",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -12,7 +12,7 @@ from personas import logs
 from personas.config_loading import load_settings
 from personas.errors import RunError, SettingsError
 from personas.stage import TABLES
-from personas.store import catalog, custom_models, files, model_files
+from personas.store import catalog, custom_models, files, model_files, results
 from personas.store.run_folder import RunFolder
 from personas.store.settings_files import read_config
 
@@ -39,6 +39,8 @@ def run(
     algorithm: str | None = None,
     regressors: Mapping[str, Any] | None = None,
     method: str | None = None,
+    loss: str | None = None,
+    weight: str | None = None,
     config: Location | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Run:
@@ -55,6 +57,7 @@ def run(
         "time": time,
         "group": group,
         "algorithm": algorithm,
+        "weight": weight,
     }
     lists = {"drop": drop, "predictions": predictions, "costs": costs, "scores": scores}
     roles |= {role: _listed(names) for role, names in lists.items() if names is not None}
@@ -66,7 +69,7 @@ def run(
 
     flags = dict(settings or {})
     flags |= {f"data.{role}": value for role, value in roles.items() if value is not None}
-    flags |= {"method": method} if method else {}
+    flags |= {key: value for key, value in {"method": method, "loss": loss}.items() if value}
     for name in regressors or {}:
         flags[f"pool.regressors.{name}.model"] = custom_models.IN_MEMORY
     chosen = load_settings(read_config(os.fspath(config) if config else None), flags=flags)
@@ -76,7 +79,7 @@ def run(
 
 
 def load(run: Location, model: str | int | None = None) -> Run:
-    """Open a stored run. It selects with `model`, or else with whichever is published."""
+    """Open a stored run. It speaks for `model`, or else for whichever is published."""
     return Run(os.fspath(run), None if model is None else str(model))
 
 
@@ -98,15 +101,15 @@ class Run:
 
     @property
     def verdict(self) -> str:
-        """One sentence on what to use on this table."""
-        if "evaluate" not in (stages := self._folder().stages):
-            raise RunError("the run has no verdict yet; run the stages up to evaluate")
-        return str(stages["evaluate"]["verdict"])
+        """One sentence on what the model serves as `estimate`, and what that gains."""
+        if not (found := results.verdict(self._folder(), version := self._version())):
+            raise RunError(f"model {version} has no verdict yet; run the stages up to evaluate")
+        return str(found["verdict"])
 
     @property
     def report(self) -> str:
-        """The HTML of `report.html`."""
-        return files.StoredFile.at(self._folder().report).read().decode()
+        """The model's report, as HTML."""
+        return results.report(self._folder(), self._version())
 
     def table(self, name: str) -> DataFrame:
         """One of the run's Delta tables, on Spark."""
@@ -138,11 +141,18 @@ class Run:
         chosen = model_files.load(manifest).predict(rows, all_predictions)
         return chosen.assign(model=model_files.version_of(manifest))
 
-    def explain(self, id: object) -> Explanation:
-        """Why the run's row with this id got its algorithm."""
+    def explain(
+        self, id: object, input: DataFrame | pd.DataFrame | Location | None = None
+    ) -> Explanation:
+        """Why the row with this id gets its algorithm: one of `input`, or else of the run."""
         from personas.spark.explain import explain
 
-        return explain(self._spark(), self._folder(), id)
+        if isinstance(input, str | os.PathLike):
+            input = catalog.resolve(os.fspath(input))
+        return explain(self._spark(), self._folder(), self._manifest(), id, input)
+
+    def _version(self) -> str:
+        return model_files.version_of(self._manifest())
 
     def _folder(self) -> RunFolder:
         return RunFolder.open(self._root)

@@ -108,7 +108,14 @@ def _parser() -> argparse.ArgumentParser:
     starts, stages = "run prepare", " ".join(name for name in _STAGES if STAGES[name].after)
     add("demo", "--output", "RUN", "default: runs/demo", default="runs/demo")
     add(f"inspect {starts}", "--input", "SOURCE", "CSV, Parquet, Delta or a catalog table")
-    add(f"inspect {starts}", "--label", "COLUMN", "the number to predict")
+    add(f"inspect {starts}", "--label", "COLUMN", "the number or class to predict")
+    add(
+        f"inspect {starts}",
+        "--loss",
+        "LOSS",
+        "absolute, squared, quantile:Q, poisson, log or zero_one",
+    )
+    add(f"inspect {starts}", "--weight", "COLUMN", "how much each row counts")
     add(f"inspect {starts}", "--drop", "A,B", "columns to leave out")
     add(starts, "--output", "RUN", "the run's folder", required=True)
     add(starts, "--id", "COLUMN", "a unique key for each row")
@@ -126,7 +133,7 @@ def _parser() -> argparse.ArgumentParser:
     add("select", "--input", "SOURCE", "the new rows")
     add("select", "--output", "TABLE", "the Delta folder or catalog table to write")
     add("select", "--keep", "A,B", "input columns to copy to the output")
-    add("select", "--all-predictions", None, "add every regressor's")
+    add("select", "--all-predictions", None, "add every algorithm's")
     add("select", "--where", "EXPRESSION", "only the rows for which this Spark SQL holds")
     add("select", "--batch", "KEY", "add this batch to the output, or replace it there")
     add("select", "--allow-empty", None, "let no rows replace earlier selections", default=None)
@@ -137,6 +144,8 @@ def _parser() -> argparse.ArgumentParser:
     add("evaluate", "--output", "TABLE", "with --labels: also write the figures here")
     add("report", "--learning-curve", None, "also refit the pool at five sizes")
     add("publish", "--model", "VERSION", "default: the newest")
+    add("explain", "--input", "SOURCE", "where the row is, if it is not one of the run's")
+    add("explain", "--model", "VERSION", "default: the published one")
     add("explain", "--id", "VALUE", "the row's id", required=True)
     add("aslib", "folder", "FOLDER", "the scenario's folder")
     add("aslib", "--seed", "N", "default: 0", type=int, default=0)

@@ -5,7 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from personas import demo
-from personas.config import Settings
+from personas.config import DataSettings, Settings
 from personas.config_loading import load_settings
 from personas.errors import SettingsError
 from personas.report.summary import summarise
@@ -24,11 +24,11 @@ from personas.spark import (
 from personas.spark.frames import collect
 from personas.spark.inspection import inspect
 from personas.spark.pipeline import Pipeline
-from personas.store import catalog, model_files
+from personas.spark.stages.reporting import with_loss
+from personas.store import catalog, model_files, publishing, results
 from personas.store.run_folder import RunFolder
 from personas.store.settings_files import read_config
 
-_ROLES = ("label", "id", "time", "group", "drop", "predictions", "costs", "scores", "algorithm")
 _NEED_INPUT = ("keep", "set", "where", "batch", "model", "max_drift", "allow_empty")
 
 
@@ -49,8 +49,7 @@ def execute(arguments: Namespace) -> None:
         case "publish":
             _publish(arguments)
         case "explain":
-            run = RunFolder.open(arguments.run)
-            print(explain.explain(session.find_or_start(0, [run.root]), run, arguments.id))
+            _explain(arguments)
         case _:
             _stage(arguments)
 
@@ -127,12 +126,23 @@ def _judge(arguments: Namespace) -> None:
     print(figures.to_string(index=False, float_format="{:.5g}".format, na_rep=""))
 
 
+def _explain(arguments: Namespace) -> None:
+    run, source = (
+        RunFolder.open(arguments.run),
+        arguments.input and catalog.resolve(arguments.input),
+    )
+    model = model_files.manifest(run.models, arguments.model)
+    spark = session.find_or_start(0, [run.root, source or ""])
+    print(explain.explain(spark, run, model, arguments.id, source))
+
+
 def _publish(arguments: Namespace) -> None:
-    models = RunFolder.open(arguments.run).models
+    run = RunFolder.open(arguments.run)
+    models = run.models
     version = arguments.model or next(reversed(model_files.versions(models)), None)
     manifest, before = model_files.manifest(models, version), model_files.published(models)
     model_files.load(manifest)  # never point to one that cannot be served
-    model_files.publish(models, version := model_files.version_of(manifest))
+    publishing.publish(run, version := model_files.version_of(manifest))
     print(
         f"Model {version} is published"
         + (f", in place of {before}." if before not in (None, version) else ".")
@@ -149,14 +159,15 @@ def _stage(arguments: Namespace) -> None:
             stages.run_stage("curve")
         options = {"all_predictions": arguments.all_predictions} if stage == "select" else {}
         stages.run_command(stage, arguments.force or wants_curve, **options)
+        results.show_published(stages.run)
         if stage == "evaluate":
             _print_summary(stages)
 
 
 def _settings(arguments: Namespace) -> Settings:
     given = {key: value for key, value in vars(arguments).items() if value is not None}
-    keys = {role: f"data.{role}" for role in ("input", *_ROLES)}
-    keys |= {"method": "method", "schema": "storage.catalog_schema"}
+    keys = {role: f"data.{role}" for role in DataSettings.model_fields}
+    keys |= {"method": "method", "loss": "loss", "schema": "storage.catalog_schema"}
     flags = {key: given[flag] for flag, key in keys.items() if flag in given}
     settings = load_settings(read_config(given.get("config")), arguments.set, flags)
     if settings.data.input is None:
@@ -176,7 +187,10 @@ def _for_reading(arguments: Namespace) -> RunFolder:
 
 
 def _print_summary(stages: Pipeline) -> None:
-    records, heading = stages.run.stages, method_for(stages.run.settings).task.heading
-    metrics = collect(tables.read(stages.spark, stages.run.table("metrics"))).to_pandas()
-    verdict = records["evaluate"]["verdict"]
-    print(summarise(metrics, heading, verdict, records["index"]["fell_back"]))
+    run, records = stages.run, stages.run.stages
+    metrics = with_loss(collect(tables.read(stages.spark, run.table("metrics"))).to_pandas())
+    task, verdict = method_for(run.settled).task, records["evaluate"]["verdict"]
+    if (published := model_files.published(run.models)) != (trained := records["index"]["model"]):
+        verdict = f"These figures are of model {trained}, and model {published} is the one served."
+        verdict += "\n" + (results.verdict(run, str(published)) or {}).get("verdict", "")
+    print(summarise(metrics, task, verdict, records["index"]["fell_back"]))

@@ -19,9 +19,10 @@ Rule = Literal[
 Rival = Literal[
     "raw_neighbours", "error_forest", "average", "stack", "refitted_catboost", "tuned_boosting"
 ]
-Algorithm = Literal[
-    "catboost", "mlp", "random_forest", "gradient_boosting", "adaboost", "ransac", "sgd", "lasso"
-]
+_Either = Literal["catboost", "mlp", "random_forest", "gradient_boosting"]
+_Regressor = Literal[_Either, "adaboost", "ransac", "sgd", "lasso"]
+_Classifier = Literal[_Either, "extra_trees", "logistic", "discriminant", "naive_bayes"]
+Algorithm = Literal[_Regressor, _Classifier]
 Share = Annotated[float, Field(ge=0, le=1)]
 Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
@@ -63,6 +64,7 @@ class DataSettings(Section):
     id: str | None = None
     time: str | None = None
     group: str | None = None
+    weight: str | None = None
     drop: list[str] = []
     predictions: list[str] = []
     costs: list[str] = []
@@ -80,7 +82,7 @@ class DataSettings(Section):
             raise ValueError("--costs and --scores go with no --label, --predictions or each other")
         if self.algorithm and not (self.id and len(self.performance) == 1):
             raise ValueError("--algorithm needs --id, and one column in --costs or --scores")
-        if len(self.performance) == 1 and not self.algorithm:
+        if len(self.performance) == 1 and not (self.algorithm or "*" in self.performance[0]):
             raise ValueError("give a column for each algorithm, or --algorithm for a long table")
         return self
 
@@ -134,7 +136,7 @@ class PoolSettings(Section):
     regressors: dict[str, OwnRegressor] = {}
     grids: dict[Algorithm, dict[str, list[Any]]] = {}
     folds: int = Field(default=3, ge=2)
-    cross_fit: bool = False
+    cross_fit: bool | None = None
 
 
 class NormalizeSettings(Section):
@@ -223,6 +225,7 @@ class SelectSettings(Section):
     coverage: float = Field(default=0.9, gt=0, lt=1)
     costs: dict[str, Weight] = {}
     cost_weight: Weight = 0
+    serve: Literal["auto", "pick", "blend", "single"] = "auto"
 
     @pydantic.field_validator("k", mode="before")
     @classmethod
@@ -257,7 +260,7 @@ class MlflowSettings(Section):
 
 class Settings(Section):
     method: str = "informed"
-    loss: str = "absolute"
+    loss: str | None = None
     seed: int = Field(default=0, ge=0, lt=2**31 - 100)
     device: Literal["auto", "cpu", "cuda"] = "auto"
     data: DataSettings = DataSettings()
@@ -275,13 +278,23 @@ class Settings(Section):
     storage: StorageSettings = StorageSettings()
     mlflow: MlflowSettings = MlflowSettings()
 
+    def settled(self, loss: str | None = None, cross_fit: bool | None = None) -> "Settings":
+        """With what the table decided, where the user did not."""
+        asked = self.pool.cross_fit
+        pool = self.pool.model_copy(update={"cross_fit": cross_fit if asked is None else asked})
+        return self.model_copy(update={"loss": self.loss or loss, "pool": pool})
+
+    @property
+    def has_classes(self) -> bool:
+        return self.loss in ("log", "zero_one")
+
     @property
     def built_in(self) -> list[Algorithm]:
         """All eight, unless the user names some or brings their own."""
         if self.pool.algorithms is not None:
             return self.pool.algorithms
         has_own = self.pool.regressors or self.data.predictions or self.data.performance
-        return [] if has_own else list(get_args(Algorithm))
+        return [] if has_own else list(get_args(_Classifier if self.has_classes else _Regressor))
 
     @property
     def fits_regressors(self) -> bool:
@@ -291,8 +304,9 @@ class Settings(Section):
     def pool_needs(self) -> dict[str, Any]:
         """What `prepare` must provide: rows to fit on, and columns as the user has them."""
         own = self.pool.regressors.values()
+        apart = None if self.pool.cross_fit is None else not self.pool.cross_fit
         return {
-            "rows": self.fits_regressors and not self.pool.cross_fit,
+            "rows": self.fits_regressors and apart,
             "columns": sorted({name for each in own if each.fitted for name in each.columns or ()}),
         }
 
@@ -310,12 +324,21 @@ class Settings(Section):
         if self.data.performance and names:
             raise ValueError("--costs and --scores take no regressors")
         names += self.data.performance
-        if not (self.data.algorithm or 2 <= len(names) == len({name.lower() for name in names})):
+        is_open = self.data.algorithm or any("*" in name for name in names)
+        if not (is_open or 2 <= len(names) == len({name.lower() for name in names})):
             raise ValueError(
                 "the pool needs two or more names, each once whatever its case; "
                 "pool.algorithms adds built-in regressors to your own"
             )
-        unpriced = set() if self.data.algorithm else set(names) - set(self.select.costs)
-        if self.select.costs and unpriced:
+        is_read = self.data.predictions or self.data.performance  # then `index` knows the names
+        unpriced = set(names) - set(costs := self.select.costs)
+        if costs and unpriced and not (is_read or set(get_args(_Classifier)) <= set(costs)):
             raise ValueError(f"select.costs lacks {', '.join(sorted(unpriced))}; give all or none")
+        if self.data.performance and self.loss not in (None, "absolute"):
+            raise ValueError("--costs and --scores are judged by regret, so they take no --loss")
+        if self.select.cost_weight and is_read and not self.select.costs:
+            raise ValueError(
+                "select.cost_weight needs select.costs here: these algorithms come as columns, "
+                "so their time cannot be measured"
+            )
         return self

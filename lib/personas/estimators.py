@@ -1,4 +1,4 @@
-"""Selection in memory, in scikit-learn's manner. Neither class needs Spark or Java."""
+"""Selection in memory, in scikit-learn's manner. No class here needs Spark or Java."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -6,36 +6,33 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.ensemble import ExtraTreesRegressor, HistGradientBoostingRegressor
-from sklearn.linear_model import RidgeCV
-from sklearn.model_selection import KFold, cross_val_predict
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, check_X_y, validate_data
 
 from personas.config import Settings
 from personas.errors import InputError, SettingsError
-from personas.features import cells
+from personas.features import cells, twins
 from personas.features.column_kinds import infer_schema
 from personas.features.encoding import Encoding
 from personas.features.from_pandas import to_arrow
 from personas.features.inputs import InputRecord
-from personas.features.schema import plain
+from personas.features.schema import Schema, plain
 from personas.features.spellings import Hints
-from personas.pool import custom
-from personas.selection.methods.informed import Informed
-from personas.selection.methods.route import RouteByRegret
+from personas.pool import in_memory
+from personas.pool.algorithms import Pool
+from personas.selection.methods import method_for
+from personas.selection.methods.route import RouteByErrors
+from personas.selection.predictor import Predictor
 from personas.selection.training_data import InMemory
 from personas.store import archive, format2
-from personas.tasks.examples import FOLDS, Examples, Validation, with_stand_ins
-from personas.tasks.task import PerformanceTable, Regression
+from personas.tasks.examples import FOLDS, Validation
+from personas.tasks.task import Classification, PerformanceTable, Task
 
 _FEWEST_COST_ROWS = 8
 _FEWEST_LABELLED_ROWS = 250
 _VALIDATION_SHARE = 0.2
-_POOL_FOLDS = 5
 _FITTED = {"inputs_", "selector_"}
 
 
@@ -82,19 +79,16 @@ class PersonaSelector(_Estimator):
         regrets = task.errors(values[ran], best)
         self.algorithms_ = costs.columns.to_numpy()
         self.standing_ = regrets.mean(axis=0).argsort(kind="stable")
-        self.inputs_ = _learn_inputs(features[ran])
+        self.inputs_, _ = _learn_inputs(features[ran])
         self.selector_ = None
         if len(regrets) >= _FEWEST_COST_ROWS and self.inputs_.encoding.features:
             encoded, zeros = self.inputs_.read(features[ran])[0], np.zeros(len(regrets), int)
             training = {"min_steps": 200, "epochs": 1.5, "batch_pairs": 64, "layers": [64, 16]}
             settings = _settings(self.random_state, train=training, select={"k": 32})
-            data = InMemory(
-                Examples(encoded, regrets, zeros, zeros, regrets, zeros),
-                None,
-                settings,
-                task.formula,
+            rows = task.examples(encoded, regrets, zeros, errors=regrets, fold=zeros, block=zeros)
+            self.selector_ = RouteByErrors(task, settings).fit(
+                InMemory(rows, None, settings, task.formula)
             )
-            self.selector_ = RouteByRegret(task, settings).fit(data)
         return self
 
     def rank(self, features: pd.DataFrame) -> pd.DataFrame:
@@ -112,111 +106,108 @@ class PersonaSelector(_Estimator):
         return self.rank(features)[1].rename("algorithm")
 
 
-class PersonaRegressor(RegressorMixin, _Estimator):
-    """Predict each row with the regressor that the `informed` method picks for it.
+class _Informed(_Estimator):
+    """The `informed` method over a pool of estimators, which it learns from out of fold."""
 
-    `regressors` names unfitted estimators, which see `X` as it is. By default they are ridge,
-    extra trees and gradient boosting, on encoded columns. The selector learns from their
-    out-of-fold predictions. With under 250 rows, every row gets the best single one.
-    With `blend`, `predict` returns the blend and not the pick's prediction.
-    """
-
-    def __init__(
-        self,
-        regressors: Mapping[str, Any] | Sequence[tuple[str, Any]] | None = None,
-        blend: bool = False,
-        random_state: Any = 0,
-    ) -> None:
-        self.regressors = regressors
-        self.blend = blend
-        self.random_state = random_state
+    _pool_name: str  # of the argument that holds them
+    random_state: Any
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """With `deep`, also `regressors__NAME` and `regressors__NAME__PARAMETER`."""
+        """With `deep`, also those of the pool, as in `regressors__NAME__PARAMETER`."""
         parameters = dict(super().get_params(deep=False))
         for name, estimator in (self._named if deep else {}).items():
             nested = estimator.get_params() if hasattr(estimator, "get_params") else {}
-            parameters[f"regressors__{name}"] = estimator
-            parameters |= {f"regressors__{name}__{key}": value for key, value in nested.items()}
+            parameters[own := f"{self._pool_name}__{name}"] = estimator
+            parameters |= {f"{own}__{key}": value for key, value in nested.items()}
         return parameters
 
     def set_params(self, **parameters: Any) -> Self:
-        nested = {key: value for key, value in parameters.items() if key.startswith("regressors__")}
+        prefix = f"{self._pool_name}__"
+        nested = {key: value for key, value in parameters.items() if key.startswith(prefix)}
         super().set_params(**{key: parameters[key] for key in parameters.keys() - nested})
-        for key in sorted(nested):  # a regressor comes before its parameters
-            name, _, parameter = key.removeprefix("regressors__").partition("__")
+        for key in sorted(nested):  # an estimator comes before its parameters
+            name, _, parameter = key.removeprefix(prefix).partition("__")
             if name not in (pool := self._named):
-                raise SettingsError(f"{key} names none of `regressors`, which are {list(pool)}")
+                raise SettingsError(
+                    f"{key} names none of `{self._pool_name}`, which are {list(pool)}"
+                )
             if parameter:
                 pool[name].set_params(**{parameter: nested[key]})
             else:
-                self.regressors = pool | {name: nested[key]}
+                setattr(self, self._pool_name, pool | {name: nested[key]})
         return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self._given is None
+        return tags
+
+    @property
+    def _given(self) -> Any:
+        return getattr(self, self._pool_name)
 
     @property
     def _named(self) -> dict[str, Any]:
         try:
-            return dict(self.regressors or {})
+            return dict(self._given or {})
         except (TypeError, ValueError):  # scikit-learn leaves it to `fit` to refuse an argument
             return {}
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = self.regressors is None
-        return tags
+    def _fit(
+        self, X: Any, label: np.ndarray, loss: str, classes: tuple[str, ...] = ()
+    ) -> dict[str, Any]:
+        """Returns the fitted pool."""
+        method = method_for(_settings(self.random_state, loss=loss), classes)
+        task, settings = method.task, method.settings
+        if (label < task.loss.lowest).any():
+            raise InputError(f"y is negative in places, which the loss {loss} does not allow")
+        self.inputs_, hashes = _learn_inputs(pd.DataFrame(X))
+        features, unit = self._encoded(X), in_memory.units(hashes, settings.seed)
+        estimators = in_memory.usual(task) if self._given is None else dict(self._given)
+        if len(estimators) < 2:
+            raise InputError(f"{self._pool_name} needs two or more estimators, each named once")
+        seen = features if self._given is None else X
+        pool, predictions = in_memory.cross_fit(estimators, seen, label, unit, task, settings.seed)
 
-    def fit(self, X: Any, y: Any) -> Self:
-        if isinstance(X, pd.DataFrame) and isinstance(y, pd.Series | pd.DataFrame):
-            y = _aligned(y, X.index, "y")
-        X = self._checked(X, reset=True)
-        label = _label(y, len(X))
-        task, settings = Regression(), _settings(self.random_state)
-        self.inputs_ = _learn_inputs(pd.DataFrame(X))
-        features = self._encoded(X)
-        predictions = self._fit_pool(
-            features if self.regressors is None else X, label, settings.seed
-        )
+        rows = task.examples(features, predictions, label, fold=unit % FOLDS, block=unit)
+        self.standing_, self.selector_ = rows.errors_in_use().argsort(kind="stable"), None
+        if self.inputs_.encoding.features and len(pool) > 1 and len(label) >= _FEWEST_LABELLED_ROWS:
+            rows = rows[np.argsort(unit, kind="stable")]
+            is_held = rows.block < _VALIDATION_SHARE * unit.max()
+            validation = Validation(rows[is_held], rows.block[is_held] % 2 == 1)
+            self.selector_ = method.fit(
+                InMemory(rows[~is_held], validation, settings, task.formula)
+            )
+        return pool
 
-        order = np.random.default_rng(settings.seed).permutation(len(label))
-        errors, folds = task.errors(predictions, label), np.arange(len(label)) % FOLDS
-        self.standing_ = errors.mean(axis=0).argsort(kind="stable")
-        self.selector_ = None
-        can_learn = self.inputs_.encoding.features and len(self.regressors_) > 1
-        if can_learn and len(label) >= _FEWEST_LABELLED_ROWS:
-            rows = Examples(features, with_stand_ins(predictions), label, folds, errors, order)[
-                order
-            ]
-            held = np.arange(int(_VALIDATION_SHARE * len(rows)))
-            validation = Validation(rows[held], held % 2 == 1)
-            data = InMemory(rows[len(held) :], validation, settings, task.formula)
-            self.selector_ = Informed(task, settings).fit(data)
-        return self
-
-    def predict(self, X: Any) -> np.ndarray:
-        return np.asarray(self.select(X)["blend" if self.blend else "prediction"])
-
-    def select(self, X: Any) -> pd.DataFrame:
-        """`algorithm`, `prediction`, `blend`, and the 90% interval `lower` to `upper`."""
-        check_is_fitted(self)
+    def _answers(self, X: Any, pool: dict[str, Any], task: Task) -> tuple[pd.DataFrame, np.ndarray]:
+        """The selections, and the estimates behind them."""
         X = self._checked(X, reset=False)
-        features, rows = self._encoded(X), np.arange(len(X))
-        seen = features if self.regressors is None else X
-        predictions = np.column_stack([each.predict(seen) for each in self.regressors_.values()])
-        decided = self.selector_.decide(features, predictions) if self.selector_ else None
-        ranking = decided.ranking if decided else np.tile(self.standing_, (len(X), 1))
-        answers = np.isfinite(np.take_along_axis(predictions, ranking, axis=1))
-        choice = ranking[rows, answers.argmax(axis=1)]
-        columns = {
-            "algorithm": np.array(list(self.regressors_), object)[choice],
-            "prediction": predictions[rows, choice],
-            "blend": decided.blend if decided else predictions[rows, choice],
-            **{end: getattr(decided, end, np.nan) for end in ("lower", "upper")},
-        }
-        return pd.DataFrame(columns, getattr(X, "index", None))
+        features, index = self._encoded(X), getattr(X, "index", None)
+        seen = features if self._given is None else X
+        predictions = np.stack(
+            [in_memory.predict(each, seen, task) for each in pool.values()], axis=1
+        )
+        members, raw = Pool(pool), pd.DataFrame(index=range(len(X)))
+        if self.selector_:
+            predictor = Predictor(self.inputs_, members, self.selector_)
+            served = predictor.serve(features, raw, predictions)
+            table, estimate = (
+                predictor.table(served),
+                np.concatenate([each.estimate for each in served]),
+            )
+        else:
+            ranking = np.tile(self.standing_, (len(X), 1))
+            choice, estimate = members.first_answer(ranking, features, raw, predictions)
+            table = pd.DataFrame(
+                dict.fromkeys(["prediction", "blend", "estimate"], task.shown(estimate))
+            )
+            table["algorithm"] = np.array(members.names, object)[choice]
+        return table if index is None else table.set_axis(index), estimate
 
     def _checked(self, X: Any, reset: bool) -> Any:
         if not isinstance(X, pd.DataFrame):
-            finite = "allow-nan" if self.regressors is None else True
+            finite = "allow-nan" if self._given is None else True
             return validate_data(self, X, reset=reset, ensure_all_finite=finite, dtype=np.float64)
         if not reset and hasattr(self, "feature_names_in_"):
             if missing := [name for name in self.feature_names_in_ if name not in X.columns]:
@@ -224,44 +215,116 @@ class PersonaRegressor(RegressorMixin, _Estimator):
             X = X[self.feature_names_in_]
         return validate_data(self, X, reset=reset, skip_check_array=True)
 
+    def _checked_for_fit(self, X: Any, y: Any) -> tuple[Any, np.ndarray]:
+        if isinstance(X, pd.DataFrame) and isinstance(y, pd.Series | pd.DataFrame):
+            y = _aligned(y, X.index, "y")
+        X = self._checked(X, reset=True)
+        try:
+            return X, check_X_y(np.zeros((len(X), 1)), y, ensure_min_samples=2)[1]
+        except (TypeError, ValueError) as error:
+            raise InputError(f"y must hold a value for each row: {error}") from error
+
     def _encoded(self, X: Any) -> np.ndarray:
         if not self.inputs_.encoding.features:
             return np.zeros((len(X), 1), np.float32)
-        frame = X if isinstance(X, pd.DataFrame) else pd.DataFrame(X, columns=self._names)
-        return self.inputs_.read(frame)[0]
+        names = getattr(self, "feature_names_in_", None)
+        return self.inputs_.read(
+            X if isinstance(X, pd.DataFrame) else pd.DataFrame(X, columns=names)
+        )[0]
+
+
+class PersonaRegressor(RegressorMixin, _Informed):
+    """Predict each row with the regressor that the `informed` method picks for it.
+
+    `regressors` names unfitted estimators, which see `X` as it is. By default they are ridge,
+    extra trees and gradient boosting, on encoded columns. With under 250 rows, every row gets the
+    best single one. With `blend`, `predict` returns the blend and not the pick's prediction.
+    """
+
+    _pool_name, loss = "regressors", "absolute"  # format 2 pickled no loss
+
+    def __init__(
+        self,
+        regressors: Mapping[str, Any] | Sequence[tuple[str, Any]] | None = None,
+        blend: bool = False,
+        random_state: Any = 0,
+        loss: str = "absolute",
+    ) -> None:
+        self.regressors = regressors
+        self.blend = blend
+        self.random_state = random_state
+        self.loss = loss
+
+    def fit(self, X: Any, y: Any) -> Self:
+        if Settings(loss=self.loss).has_classes:
+            raise SettingsError(f"the loss {self.loss} is for classes; use PersonaClassifier")
+        X, y = self._checked_for_fit(X, y)
+        self.regressors_ = self._fit(X, _numbers(y), self.loss)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        return np.asarray(self.select(X)["blend" if self.blend else "prediction"])
+
+    def select(self, X: Any) -> pd.DataFrame:
+        """`algorithm`, `prediction`, `blend`, its 90% interval `lower` to `upper`, `estimate`."""
+        check_is_fitted(self)
+        table, _ = self._answers(X, self.regressors_, method_for(Settings(loss=self.loss)).task)
+        return table.reindex(
+            columns=["algorithm", "prediction", "blend", "lower", "upper", "estimate"]
+        )
+
+
+class PersonaClassifier(ClassifierMixin, _Informed):
+    """Predict classes with the `informed` method: by the blend, a pick or one classifier.
+
+    Validation rows choose among those, by `loss`: `log` or `zero_one`. `classifiers` names unfitted
+    estimators, which see `X` as it is. By default they are logistic regression, extra trees and
+    gradient boosting, on encoded columns. With under 250 rows, every row gets the best single one.
+    """
+
+    _pool_name = "classifiers"
+
+    def __init__(
+        self,
+        classifiers: Mapping[str, Any] | Sequence[tuple[str, Any]] | None = None,
+        loss: str = "log",
+        random_state: Any = 0,
+    ) -> None:
+        self.classifiers = classifiers
+        self.loss = loss
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any) -> Self:
+        if not Settings(loss=self.loss).has_classes:
+            raise SettingsError(f"loss is {self.loss!r}: for classes it should be log or zero_one")
+        X, y = self._checked_for_fit(X, y)
+        check_classification_targets(y)
+        self.classes_, label = np.unique(y, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise InputError("y has only one class; it needs two or more")
+        self.classifiers_ = self._fit(X, label, self.loss, self._task.classes)
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return self._answers(X, self.classifiers_, self._task)[1]
+
+    def predict(self, X: Any) -> np.ndarray:
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return np.asarray(self.classes_[likeliest])
+
+    def select(self, X: Any) -> pd.DataFrame:
+        """`algorithm`, `prediction`, `blend`, `estimate`, `probabilities`, and 90% `classes`."""
+        check_is_fitted(self)
+        table, estimate = self._answers(X, self.classifiers_, self._task)
+        table["probabilities"] = self._task.in_full(estimate)
+        return table.reindex(
+            columns=["algorithm", "prediction", "blend", "estimate", "probabilities", "classes"]
+        )
 
     @property
-    def _names(self) -> Any:
-        return getattr(self, "feature_names_in_", None)
-
-    def _fit_pool(self, X: Any, label: np.ndarray, seed: int) -> np.ndarray:
-        """Returns the out-of-fold predictions."""
-        pool = _usual_pool() if self.regressors is None else dict(self.regressors)
-        if len(pool) < 2:
-            raise InputError("regressors needs two or more estimators, each named once")
-        folds = KFold(min(_POOL_FOLDS, len(label)), shuffle=True, random_state=seed)
-        self.regressors_, predictions, failures = {}, [], {}
-        for name, estimator in pool.items():
-            model = custom.seeded(estimator, seed)
-            try:
-                held_out = cross_val_predict(model, X, label, cv=folds)
-                self.regressors_[name] = model.fit(X, label)
-                predictions.append(held_out)
-            except Exception as error:  # one bad regressor must not sink the others
-                failures[name] = error
-        if not predictions:
-            raise next(iter(failures.values()))
-        for name, failure in failures.items():
-            warnings.warn(f"{name} is left out, because it failed: {failure}", stacklevel=3)
-        return np.column_stack(predictions)
-
-
-def _usual_pool() -> dict[str, Any]:
-    return {
-        "ridge": make_pipeline(StandardScaler(), RidgeCV()),
-        "extra_trees": ExtraTreesRegressor(40, min_samples_leaf=2),
-        "gradient_boosting": HistGradientBoostingRegressor(),
-    }
+    def _task(self) -> Classification:
+        return Classification(classes=tuple(map(str, self.classes_)))
 
 
 def _settings(random_state: Any, **sections: Any) -> Settings:
@@ -289,29 +352,29 @@ def _aligned(table: Any, index: pd.Index, name: str) -> Any:
     return table.reindex(index)
 
 
-def _label(y: Any, rows: int) -> np.ndarray:
-    try:
-        _, label = check_X_y(np.zeros((rows, 1)), y, ensure_min_samples=2)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"y must hold a number for each row: {error}") from error
+def _numbers(label: np.ndarray) -> np.ndarray:
     given = plain(to_arrow(pd.DataFrame({"y": label}), {"y": "y"})["y"])
     if not (cells.is_text(given) or cells.is_numeric(given.type)):
         raise InputError(f"y must hold numbers, and holds values of type {given.type}")
     numbers = cells.to_numbers(given).to_numpy(zero_copy_only=False)
     if not np.isfinite(numbers).all():
         example = given.filter(~np.isfinite(numbers))[0].as_py()
-        raise InputError(f"y must hold numbers, and holds {example!r}; classes are not supported")
+        raise InputError(
+            f"y must hold numbers, and holds {example!r}; for classes, use PersonaClassifier"
+        )
     return np.array(numbers)
 
 
-def _learn_inputs(features: pd.DataFrame) -> InputRecord:
+def _learn_inputs(features: pd.DataFrame) -> tuple[InputRecord, np.ndarray]:
+    """Also returns a hash for each row, which twins share."""
     table = to_arrow(features, {name: name for name in map(str, features.columns)})
     schema, unusable = infer_schema(table, Hints())
     for name, reason in unusable.items():
         warnings.warn(f"column {name!r} is left out, because it is {reason}", stacklevel=3)
     # The caller chose these columns, so none is taken for an id.
-    columns = tuple(column.model_copy(update={"declared": True}) for column in schema.columns)
-    schema = schema.model_copy(update={"columns": columns})
-    return InputRecord(
-        table=schema, encoding=Encoding.fit(schema.parse(table), list(columns), len(table))
-    )
+    columns = [column.model_copy(update={"declared": True}) for column in schema.columns]
+    schema = schema.model_copy(update={"columns": tuple(columns)})
+    parsed = schema.parse(table)
+    hashes = Schema(columns=tuple(twins.compared(parsed, columns))).content_hash(parsed)
+    record = InputRecord(table=schema, encoding=Encoding.fit(parsed, columns, len(table)))
+    return record, np.resize(hashes, len(features))

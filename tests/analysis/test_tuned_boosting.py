@@ -1,23 +1,46 @@
 import numpy as np
+import pytest
 
 from personas.analysis.tuned_boosting import TunedBoosting
 from personas.features.blocks import Blocks
-from personas.tasks.losses import AbsoluteError
+from personas.pool.labelled import PoolRows
+from personas.store import archive
+from personas.tasks.losses import loss_named
+from personas.tasks.task import Classification, Regression
 from support import examples
 
+RNG = np.random.default_rng(0)
+LEVEL, X = RNG.integers(30, size=3_000), np.where(RNG.random(3_000) < 0.2, -1, RNG.random(3_000))
+FEATURES = np.column_stack([LEVEL / 30, X]).astype(np.float32)
 
-def test_it_learns_categories_and_gaps_in_the_labels_own_units():
-    rng = np.random.default_rng(0)
-    level, x = (
-        rng.integers(30, size=3_000),
-        np.where(rng.random(3_000) < 0.2, -1, rng.random(3_000)),
+
+def answers(label, task):
+    """For rows that it has not met, after being stored."""
+    train = PoolRows(FEATURES, label, LEVEL, Blocks((1,), (), {0: 30}), 0)[:2_000]
+    held = examples(FEATURES, np.zeros((3_000, 1)), label)[2_000:2_500]
+    return archive.loads(archive.dumps(TunedBoosting.fit(train, held, task, 100))).answer(
+        FEATURES[2_500:]
     )
-    label = 1e6 + 1e3 * (level % 2 + np.where(x < 0, 2, x))
-    rows = examples(
-        np.column_stack([level / 30, x]).astype(np.float32), np.zeros((3_000, 1)), label
+
+
+@pytest.mark.parametrize("loss", ["absolute", "poisson"])
+def test_it_learns_categories_and_gaps_in_the_labels_own_units(loss):
+    label = 1e3 * (1 + LEVEL % 2 + np.where(X < 0, 2, X))
+    assert (
+        np.abs(answers(label, Regression(loss_named(loss))) - label[2_500:]).mean()
+        < 0.1 * label.std()
     )
-    train, blocks = rows[:2_000], Blocks((1,), (), {0: 30})
-    model = TunedBoosting.fit(
-        train.features, train.label, rows[2_000:2_500], blocks, AbsoluteError(), 100, 0
-    )
-    assert np.abs(model.predict(rows.features) - label)[2_500:].mean() < 30
+
+
+def test_it_aims_at_the_quantile():
+    label = LEVEL % 2 + RNG.normal(size=3_000)
+    below = label[2_500:] < answers(label, Regression(loss_named("quantile:0.9")))
+    assert below.mean() == pytest.approx(0.9, abs=0.05)
+
+
+@pytest.mark.parametrize("met", [2, 3])
+def test_a_class_that_it_has_not_met_keeps_some_probability(met):
+    label = 1 + LEVEL % met
+    probabilities = answers(label, Classification(classes=tuple("abcd")))
+    assert (probabilities.argmax(axis=1) == label[2_500:]).all()
+    assert probabilities.min() > 0

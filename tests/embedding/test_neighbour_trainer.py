@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from personas.config import Training
-from personas.embedding.batches import BATCH_ROWS, BatchPlan, in_order
+from personas.embedding.batches import BATCH_ROWS, BatchPlan, Lesson, in_order
 from personas.embedding.encoder import BINS, Encoder
 from personas.embedding.neighbour_trainer import Rows, train_encoders
 from personas.embedding.network import NeighbourNetwork
@@ -20,7 +20,7 @@ def grouped(seed, tag=None):
     x, group = rng.uniform(0, BINS, 400), rng.integers(BINS, size=400)
     target = x / 24 + rng.normal(0, 2, BINS)[group]
     tags = [group if at == tag else np.arange(400) for at in range(2)]
-    return np.column_stack([x, group, target, *tags]).astype(np.float32)
+    return np.column_stack([x, group, target, np.ones(400), *tags]).astype(np.float32)
 
 
 def train(values, device="cpu", **resuming):
@@ -28,8 +28,8 @@ def train(values, device="cpu", **resuming):
         members = plan.members(values[:, :2], np.arange(len(values)))
         return (values[in_order(batch)["key"]] for _, batch in members.groupby("batch"))
 
-    rows = Rows(draw, len(values), values, values[:50], columns=2)
-    return train_encoders(rows, [[2]], SETTINGS, torch.device(device), 0, **resuming)[0]
+    rows = Rows(draw, len(values), values, values[:50], columns=2, objective=crps)
+    return train_encoders(rows, [Lesson([0])], SETTINGS, torch.device(device), 0, **resuming)[0]
 
 
 def test_the_score_by_hand():
@@ -38,12 +38,29 @@ def test_the_score_by_hand():
     assert scores.tolist() == [0.5, 0, 4]
 
 
+def test_a_tilt_makes_the_high_quantiles_count_more():
+    outcomes, weights, truth = (
+        torch.linspace(-1, 1, 200),
+        torch.full((2, 200), 1 / 200),
+        torch.tensor([0.8, -0.8]),
+    )
+    np.testing.assert_allclose(
+        crps(outcomes, weights, truth, 1e-9), crps(outcomes, weights, truth), rtol=1e-4
+    )
+    high, low = crps(outcomes, weights, truth, 0.8)
+    assert high == pytest.approx(crps(outcomes, weights, truth, -0.8)[1], rel=1e-4)
+    assert high != pytest.approx(low, rel=0.01)
+
+
 def test_the_exported_encoder_agrees_with_the_network():
-    network = NeighbourNetwork(5, [16, 4])
+    network = NeighbourNetwork(5, [16, 4], unseen=[1])
     network.log_scale.data += 0.5
     inputs = np.random.default_rng(0).uniform(0, BINS, (50, 5)).astype(np.float32)
     expected = network(torch.from_numpy(inputs)).detach().numpy()
     np.testing.assert_allclose(network.export().embed(inputs), expected, atol=1e-4)
+    np.testing.assert_allclose(
+        network.export().embed(inputs * [1, 0, 1, 1, 1]), expected, atol=1e-4
+    )
 
 
 @pytest.mark.parametrize("tag", [0, 1])

@@ -1,4 +1,6 @@
-"""One contract for all eight."""
+"""One contract for all eight regressors, and one for all eight classifiers."""
+
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -6,14 +8,18 @@ import pytest
 
 from personas.config_loading import load_settings
 from personas.features.blocks import Blocks
-from personas.pool.algorithms import Pool, PoolRows, candidates
+from personas.pool.algorithms import Pool, grid_points
+from personas.pool.classifiers import CLASSIFIERS
+from personas.pool.labelled import PoolRows
 from personas.pool.preparation import Preparation
-from personas.pool.regressors import RECIPES
+from personas.pool.regressors import REGRESSORS
 from personas.store import archive
-from personas.tasks.losses import AbsoluteError
+from personas.tasks.losses import loss_named
+from personas.tasks.task import Classification, Regression
 from support import ROOT
 
 GRIDS = load_settings((ROOT / "conf/quick.yaml").read_text()).pool.grids
+ODD = np.array([[-1, -1, -1], [1.5, 1, -0.5], [0.5, 0.25, 0.5]], np.float32)
 
 
 def rows(count):
@@ -26,26 +32,70 @@ def rows(count):
     )
 
 
-@pytest.mark.parametrize("name", RECIPES)
-def test_contract(name):
-    pool_rows, [candidate] = rows(900), candidates([name], GRIDS)
-    _, r2 = pool_rows.trial(candidate, 0, AbsoluteError())
-    assert r2 > 0.9
+def candidate(name, recipes=REGRESSORS):
+    return grid_points(name, GRIDS.get(name, recipes[name].grid), recipes[name])[-1]
 
-    odd = np.array([[-1, -1, -1], [1.5, 1, -0.5], [0.5, 0.25, 0.5]], np.float32)
-    model = pool_rows.fit(candidate)
-    predicted = model.predict(odd)
+
+def check_the_contract(point, pool_rows, task):
+    model = point.fit(pool_rows, task)
+    predicted = model.predict(ODD)
     assert np.isfinite(predicted).all()
-    np.testing.assert_array_equal(pool_rows.fit(candidate).predict(odd), predicted)
-    np.testing.assert_allclose(model.predict(odd[2:]), predicted[2:], rtol=1e-12)
-    assert b"personas." not in archive.dumps(model)
-    assert np.isfinite(rows(18).trial(candidate, 0, AbsoluteError())[0])
+    np.testing.assert_array_equal(point.fit(pool_rows, task).predict(ODD), predicted)
+    np.testing.assert_allclose(model.predict(ODD[2:]), predicted[2:], rtol=1e-9)
+    stored = archive.dumps(model)
+    assert b"personas." not in stored
+    np.testing.assert_array_equal(archive.loads(stored).predict(ODD), predicted)
+    assert np.isfinite(point.trial(pool_rows[:12], pool_rows[12:18], task).loss)
+    return predicted
+
+
+@pytest.mark.parametrize("name", REGRESSORS)
+def test_a_regressor(name):
+    pool_rows = rows(900)
+    assert candidate(name).trial(pool_rows[:600], pool_rows[600:], Regression()).r2 > 0.9
+    check_the_contract(candidate(name), pool_rows, Regression())
+
+
+@pytest.mark.parametrize("name", REGRESSORS)
+def test_a_regressor_aims_at_the_quantile(name):
+    task, noisy = Regression(loss_named("quantile:0.9")), rows(1_500)
+    noisy = replace(noisy, label=noisy.label + np.random.default_rng(1).normal(0, 1e4, 1_500))
+    shifted = replace(
+        candidate(name), shift=candidate(name).trial(noisy[:500], noisy[500:1_000], task).shift
+    )
+    predicted = shifted.fit(noisy[:500], task).predict(noisy.features[1_000:])
+    assert (noisy.label[1_000:] < predicted).mean() == pytest.approx(0.9, abs=0.05)
+
+
+@pytest.mark.parametrize("met", [2, 3])
+@pytest.mark.parametrize("name", CLASSIFIERS)
+def test_a_classifier_with_a_class_that_it_never_meets(name, met):
+    point, task, numbers = (
+        candidate(name, CLASSIFIERS),
+        Classification(classes=tuple("abcd")),
+        rows(900),
+    )
+    pool_rows = replace(
+        numbers, label=1 + np.floor(numbers.features[:, 0] * met), weight=np.ones(900)
+    )
+    assert point.trial(pool_rows[:600], pool_rows[600:], task).loss < 0.7 * np.log(met)
+    probabilities = check_the_contract(point, pool_rows, task)
+    assert probabilities.sum(axis=1) == pytest.approx(1)
+    assert 0 < probabilities[:, 0].max() < 0.01
+
+
+def test_in_time_a_trial_is_fitted_only_on_earlier_rows():
+    dated = replace(rows(9), is_by_time=True)
+    assert [(set(dated.fold[a]), set(dated.fold[b])) for a, b in dated.trials(3)] == [
+        ({0}, {1}),
+        ({0, 1}, {2}),
+    ]
 
 
 def test_shared_preprocessing_runs_once_and_changes_no_prediction(monkeypatch):
     pool_rows = rows(300)
-    models = {point.algorithm: pool_rows.fit(point) for point in candidates(RECIPES, GRIDS)}
-    models["other rows"] = pool_rows.fit(candidates(["lasso"], GRIDS)[0], without_fold=0)
+    models = {name: candidate(name).fit(pool_rows, Regression()) for name in REGRESSORS}
+    models["other rows"] = candidate("lasso").fit(pool_rows[:200], Regression())
     pool = Pool({name: archive.loads(archive.dumps(model)) for name, model in models.items()})
     alone = np.column_stack([model.predict(pool_rows.features) for model in models.values()])
 

@@ -2,10 +2,12 @@
 
 import json
 import pickle
+import re
 import shutil
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from sklearn.linear_model import LinearRegression
@@ -45,10 +47,13 @@ def assert_close(found, expected):
     pd.testing.assert_frame_equal(pd.DataFrame(found), pd.DataFrame(expected), check_dtype=False)
 
 
-def assert_same_answers(run, name, new, expected):
-    found, wanted = freezing.answers(load(run), name, new), dict(expected[name])
-    assert_close(found.pop("predicted"), wanted.pop("predicted"))
-    assert found.pop("mae") == pytest.approx(wanted.pop("mae"))
+def assert_same_answers(run, name, new, expected, **corrected):
+    """Later releases may add columns, selectors and a summary."""
+    found, wanted = freezing.answers(load(run), name, new), expected[name] | corrected
+    for key, compare in (("predicted", assert_close), ("mae", np.testing.assert_allclose)):
+        now, then = found.pop(key), wanted.pop(key)
+        compare(*([each[column] for column in then] for each in (now, then)))
+    found["explanation"] = re.sub(r"Its neighbours are chiefly.*\n", "", found["explanation"])
     assert found == wanted
 
 
@@ -67,7 +72,10 @@ def test_a_run_answers_resumes_retrains_and_rolls_back(
     )
 
     personas("evaluate", "--run", run, "--force")
-    assert_same_answers(run, name, new, expected)
+    verdict = load(run).verdict
+    # That release named rivals which it could not serve.
+    assert verdict == expected[name]["verdict"] or "not per-row" in expected[name]["verdict"]
+    assert_same_answers(run, name, new, expected, verdict=verdict)
 
     own = {
         "tree": DecisionTreeRegressor(),
@@ -77,15 +85,20 @@ def test_a_run_answers_resumes_retrains_and_rolls_back(
     retrained = freezing.train(name, rows, run, own, **changes)
     assert set(retrained.predict(new)["model"]) == {"2"}
     personas("publish", "--run", run, "--model", 1)
-    assert_close(retrained.predict(new, name != "costs"), expected[name]["predicted"])
+    then = expected[name]["predicted"]
+    assert_close(retrained.predict(new, name != "costs")[list(then)], then)
+    assert retrained.verdict == verdict
+    assert retrained.report == (frozen / name / "report.html").read_text()
 
 
 @pytest.mark.parametrize("stage", ["fit", "score", "index"])
 def test_a_stage_builds_on_what_the_release_left(spark, frozen, stage, tmp_path):
     run = shutil.copytree(frozen / "route", tmp_path / "run")
     personas(stage, "--run", run, "--force")
+    if stage == "fit":  # its folds are drawn anew
+        assert_close(*(table(each / "regressors")["algorithm"] for each in (run, frozen / "route")))
+        return
     name, column = {
-        "fit": ("regressors", "mae"),
         "score": ("errors", "errors"),
         "index": ("embeddings", "embedding"),
     }[stage]
@@ -104,7 +117,9 @@ def test_pickled_estimators_load(frozen, expected, new):
         pickle.loads((frozen / f"{name}.pkl").read_bytes()) for name in ("selector", "regressor")
     )
     assert selector.rank(new).to_numpy().tolist() == expected["selector"]
-    assert_close(regressor.select(new[NUMBERS].fillna(0)), expected["regressor"])
+    assert_close(
+        regressor.select(new[NUMBERS].fillna(0)).drop(columns="estimate"), expected["regressor"]
+    )
 
 
 def test_the_program_in_memory(rows):

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
+from personas.selection.neighbourhoods import IndexedRows, OfNumbers
 from personas.selection.neighbours import Neighbours
-from personas.selection.rules import IndexedRows, Neighbourhoods, NeighbourRule, Policy, vote
+from personas.selection.rules import NeighbourRule, Policy, vote
 from personas.selection.space import Placed
 from personas.tasks.losses import AbsoluteError
 
@@ -10,11 +11,11 @@ from personas.tasks.losses import AbsoluteError
 def one_row(distances, indexed, expected, predictions=None):
     found = Neighbours(np.arange(len(distances))[None], np.array([distances], np.float32))
     placed = Placed(np.zeros((1, 1)), expected)
-    return Neighbourhoods(placed.embedding, predictions, placed, found, indexed, AbsoluteError())
+    return OfNumbers(placed.embedding, predictions, placed, found, indexed, AbsoluteError())
 
 
 def by(rule, penalties=(0,)):
-    return NeighbourRule(rule=rule, k=9), Policy(standing=(0,), widest_k=9, penalties=penalties)
+    return NeighbourRule(rule=rule, k=9), Policy(widest_k=9, penalties=penalties)
 
 
 @pytest.mark.parametrize(
@@ -38,7 +39,11 @@ def test_the_rules_differ_where_they_should():
     # 0 wins most often, 1 is best on average, and 2 is best on the nearest row.
     errors = np.array([[2, 1, 0], [0, 1, 9], [0, 1, 9], [9, 1, 9]], float)
     near = one_row([0, 9, 9, 9], IndexedRows(errors, errors), errors[:1])
-    assert [near.pick(*by(rule))[0] for rule in ("vote", "mean_error", "weighted")] == [0, 1, 2]
+    assert [near.ranking(*by(rule))[0, 0] for rule in ("vote", "mean_error", "weighted")] == [
+        0,
+        1,
+        2,
+    ]
 
 
 def test_a_replay_picks_the_prediction_nearest_the_likely_labels():
@@ -51,7 +56,7 @@ def test_a_replay_picks_the_prediction_nearest_the_likely_labels():
 
 def test_a_penalty_buys_a_cheaper_algorithm():
     near = one_row([1], IndexedRows(np.array([[1.0, 1.2]]), np.zeros((1, 2))), np.zeros((1, 2)))
-    assert [near.pick(*by("mean_error", (cost, 0)))[0] for cost in (0.1, 0.3)] == [0, 1]
+    assert [near.ranking(*by("mean_error", (cost, 0)))[0, 0] for cost in (0.1, 0.3)] == [0, 1]
 
 
 def test_the_vote_ranks_as_counting_every_place_would():
@@ -59,3 +64,14 @@ def test_the_vote_ranks_as_counting_every_place_would():
     places = (errors[..., None, :] < errors[..., None]).sum(axis=-1)
     counts = [-(places == place).sum(axis=1) for place in range(6)]
     np.testing.assert_array_equal(vote(errors), np.lexsort(counts[::-1]))
+
+
+def test_a_heavy_neighbour_counts_as_that_many():
+    indexed = IndexedRows(np.zeros((3, 1)), np.array([[2.0], [3], [4]]), np.array([1, 1, 3]))
+    near = one_row([1, 1, 1], indexed, np.zeros((1, 1)), np.zeros((1, 1)))
+    assert near.blend(*by("replay")) == 4
+
+
+def test_without_an_anchor_a_regret_is_the_neighbours_own():
+    near = one_row([1], IndexedRows(np.array([[10.0, 20]]), np.zeros((1, 1))), np.zeros((1, 1)))
+    assert near.expected_errors(*by("weighted_anchor")).tolist() == [[10, 20]]

@@ -3,11 +3,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from personas.analysis.rivals import Average
 from personas.config_loading import load_settings
 from personas.embedding.encoder import Encoder
 from personas.selection.anchor import Anchor
+from personas.selection.clusters import find_personas
+from personas.selection.decision import choose
 from personas.selection.methods import method_for
-from personas.selection.rules import IndexedRows
+from personas.selection.neighbourhoods import IndexedRows
 from personas.selection.significance import is_real
 from personas.selection.space import EncoderInputs, Space
 from personas.selection.training_data import InMemory
@@ -16,16 +19,18 @@ from personas.tasks.losses import AbsoluteError
 from support import examples, planted_experts
 
 
-def tuned(name, rows, held, costs=0):
+def tuned(name, rows, held, costs=0, rivals=None, **select):
     """A selector whose encoder passes the first input through."""
-    settings = load_settings(flags={"method": name, "select.cost_weight": int(np.any(costs))})
+    settings = load_settings(
+        flags={"method": name, "select": select | {"cost_weight": int(np.any(costs))}}
+    )
     method, position = method_for(settings), np.arange(len(held))
-    inputs = EncoderInputs(Baseline.of(rows.errors.mean(axis=0)), method.sees_predictions)
+    inputs = EncoderInputs(method.task.baseline(rows), method.sees_predictions)
     width = inputs.of(rows.features, rows.predictions).shape[1]
     space = Space(method.task, inputs, Encoder([np.eye(1, width)], [np.zeros(1)]), None, np.eye(4))
     data = InMemory(rows, Validation(held, position % 2 == 1), settings, "riip_mpre")
     embeddings, *indexed = space.entries(rows)
-    return method.fit_selector(data, space, embeddings, IndexedRows(*indexed), costs, (), rows)[0]
+    return method.fit_selector(data, space, embeddings, IndexedRows(*indexed), costs, (), rivals)[0]
 
 
 def without_pattern(rows):
@@ -38,7 +43,8 @@ def test_noise_gives_the_single_best_and_one_persona(method):
     rows, new = without_pattern(planted_experts(4_000)), without_pattern(planted_experts(2_000, 1))
     selector = tuned(method, rows, new)
     assert selector.policy.pick is None
-    assert len(selector.personas.best) == 1
+    assert selector.decision.serves in ("single_best", "constant")
+    assert len(find_personas(selector, rows, new, [0, 1, 2, 3], 0).best) == 1
     assert set(selector.decide(new.features, new.predictions).ranking[:, 0]) == {0}
 
 
@@ -65,14 +71,53 @@ def test_calibration_mends_an_interval_that_is_too_narrow():
     assert covered.mean() == pytest.approx(0.9, abs=0.02)
 
 
+def in_blocks(block):
+    return replace(planted_experts(len(block)), block=block)
+
+
+def test_a_rival_that_wins_is_served_unless_the_user_says_otherwise():
+    rows, new = (planted_experts(count, count) for count in (900, 600))
+    rows, new = (
+        examples(
+            each.features,
+            each.label[:, None] + np.outer(each.errors[:, 0], [1, -1]) * each.residuals[:, [1]],
+            each.label,
+        )
+        for each in (rows, new)
+    )
+    rivals = {"average": Average()}
+    decision = tuned("informed", rows, new, rivals=rivals).decision
+    assert (decision.serves, decision.rival) == ("average", Average())
+    assert tuned("informed", rows, new, rivals=rivals, serve="single").decision.rival is None
+    assert "average" not in tuned("route", rows, new, rivals=rivals).decision.losses
+
+
+def test_prices_count_in_the_decision():
+    rows, new = planted_experts(2_000), planted_experts(500, 1)
+    assert tuned("route", rows, new).decision.serves == "personas"
+    assert tuned("route", rows, new, (0, 3, 3)).decision.serves == "single_best"
+
+
+def test_the_best_of_many_idle_rivals_is_seldom_served():
+    rows, rng = in_blocks(np.arange(200)), np.random.default_rng(0)
+    names = ["single_best", *"abcdefghijkl"]
+    trials = ({name: rng.normal(size=200) for name in names} for _ in range(200))
+    assert np.mean([choose(each, rows, 0.9)[1] != "single_best" for each in trials]) < 0.12
+
+
+def test_a_coverage_that_cannot_be_promised_is_named(caplog):
+    tuned("informed", planted_experts(900), planted_experts(200, 1), coverage=0.999)
+    assert "100 calibration rows can promise only 0.9901. It needs 999" in caplog.text
+
+
 def test_a_gain_from_one_block_is_not_real():
     gains = np.repeat([1.0, 0, 0, 0], 100)
-    assert is_real(gains, np.arange(400), 0.9)
-    assert not is_real(gains, np.arange(400) // 100, 0.9)
+    assert is_real(gains, in_blocks(np.arange(400)), 0.9)
+    assert not is_real(gains, in_blocks(np.arange(400) // 100), 0.9)
 
 
 def test_two_periods_must_agree_closely():
-    period = np.arange(200) // 100
+    period = in_blocks(np.arange(200) // 100)
     assert is_real(np.repeat([1.0, 0.8], 100), period, 0.9)
     assert not is_real(np.repeat([1.0, 0.3], 100), period, 0.9)
 

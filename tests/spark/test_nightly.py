@@ -44,6 +44,8 @@ def test_batches_append_replace_and_take_their_labels_later(run, nightly, tmp_pa
     assert first["labelled"] == 100
     assert first["mae"] == pytest.approx((known["prediction"] - known["y"]).abs().mean())
     assert first["oracle_mae"] < first["mae"] < first["single_best_mae"]
+    assert first["reduction"] == pytest.approx(1 - first["mae"] / first["single_best_mae"])
+    assert first["loss"] == pytest.approx((known["estimate"] - known["y"]).abs().mean())
 
 
 def test_a_bad_expression_is_named(nightly, capsys):
@@ -61,11 +63,19 @@ def test_drift_can_fail_the_job(nightly, tmp_path, capsys):
 
 def test_a_worse_model_is_kept_and_can_be_published(run, run_arguments, nightly, tmp_path, capsys):
     copy = shutil.copytree(run, tmp_path / "copy")
-    worse = ("--set", "seed=1", "--set", "pool.algorithms=[lasso, sgd]")
+    worse = (
+        "--set",
+        "seed=1",
+        "--set",
+        "pool.algorithms=[lasso, sgd]",
+        "--set",
+        "select.serve=pick",
+    )
+    worse += ("--set", "evaluate.rivals=false", "--set", "train.min_steps=16")
     personas("prepare", *run_arguments[1:], "--output", copy, *worse)
     assert set(load(copy).predict(NEW)["model"]) == {"1"}
-    for stage in ("fit", "score", "normalize", "pairs", "train", "index"):
-        personas(stage, "--run", copy)
+    personas(*run_arguments, "--output", copy, *worse)
+    assert "model 1 is the one served" in capsys.readouterr().out
     comparison = facts(copy, "index")["comparison"]
     assert comparison["new"] > comparison["current"]
     assert 20 < comparison["rows"] < 0.3 * facts(copy, "prepare")["splits"]["validation"]
@@ -79,6 +89,16 @@ def test_a_worse_model_is_kept_and_can_be_published(run, run_arguments, nightly,
     for arguments, expected in [((), "2"), (("--model", 1), "1")]:
         personas("publish", "--run", copy, *arguments)
         assert set(load(copy).predict(NEW)["model"]) == {expected}
+        assert (
+            load(copy).verdict
+            == load(copy, expected).verdict
+            != load(copy, 3 - int(expected)).verdict
+        )
+        assert f"model {expected} " in load(copy).report == (copy / "report.html").read_text()
+    row = table(run / "selections").iloc[0]
+    why = load(copy).explain(row["row_id"])  # its rows have since been encoded anew
+    assert (why.model, why.algorithm) == ("1", row["algorithm"])
+    assert load(copy, 2).explain(row["row_id"]).algorithm in ("lasso", "sgd")
     assert "the run has 1, 2" in refusal(capsys, "publish", "--run", copy, "--model", 7)
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from personas.analysis.metrics import RIVALS
-from personas.pool.regressors import RECIPES
+from personas.analysis.verdict import RIVALS
+from personas.pool.regressors import REGRESSORS
 from support import facts, personas, refusal, table
 
 
@@ -26,7 +26,7 @@ def test_all_eight_regressors_score_every_row_outside_the_pool(run):
     rows, errors = table(run / "rows"), table(run / "errors")
     assert errors["row_id"].tolist() == rows[rows["split"] != "pool"]["row_id"].tolist()
     predictions = by_algorithm(errors["predictions"])
-    assert set(predictions) == set(RECIPES) == set(table(run / "regressors")["algorithm"])
+    assert set(predictions) == set(REGRESSORS) == set(table(run / "regressors")["algorithm"])
     expected = predictions.sub(errors["label"], axis=0).abs()
     pd.testing.assert_frame_equal(by_algorithm(errors["errors"]), expected)
 
@@ -62,7 +62,7 @@ def test_metrics_follow_from_the_selections(any_run):
     ].tolist() == pytest.approx(
         [gain / best, gain / (best - oracle.mean()), (ours == oracle).mean()]
     )
-    assert {*RIVALS, *RECIPES} < set(metrics.index)
+    assert {*RIVALS, *REGRESSORS} < set(metrics.index)
     shares = table(any_run / "pick_shares").query("selector == 'personas' and share > 0")
     expected = chosen["algorithm"].value_counts(normalize=True).to_dict()
     assert shares.set_index("algorithm")["share"].to_dict() == pytest.approx(expected)
@@ -87,6 +87,18 @@ def test_the_blend_lies_in_an_interval_that_covers(run):
     assert 0.8 < covered < 0.98
 
 
+def test_the_estimate_is_what_the_verdict_names(any_run):
+    chosen = table(any_run / "selections").merge(table(any_run / "rows")[["row_id", "label"]])
+    metrics, decided = table(any_run / "metrics").set_index("selector"), facts(any_run, "index")
+    missed = (chosen["estimate"] - chosen["label"]).abs().mean()
+    assert metrics.loc[["estimate", decided["serves"]], "loss"].tolist() == pytest.approx(
+        [missed] * 2
+    )
+    assert chosen["expected_loss"].mean() == pytest.approx(missed, rel=0.35)
+    titles = RIVALS | {"blend": "the blend", "personas": "the per-row pick"}
+    assert f"use {titles[decided['serves']]}" in facts(any_run, "evaluate")["verdict"]
+
+
 def test_ranks_count_each_regressors_places(run):
     places = by_algorithm(table(run / "errors").query("split == 'test'")["errors"]).rank(
         axis=1, method="min"
@@ -101,6 +113,8 @@ def test_a_second_run_redoes_only_what_changed(run, rerun, capsys):
     stages = json.loads((run / "run.json").read_text())["stages"]
     assert {name for name in stages if facts(again, name) != stages[name]} == {
         "rivals",
+        "index",
+        "select",
         "evaluate",
         "report",
     }
@@ -132,7 +146,7 @@ def test_refused_input_leaves_runs_as_they_were(run, run_arguments, tmp_path, ca
     copy = shutil.copytree(run, tmp_path / "copy")
     for output in (copy, tmp_path / "new"):
         assert "holds text" in refusal(
-            capsys, *run_arguments, "--output", output, "--label", "regime"
+            capsys, *run_arguments, "--output", output, "--label", "regime", "--loss", "squared"
         )
     assert (copy / "run.json").read_text() == (run / "run.json").read_text()
     assert not (tmp_path / "new").exists()

@@ -5,7 +5,7 @@ import copy
 import pytest
 
 from personas.config import Settings
-from personas.pool.regressors import RECIPES
+from personas.pool.regressors import REGRESSORS
 from personas.spark.progress import Progress, declared, in_effect
 from personas.stage import STAGES
 from personas.store.run_folder import RunFolder
@@ -48,6 +48,6 @@ def test_every_setting_that_shapes_a_result_belongs_to_a_stage():
 
 
 def test_a_changed_built_in_grid_outdates_the_pool(monkeypatch):
-    before = copy.deepcopy(in_effect(STAGES["fit"], Settings()))
-    monkeypatch.setitem(RECIPES["lasso"].grid, "alpha", [1])
-    assert in_effect(STAGES["fit"], Settings()) != before
+    before = copy.deepcopy(in_effect(STAGES["fit"], RunFolder("", Settings())))
+    monkeypatch.setitem(REGRESSORS["lasso"].grid, "alpha", [1])
+    assert in_effect(STAGES["fit"], RunFolder("", Settings())) != before

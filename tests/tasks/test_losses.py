@@ -3,22 +3,22 @@
 import lightgbm
 import numpy as np
 import pytest
-from pyspark.sql import functions as F
+from sklearn import metrics
 
-from personas.tasks.losses import LOSSES, quantiles
+from personas.tasks.losses import LOSSES, NumberLoss, loss_named, quantiles
 
 RNG = np.random.default_rng(0)
 OUTCOMES, WEIGHTS = RNG.lognormal(size=(20, 9)), RNG.dirichlet(np.ones(9), 20)
 
 
-@pytest.fixture(params=LOSSES)
+@pytest.fixture(params=[name for name, kind in LOSSES.items() if issubclass(kind, NumberLoss)])
 def loss(request):
     return LOSSES[request.param]()
 
 
 def test_only_the_label_itself_has_no_loss(loss):
     assert not loss(OUTCOMES, OUTCOMES).any()
-    assert all((loss(OUTCOMES, OUTCOMES * factor) > 0).all() for factor in (0.5, 2))
+    assert all((loss(OUTCOMES, OUTCOMES * factor) > 0).all() for factor in (-1, 0, 0.5, 2))
 
 
 def test_nothing_beats_the_best_estimate(loss):
@@ -28,17 +28,43 @@ def test_nothing_beats_the_best_estimate(loss):
     np.testing.assert_allclose(expected[:, 0], expected.min(axis=1))
 
 
-def test_lightgbm_knows_it(loss):
-    rows = lightgbm.Dataset(WEIGHTS, OUTCOMES[:, 0])
-    model = lightgbm.train({"objective": loss.objective, "verbose": -1}, rows, 1)
-    assert np.isfinite(model.predict(WEIGHTS)).all()
+def test_lightgbm_aims_at_its_best_estimate(loss):
+    label = RNG.lognormal(size=(1, 2_000))
+    rows = lightgbm.Dataset(np.zeros((2_000, 1)), label[0])
+    [found] = lightgbm.train(loss.lightgbm | {"verbose": -1}, rows, 1).predict([[0]])
+    assert found == pytest.approx(
+        loss.best_estimate(label, np.full_like(label, 1 / 2_000))[0], rel=0.01
+    )
 
 
-def test_spark_agrees_with_numpy(spark, loss):
-    label, prediction = OUTCOMES[:2]
-    frame = spark.createDataFrame(OUTCOMES[:2].T.tolist(), "label double, prediction double")
-    found = frame.select(loss(F.col("label"), F.col("prediction"), F)).collect()
-    np.testing.assert_allclose(np.ravel(found), loss(label, prediction))
+@pytest.mark.parametrize(
+    ("name", "theirs"),
+    [
+        ("absolute", metrics.mean_absolute_error),
+        ("squared", metrics.mean_squared_error),
+        ("quantile:0.25", lambda *given: metrics.mean_pinball_loss(*given, alpha=0.25)),
+        ("poisson", metrics.mean_poisson_deviance),
+    ],
+)
+def test_losses_of_numbers_agree_with_scikit_learn(name, theirs):
+    label, prediction = OUTCOMES[0].round(), OUTCOMES[1]
+    assert loss_named(name)(label, prediction).mean() == pytest.approx(theirs(label, prediction))
+
+
+def test_losses_of_classes_agree_with_scikit_learn_and_allow_for_an_unseen_class():
+    label, log, zero_one = np.arange(20) % 9, loss_named("log"), loss_named("zero_one")
+    assert log(label, WEIGHTS).mean() == pytest.approx(metrics.log_loss(label, WEIGHTS))
+    assert zero_one(label, WEIGHTS).mean() == pytest.approx(
+        metrics.zero_one_loss(label, WEIGHTS.argmax(axis=1))
+    )
+    assert zero_one(np.full(20, -1), WEIGHTS).all()
+    assert log(label, WEIGHTS).max() < log(np.full(20, -1), WEIGHTS).min() < np.inf
+
+
+@pytest.mark.parametrize("name", ["rmse", "quantile", "quantile:1", "quantile:x", "squared:2"])
+def test_an_unknown_loss_is_named(name):
+    with pytest.raises(ValueError, match=f"loss is '{name}'"):
+        loss_named(name)
 
 
 def test_quantiles_follow_the_weights():

@@ -1,10 +1,15 @@
 """Why a row got its algorithm, as a record and in words."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+import numpy as np
 import pandas as pd
 
+from personas.selection.neighbourhoods import Neighbourhoods
+from personas.selection.space import Space
+
 _COLUMNS_SHOWN = 8
+_TRIED_QUANTILES = [0.1, 0.3, 0.5, 0.7, 0.9]
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,9 @@ class Explanation:
     distance: float  # to the indexed rows, as a multiple of the validation rows' mean
     unusual: bool
     out_of_range: list[str]
+    estimate: object = None
+    influence: dict[str, float] = field(default_factory=dict)  # of each column on its neighbours
+    summary: str = ""
 
     def __str__(self) -> str:
         runner_up = next(name for name in self.algorithms.index if name != self.algorithm)
@@ -37,6 +45,7 @@ class Explanation:
             [
                 f"Row {self.row_id} ({self.split}) gets {self.algorithm} "
                 f"from model {self.model}.{seen}",
+                *filter(None, [self.summary]),
                 self.reason,
                 f"Its margin over {runner_up} is {self.margin:.3g} in expected error.",
                 f"Persona {self.persona}: {self.description}.",
@@ -51,3 +60,23 @@ class Explanation:
         )
 
     __repr__ = __str__
+
+
+def influence(space: Space, near: Neighbourhoods) -> np.ndarray:
+    """For one row, each feature's share in where it lands: how far other values would move it."""
+    width, binning = near.features.shape[1], space.inputs.binning
+    edges = np.tile([0.0, 1.0], (width, 1)) if binning is None else binning.edges[:width]
+    others = np.quantile(
+        edges, _TRIED_QUANTILES, axis=1, method="linear" if binning is None else "nearest"
+    )
+    moved = np.zeros(width)
+    for at in range(width):
+        varied = near.features.repeat(len(others) + 1, axis=0)
+        varied[1:, at] = others[:, at]
+        rest = (
+            None if each is None else each.repeat(len(varied), axis=0)
+            for each in (near.placed.expected, near.predictions)
+        )
+        embedded = space.join(space.parts(varied, *rest))  # type: ignore[arg-type]
+        moved[at] = np.linalg.norm(embedded[1:] - embedded[0], axis=1).mean()
+    return moved / (moved.sum() or 1)

@@ -1,73 +1,71 @@
-"""Compare selectors on the same rows, with block-bootstrap intervals, and say which to use."""
+"""Compare selectors on the same rows. Intervals allow for rows of one block sharing their luck."""
+
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from personas.tasks.task import Task
+from personas.selection.significance import FEWEST_BLOCKS, effective_blocks, margin
 
-RIVALS = {
-    "raw_neighbours": "neighbours on the raw features",
-    "error_forest": "a random forest on the errors",
-    "average": "the plain average of the pool",
-    "stack_snapped": "a boosted stack snapped to a pick",
-    "stack_free": "a boosted stack",
-    "refitted_catboost": "CatBoost refitted on all training rows",
-    "tuned_boosting": "one tuned boosted model",
-}
-_RESAMPLES = 1_000
-_INTERVAL = [0.025, 0.975]
+CONFIDENCE = 0.975  # on each side
 
 
-def compare(totals: pd.DataFrame, seed: int) -> pd.DataFrame:
-    """One row a selector, from `totals`: `rows`, `error` and `hits` by `selector` and `block`."""
-    selectors = list(totals["selector"].unique())
-    errors, rows = (
-        totals.pivot(index="block", columns="selector", values=name)[selectors]
-        for name in ("error", "rows")
-    )
-    blocks, sizes = len(errors), rows.iloc[:, 0].to_numpy()
-    draws = np.random.default_rng(seed).multinomial(blocks, [1 / blocks] * blocks, _RESAMPLES)
-    resampled = pd.DataFrame(
-        draws @ errors.to_numpy() / (draws @ sizes)[:, None], columns=selectors
-    )
-    mae = errors.sum() / sizes.sum()
+@dataclass(frozen=True)
+class Totals:
+    """Sums by block, with a column for each selector."""
 
-    def over(gain: pd.Series, whole: float) -> pd.Series:
-        return gain / whole if whole > 0 else gain * 0
+    losses: pd.DataFrame
+    sizes: np.ndarray
 
-    best = mae["single_best"]
-    table = pd.DataFrame({"mae": mae, "reduction": over(best - mae, best)})
-    table["gap_closed"] = over(best - mae, best - mae["oracle"])
-    table["accuracy"] = totals.groupby("selector")["hits"].sum(min_count=1) / sizes.sum()
-    reductions = (1 - resampled.div(resampled["single_best"], axis=0)).fillna(0)
-    table[["reduction_low", "reduction_high"]] = reductions.quantile(_INTERVAL).T
-    for ours in ("personas", "blend"):
-        if ours in selectors:
-            name = f"versus_{ours}"
-            table[name] = mae - mae[ours]
-            differences = resampled.sub(resampled[ours], axis=0)
-            table[[f"{name}_low", f"{name}_high"]] = differences.quantile(_INTERVAL).T
-    return table.rename_axis("selector").reset_index()
+    @classmethod
+    def of(cls, sums: pd.DataFrame) -> "Totals":
+        """`sums` has `weight` and `loss` by `selector` and `block`."""
+        losses, sizes = (
+            sums.pivot(index="block", columns="selector", values=each)
+            for each in ("loss", "weight")
+        )
+        return cls(losses[sums["selector"].unique()], sizes.iloc[:, 0].to_numpy())
+
+    @property
+    def means(self) -> pd.Series:
+        return self.losses.sum() / self.sizes.sum()
+
+    @property
+    def can_tell(self) -> bool:
+        return round(effective_blocks(self.sizes)) >= FEWEST_BLOCKS
+
+    def doubt(self, sums: pd.Series, confidence: float = CONFIDENCE) -> float:
+        return margin(sums.to_numpy(), self.sizes, confidence) if self.can_tell else np.nan
+
+    def beats(self, one: str, other: str, confidence: float = CONFIDENCE) -> bool:
+        """Beyond the noise."""
+        gains = self.losses[other] - self.losses[one]
+        return bool(
+            gains.sum() / self.sizes.sum()
+            > self.doubt(gains, confidence) + 1e-12 * self.means[other]
+        )
+
+    def reduction(self, one: str, other: str) -> float:
+        means = self.means
+        return float(1 - means[one] / means[other]) if means[other] > 0 else 0.0
 
 
-def verdict(table: pd.DataFrame, single_best: str, task: Task) -> str:
-    """Prefer the simplest choice that nothing beats beyond the interval."""
-    rows = table.set_index("selector")
-    ours, (loss, thing) = "personas", task.words
-    if "blend" in rows.index and rows.at["blend", "versus_personas_high"] < 0:
-        ours = "blend"
-    pays = rows["reduction_low"] > 0
-    rivals = rows[rows.index.isin(list(RIVALS)) & pays]
-    if pays[ours]:
-        rivals = rivals[rivals[f"versus_{ours}_high"] < 0]
+def compare(totals: Totals) -> pd.DataFrame:
+    """One row a selector."""
+    losses, means = totals.losses, totals.means
+    best, gap = means["single_best"], means["single_best"] - means["oracle"]
+    table = pd.DataFrame({"loss": means})
+    table["reduction"] = [totals.reduction(name, "single_best") for name in means.index]
+    table["gap_closed"] = (best - means) / gap if gap > 0 else 0.0
+    # A ratio's noise is that of what its denominator leaves unexplained.
+    unexplained = losses - np.outer(losses["single_best"], 1 - table["reduction"])
+    _add_bounds(table, "reduction", unexplained.apply(totals.doubt) / (best or 1))
+    for ours in ("personas", "blend", "estimate"):
+        if ours in means:
+            table[name := f"versus_{ours}"] = means - means[ours]
+            _add_bounds(table, name, losses.sub(losses[ours], axis=0).apply(totals.doubt))
+    return table.rename_axis("selector")
 
-    def gain(selector: str) -> str:
-        reduction = rows.at[selector, "reduction"]
-        return f"its {loss} is {reduction:.1%} below that of {single_best}, the best single {thing}"
 
-    if len(rivals):
-        rival = str(rivals["mae"].idxmin())
-        return f"On this table, use {RIVALS[rival]}, not per-row selection: {gain(rival)}."
-    if not pays[ours]:
-        return f"On this table, use one {thing}, {single_best}: nothing beats it beyond the noise."
-    return f"On this table, use the {'blend' if ours == 'blend' else 'per-row pick'}: {gain(ours)}."
+def _add_bounds(table: pd.DataFrame, name: str, doubt: pd.Series) -> None:
+    table[f"{name}_low"], table[f"{name}_high"] = table[name] - doubt, table[name] + doubt

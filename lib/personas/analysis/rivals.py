@@ -1,123 +1,163 @@
 """What a sceptic would try in place of per-row selection. Their settings are fixed."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.preprocessing import StandardScaler
 
 from personas.analysis.tuned_boosting import TunedBoosting
-from personas.config import Rival, Settings
-from personas.pool import boosting, regressors
-from personas.pool.algorithms import PoolRows
+from personas.config import Settings
+from personas.pool import boosting
+from personas.pool.algorithms import Candidate
+from personas.pool.forest import Forest
+from personas.pool.labelled import PoolRows
+from personas.pool.regressors import REGRESSORS, Regressor
+from personas.selection.decision import Rival
 from personas.selection.neighbours import NeighbourIndex
 from personas.tasks.examples import Baseline, Examples
-from personas.tasks.losses import Loss
+from personas.tasks.task import Classification, PerformanceTable, Regression, Task
 
 _STACK = {"num_leaves": 127, "learning_rate": 0.1}
 _STACK_ROUNDS = 300
 _TUNING_ROWS = 3_000
+_PICKERS = ("raw_neighbours", "error_forest")
+_OF_TASK = {
+    Regression: (*_PICKERS, "average", "stack", "refitted_catboost", "tuned_boosting"),
+    Classification: (*_PICKERS, "average", "tuned_boosting"),
+    PerformanceTable: _PICKERS,
+}
 
 
-def rival_names(settings: Settings) -> list[Rival]:
-    """A performance table has no predictions to combine."""
-    wanted, pickers = settings.evaluate.rivals, ("raw_neighbours", "error_forest")
-    return [name for name in wanted if name in pickers or not settings.data.performance]
+def rival_names(settings: Settings, task: Task) -> list[str]:
+    return [name for name in settings.evaluate.rivals if name in _OF_TASK[type(task)]]
 
 
 @dataclass(frozen=True)
 class RawNeighbours:
     """The lowest mean error among the nearest rows in standardised features."""
 
-    scaler: Any
+    centre: np.ndarray
+    spread: np.ndarray
     index: NeighbourIndex
     errors: np.ndarray
     k: int
 
+    needs_predictions: ClassVar[bool] = False
+
     @classmethod
     def fit(cls, train: Examples, tuning: Examples, ks: Sequence[int]) -> "RawNeighbours":
-        scaler = StandardScaler().fit(train.features)
+        scaler, tuning = StandardScaler().fit(train.features), tuning[:_TUNING_ROWS]
         index = NeighbourIndex.exact(scaler.transform(train.features))
-        errors, tuning = train.errors.astype(np.float32), tuning[:_TUNING_ROWS]
-        near = index.search_quickly(
-            scaler.transform(tuning.features), min(max(ks), len(train))
-        ).positions
-        rows = np.arange(len(tuning))
-        k = min(ks, key=lambda k: tuning.errors[rows, errors[near[:, :k]].mean(1).argmin(1)].mean())
-        return cls(scaler, index, errors, min(k, len(train)))
+        widest = cls(scaler.mean_, scaler.scale_, index, train.errors, min(max(ks), len(train)))
+        near = widest._errors_near(tuning.features)
+        losses = [tuning.mean(tuning.errors_by(near[:, :k].mean(axis=1).argsort())) for k in ks]
+        return replace(widest, k=min(ks[int(np.argmin(losses))], len(train)))
 
-    def predict(self, features: np.ndarray) -> np.ndarray:
-        near = self.index.search_quickly(self.scaler.transform(features), self.k).positions
-        return self.errors[near].mean(axis=1)
+    def answer(self, features: np.ndarray, predictions: Any) -> np.ndarray:
+        return np.asarray(self._errors_near(features).mean(axis=1).argsort(kind="stable"))
+
+    def _errors_near(self, features: np.ndarray) -> np.ndarray:
+        scaled = ((features - self.centre) / self.spread).astype(np.float32)
+        return np.asarray(self.errors[self.index.search_quickly(scaled, self.k).positions])
 
 
 @dataclass(frozen=True)
-class Rivals:
-    baseline: Baseline
-    models: dict[str, Any]
+class ErrorForest:
+    forest: Forest
+
+    needs_predictions: ClassVar[bool] = False
 
     @classmethod
-    def fit(
-        cls,
-        train: Examples,
-        tuning: Examples,
-        pool: PoolRows,
-        baseline: Baseline,
-        catboost_parameters: dict[str, Any],
-        settings: Settings,
-        loss: Loss,
-    ) -> "Rivals":
-        """Only the refits can use the `pool` rows, since the regressors have seen them."""
-        seed, rounds = settings.seed, settings.evaluate.boosting_rounds
-        every_row = np.vstack([pool.features, train.features]), np.r_[pool.label, train.label]
+    def fit(cls, train: Examples, rows_a_tree: int, seed: int) -> "ErrorForest":
+        forest = RandomForestRegressor(
+            n_estimators=100,
+            min_samples_leaf=5,
+            max_samples=min(len(train), rows_a_tree),
+            random_state=seed,
+            n_jobs=boosting.threads(),
+        )
+        weight = train.weight / train.weight.mean() if np.ptp(train.weight) else None
+        return cls(Forest.of(forest.fit(train.features, train.errors, weight)))
 
-        def error_forest() -> Any:
-            forest = RandomForestRegressor(
-                n_estimators=100,
-                min_samples_leaf=5,
-                max_samples=min(len(train), settings.evaluate.forest_rows),
-                random_state=seed,
-                n_jobs=boosting.threads(),
-            )
-            return forest.fit(train.features, train.errors).set_params(n_jobs=1)
+    def answer(self, features: np.ndarray, predictions: Any) -> np.ndarray:
+        return self.forest.predict(features).argsort(kind="stable")
 
-        def stack() -> Any:
-            parameters = _STACK | {"objective": loss.objective}
-            inputs = baseline.inputs(train.features, train.predictions)
-            return boosting.fit(inputs, baseline.residual(train), parameters, _STACK_ROUNDS, seed)
 
-        def refitted_catboost() -> Any:
-            parameters = catboost_parameters | {"thread_count": boosting.threads()}
-            recipe = regressors.RECIPES["catboost"]
-            return recipe.fit(recipe.build(parameters, seed), *every_row, pool.blocks)
+@dataclass(frozen=True)
+class Average:
+    needs_predictions: ClassVar[bool] = True
 
-        makers = {
-            "raw_neighbours": lambda: RawNeighbours.fit(train, tuning, settings.select.k),
-            "error_forest": error_forest,
-            "average": lambda: None,
-            "stack": stack,
-            "refitted_catboost": refitted_catboost,
-            "tuned_boosting": lambda: TunedBoosting.fit(
-                *every_row, tuning, pool.blocks, loss, rounds, seed
-            ),
-        }
-        return cls(baseline, {name: makers[name]() for name in rival_names(settings)})
+    def answer(self, features: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        return np.asarray(predictions.mean(axis=1))
 
-    def predict(self, features: np.ndarray, predictions: np.ndarray) -> dict[str, np.ndarray]:
-        """By selector: whole numbers where it picks an algorithm, and values where it is free."""
-        answers = {}
-        for name, model in self.models.items():
-            if name == "average":
-                answers[name] = predictions.mean(axis=1)
-            elif name in ("refitted_catboost", "tuned_boosting"):
-                answers[name] = model.predict(features)
-            elif name == "stack":
-                residual = model.predict(self.baseline.inputs(features, predictions))
-                value = predictions[:, self.baseline.best] + residual * self.baseline.scale
-                answers["stack_snapped"] = np.abs(predictions - value[:, None]).argmin(axis=1)
-                answers["stack_free"] = value
-            else:
-                answers[name] = model.predict(features).argmin(axis=1)
-        return answers
+
+@dataclass(frozen=True)
+class Stack:
+    """Boosted trees on the features and the predictions."""
+
+    model: Any
+    baseline: Baseline
+    snaps: bool = False  # to the algorithm whose prediction is nearest
+
+    needs_predictions: ClassVar[bool] = True
+
+    @classmethod
+    def fit(cls, train: Examples, baseline: Baseline, task: Regression, seed: int) -> "Stack":
+        inputs, residual = (
+            baseline.inputs(train.features, train.predictions),
+            baseline.residual(train),
+        )
+        parameters, weight = (
+            _STACK | task.loss.of_residuals.lightgbm,
+            train.weight / train.weight.mean(),
+        )
+        return cls(
+            boosting.fit(inputs, residual, parameters, _STACK_ROUNDS, seed, weight=weight), baseline
+        )
+
+    def answer(self, features: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        residual = self.model.predict(self.baseline.inputs(features, predictions))
+        value = predictions[:, self.baseline.best] + residual * self.baseline.scale
+        return np.asarray(
+            np.abs(predictions - value[:, None]).argsort(kind="stable") if self.snaps else value
+        )
+
+
+@dataclass(frozen=True)
+class Refitted:
+    model: Regressor
+
+    needs_predictions: ClassVar[bool] = False
+
+    def answer(self, features: np.ndarray, predictions: Any) -> np.ndarray:
+        return self.model.predict(features)
+
+
+def fit_rivals(
+    train: Examples,
+    tuning: Examples,
+    every_row: PoolRows,
+    baseline: Baseline,
+    catboost_parameters: dict[str, Any],
+    settings: Settings,
+    task: Any,
+) -> dict[str, Rival]:
+    """By selector. Only refits can use `every_row`, since the pool has seen some of them."""
+    seed, asked = settings.seed, settings.evaluate
+    threads = {"thread_count": boosting.threads()}
+    catboost = Candidate("catboost", catboost_parameters | threads, REGRESSORS["catboost"])
+    makers: dict[str, Callable[[], Any]] = {
+        "raw_neighbours": lambda: RawNeighbours.fit(train, tuning, settings.select.k),
+        "error_forest": lambda: ErrorForest.fit(train, asked.forest_rows, seed),
+        "average": Average,
+        "stack": lambda: Stack.fit(train, baseline, task, seed),
+        "refitted_catboost": lambda: Refitted(catboost.fit(every_row, task)),  # type: ignore[arg-type]
+        "tuned_boosting": lambda: TunedBoosting.fit(every_row, tuning, task, asked.boosting_rounds),
+    }
+    rivals = {name: makers[name]() for name in rival_names(settings, task)}
+    if stack := rivals.pop("stack", None):
+        rivals |= {"stack_snapped": replace(stack, snaps=True), "stack_free": stack}
+    return rivals

@@ -1,9 +1,9 @@
 """What a competent user would do instead: tune LightGBM and CatBoost, and keep the best model."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,83 +11,116 @@ import pandas as pd
 from personas.features.blocks import Blocks
 from personas.features.encoding import MISSING
 from personas.pool import boosting
+from personas.pool.labelled import PoolRows
 from personas.tasks.examples import Examples
-from personas.tasks.losses import Loss
-
-Rows = tuple[pd.DataFrame, np.ndarray]
+from personas.tasks.losses import Loss, NumberLoss, SquaredError
+from personas.tasks.probabilities import over_all_classes
+from personas.tasks.task import Classification, Task
 
 _PATIENCE = 100
 _SEARCH_ROWS = 40_000
-_CATBOOST_NAMES = {"l1": "MAE", "l2": "RMSE"}
+_DOUBT = 1e-5  # left for a class that it has not met
+
+
+class Rows(NamedTuple):
+    table: pd.DataFrame
+    target: np.ndarray
+    weight: np.ndarray
 
 
 @dataclass(frozen=True)
 class TunedBoosting:
     model: Any
     blocks: Blocks
-    centre: float
-    scale: float
+    centre: float = 0
+    scale: float = 1
+    known: np.ndarray | None = None  # the classes that it has met
+    classes: int = 0
+
+    needs_predictions: ClassVar[bool] = False
 
     @classmethod
-    def fit(
-        cls,
-        features: np.ndarray,
-        label: np.ndarray,
-        tuning: Examples,
-        blocks: Blocks,
-        loss: Loss,
-        rounds: int,
-        seed: int,
-    ) -> "TunedBoosting":
+    def fit(cls, rows: PoolRows, tuning: Examples, task: Task, rounds: int) -> "TunedBoosting":
         """The `tuning` rows stop each fit and choose among them. Only the best meets every row."""
-        centre, scale = float(np.median(label)), float(label.std()) or 1
-        table, target = _table(features, blocks), (label - centre) / scale
-        held = _table(tuning.features, blocks), (tuning.label - centre) / scale
-        fits = _Search(held, list(blocks.categories), loss.objective, rounds, seed).fits()
-        tried = ((fit, fit((table[-_SEARCH_ROWS:], target[-_SEARCH_ROWS:]))) for fit in fits)
-        fit, model = min(tried, key=lambda pair: loss(held[1], pair[1].predict(held[0])).mean())
-        return cls(
-            fit((table, target)) if len(target) > _SEARCH_ROWS else model, blocks, centre, scale
+        searched, unfitted = rows[-_SEARCH_ROWS:], cls(None, rows.blocks)
+        if isinstance(task, Classification):
+            known = np.unique(searched.label).astype(int)
+            unfitted = replace(unfitted, known=known, classes=len(task.classes))
+        else:  # a label that must not be negative keeps its zero
+            centre = 0.0 if task.loss.lowest == 0 else float(np.median(rows.label))
+            unfitted = replace(unfitted, centre=centre, scale=float(rows.label.std()) or 1)
+
+        held = unfitted._rows(tuning.features, tuning.label, tuning.weight)
+        count = 0 if unfitted.known is None else len(unfitted.known)
+        search = _Search(held, list(rows.blocks.categories), task.loss, count, rounds, rows.seed)
+
+        def fitted(fit: Callable[[Rows], Any], some: PoolRows) -> TunedBoosting:
+            return replace(
+                unfitted, model=fit(unfitted._rows(some.features, some.label, some.shares))
+            )
+
+        def loss(pair: tuple[Any, TunedBoosting]) -> float:
+            return float(tuning.mean(task.loss(tuning.label, pair[1].answer(tuning.features))))
+
+        fit, best = min(((fit, fitted(fit, searched)) for fit in search.fits()), key=loss)
+        return fitted(fit, rows) if len(rows) > len(searched) else best
+
+    def answer(self, features: np.ndarray, predictions: Any = None) -> np.ndarray:
+        table = self._table(features)
+        if self.known is None:
+            return np.asarray(self.model.predict(table) * self.scale + self.centre)
+        given = getattr(self.model, "predict_proba", self.model.predict)(table)
+        return (1 - _DOUBT) * over_all_classes(
+            given, self.known, self.classes
+        ) + _DOUBT / self.classes
+
+    def _rows(self, features: np.ndarray, label: np.ndarray, weight: np.ndarray) -> Rows:
+        if self.known is None:
+            return Rows(
+                self._table(features), (label - self.centre) / self.scale, weight / weight.mean()
+            )
+        met = np.isin(label, self.known)
+        return Rows(
+            self._table(features[met]),
+            self.known.searchsorted(label[met]),
+            weight[met] / weight.mean(),
         )
 
-    def predict(self, features: np.ndarray) -> np.ndarray:
-        return np.asarray(
-            self.model.predict(_table(features, self.blocks)) * self.scale + self.centre
-        )
-
-
-def _table(features: np.ndarray, blocks: Blocks) -> pd.DataFrame:
-    """Empty numbers as NaN and categories as codes, for each library to treat in its own way."""
-    table = pd.DataFrame(np.where(features == MISSING, np.nan, features))
-    for position, levels in blocks.categories.items():
-        table[position] = (table[position] * max(levels, 1) + 1).fillna(0).round().astype(int)
-    return table
+    def _table(self, features: np.ndarray) -> pd.DataFrame:
+        """Empty numbers as NaN and categories as codes, which each library treats its own way."""
+        table = pd.DataFrame(np.where(features == MISSING, np.nan, features))
+        for position, levels in self.blocks.categories.items():
+            table[position] = (table[position] * max(levels, 1) + 1).fillna(0).round().astype(int)
+        return table
 
 
 @dataclass(frozen=True)
 class _Search:
     held: Rows
     categories: list[int]
-    metric: str
+    judge: Loss
+    classes: int
     rounds: int
     seed: int
 
     def fits(self) -> list[Callable[[Rows], Any]]:
-        """The squared error often learns faster, even where another loss is the judge."""
+        """For the median, the squared error often learns faster."""
         models: list[Any] = [
             partial(self._lightgbm, 31),
             partial(self._lightgbm, 255),
             self._catboost,
         ]
-        objectives = dict.fromkeys([self.metric, "l2"])
-        return [partial(model, objective) for objective in objectives for model in models]
+        is_median = isinstance(self.judge, NumberLoss) and self.judge.quantile == 0.5
+        losses = [self.judge, *([SquaredError()] if is_median else [])]
+        return [partial(model, loss) for loss in losses for model in models]
 
-    def _lightgbm(self, leaves: int, objective: str, train: Rows) -> Any:
+    def _lightgbm(self, leaves: int, loss: Loss, train: Rows) -> Any:
         import lightgbm
 
         parameters = {
-            "objective": objective,
-            "metric": self.metric,
+            **boosting.objective(self.judge, self.classes),
+            **boosting.objective(loss, self.classes),
+            **({} if self.classes else {"metric": self.judge.objectives[0]}),
             "num_leaves": leaves,
             "learning_rate": 0.05,
             "feature_fraction": 0.8,
@@ -95,26 +128,32 @@ class _Search:
             "seed": self.seed,
             **boosting.REPEATABLE,
         }
-        rows = lightgbm.Dataset(train[0], train[1], categorical_feature=self.categories)
+        table, target, weight = train
+        rows = lightgbm.Dataset(table, target, weight=weight, categorical_feature=self.categories)
         watched, stop = (
             rows.create_valid(*self.held),
             lightgbm.early_stopping(_PATIENCE, verbose=False),
         )
         return lightgbm.train(parameters, rows, self.rounds, [watched], callbacks=[stop])
 
-    def _catboost(self, objective: str, train: Rows) -> Any:
-        from catboost import CatBoostRegressor
+    def _catboost(self, loss: Loss, train: Rows) -> Any:
+        from catboost import CatBoostClassifier, CatBoostRegressor, Pool
 
-        return CatBoostRegressor(
+        kind = CatBoostClassifier if self.classes else CatBoostRegressor
+        aims = {"loss_function": loss.catboost, "eval_metric": self.judge.catboost}
+        rows, watched = (
+            Pool(table, target, self.categories, weight=weight)
+            for table, target, weight in (train, self.held)
+        )
+        return kind(
             iterations=self.rounds,
-            depth=8,
+            depth=8 if self.classes <= 4 else 6,  # a leaf holds a value for every class
             learning_rate=0.08,
-            loss_function=_CATBOOST_NAMES[objective],
-            eval_metric=_CATBOOST_NAMES[self.metric],
             one_hot_max_size=255,
             max_ctr_complexity=1,
             early_stopping_rounds=_PATIENCE,
             random_seed=self.seed,
             thread_count=boosting.threads(),
             allow_writing_files=False,
-        ).fit(*train, cat_features=self.categories, eval_set=self.held, verbose=False)
+            **({} if self.classes else aims),
+        ).fit(rows, eval_set=watched, verbose=False)

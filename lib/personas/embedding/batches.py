@@ -19,6 +19,14 @@ _CHUNK_ROWS = 10_000
 
 
 @dataclass(frozen=True)
+class Lesson:
+    """What one encoder learns. With several targets, each turn takes the next."""
+
+    targets: list[int]  # by their place after the inputs
+    unseen: tuple[int, ...] = ()  # the inputs that it does without
+
+
+@dataclass(frozen=True)
 class BatchPlan:
     """Batches come in turns: a random one for all encoders, then a mined one for each."""
 

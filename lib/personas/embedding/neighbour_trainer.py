@@ -2,8 +2,8 @@
 
 This is neighbourhood components analysis with a loss on the whole distribution. A query weighs the
 other rows of its batch by the softmax of minus their distance, and their targets should then
-foretell its own. A row is its inputs, its targets, and two tags; rows that share a tag are hidden
-from each other.
+foretell its own. A row is its inputs, its targets, its weight and two tags; rows that share a
+tag are hidden from each other.
 """
 
 import copy
@@ -18,10 +18,10 @@ import torch
 from torch import Tensor
 
 from personas.config import Training
-from personas.embedding.batches import BatchPlan
+from personas.embedding.batches import BatchPlan, Lesson
 from personas.embedding.encoder import Encoder
 from personas.embedding.network import NeighbourNetwork
-from personas.embedding.objectives import crps, distances
+from personas.embedding.objectives import Objective, distances
 from personas.embedding.trainer import Check
 from personas.errors import SettingsError
 
@@ -41,16 +41,16 @@ class Rows:
     sample: np.ndarray
     validation: np.ndarray
     columns: int  # the number of inputs
+    objective: Objective
 
 
 class _Learner:
-    """One encoder. With several target columns, each turn takes the next."""
-
     def __init__(
-        self, columns: int, targets: list[int], settings: Training, steps: int, device: torch.device
+        self, rows: Rows, lesson: Lesson, settings: Training, steps: int, device: torch.device
     ) -> None:
-        self.columns, self.targets, self.losses = columns, targets, list[Tensor]()
-        self.network = NeighbourNetwork(columns, settings.layers).to(device)
+        self.columns, self.objective = rows.columns, rows.objective
+        self.targets, self.losses = [rows.columns + at for at in lesson.targets], list[Tensor]()
+        self.network = NeighbourNetwork(rows.columns, settings.layers, lesson.unseen).to(device)
         self.optimiser = torch.optim.AdamW(self.network.parameters(), weight_decay=0.01, fused=True)
         self.schedule = torch.optim.lr_scheduler.OneCycleLR(
             self.optimiser, settings.learning_rate, total_steps=steps + 20, pct_start=0.1
@@ -63,11 +63,12 @@ class _Learner:
         target = batch[:, self.targets[turn % len(self.targets)]]
         outcomes, order = target.sort(stable=True)
         embedded, tags = self.network(batch[:, : self.columns]), batch[:, -2:].T
+        weight = batch[:, -3]
         asking, asked = tags[:, :_QUERIES, None], tags[:, order]
         hidden = (asking[0] == asked[0]) | (asking[1] == asked[1])
-        nearness = -distances(embedded[:_QUERIES], embedded[order])
+        nearness = weight[order].log() - distances(embedded[:_QUERIES], embedded[order])
         weights = nearness.masked_fill(hidden, _HIDDEN).softmax(dim=1)
-        loss = crps(outcomes, weights, target[:_QUERIES]).mean()
+        loss = (self.objective(outcomes, weights, target[:_QUERIES]) * weight[:_QUERIES]).mean()
         self.optimiser.zero_grad()
         loss.backward()
         self.optimiser.step()
@@ -87,8 +88,10 @@ class _Learner:
             nearness, nearest = nearness.topk(min(_JUDGED_NEIGHBOURS, len(sample)))
             for column in self.targets:
                 outcomes, order = sample[:, column][nearest].sort(stable=True)
-                weights = nearness.softmax(dim=1).gather(1, order)
-                scores.append(crps(outcomes, weights, rows[:, column]).mean())
+                weights = (nearness + sample[:, -3][nearest].log()).softmax(dim=1).gather(1, order)
+                scores.append(
+                    (self.objective(outcomes, weights, rows[:, column]) * rows[:, -3]).mean()
+                )
         means = (torch.stack(each).mean().item() for each in (self.losses, scores))
         check = Check(self.schedule.last_epoch, next(means), next(means))
         if not math.isfinite(check.train_loss):
@@ -118,14 +121,14 @@ class _Learner:
 
 def train_encoders(
     rows: Rows,
-    targets: list[list[int]],
+    lessons: list[Lesson],
     settings: Training,
     device: torch.device,
     seed: int,
     checkpoint: bytes | None = None,
     on_check: Callable[[Check, bytes], None] | None = None,
 ) -> list[tuple[Encoder, list[Check]]]:
-    """One encoder for each list of target columns, side by side so that they share the drawing.
+    """One encoder for each lesson, side by side so that they share the drawing.
 
     `on_check` gets checkpoints. Resuming from one gives the weights of an unbroken training.
     """
@@ -134,9 +137,7 @@ def train_encoders(
     turns = math.ceil(steps / rounds / 2)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        learners = [
-            _Learner(rows.columns, each, settings, 2 * turns * rounds, device) for each in targets
-        ]
+        learners = [_Learner(rows, each, settings, 2 * turns * rounds, device) for each in lessons]
     if checkpoint:
         states = torch.load(io.BytesIO(checkpoint), device, weights_only=True)
         for learner, state in zip(learners, states, strict=True):

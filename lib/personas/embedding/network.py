@@ -1,5 +1,6 @@
 """The Siamese networks in PyTorch: one encoder that both ends of every pair go through."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -14,15 +15,17 @@ _CHANNELS, _NEIGHBOUR_CHANNELS = 2, 4
 class Curves(nn.Module):
     """A learnt piecewise-linear map for each column, over its quantile bins."""
 
-    def __init__(self, columns: int, channels: int = _CHANNELS) -> None:
+    def __init__(self, columns: int, channels: int = _CHANNELS, unseen: Sequence[int] = ()) -> None:
         super().__init__()
+        self.seen = nn.Buffer(torch.ones(columns, 1, 1), persistent=False)
+        self.seen[list(unseen)] = 0
         # Learning steps, not heights, keeps neighbouring bins alike until the data parts them.
         self.steps = nn.Parameter(0.3 * torch.randn(columns, BINS + 2, channels))
         self.slope = nn.Parameter(0.3 * torch.randn(columns, 1, channels) + torch.eye(channels)[0])
 
     def heights(self) -> Tensor:
         heights = (0.3 * self.steps + 3 / BINS * self.slope).cumsum(dim=1)
-        return heights - heights.mean(dim=1, keepdim=True)
+        return (heights - heights.mean(dim=1, keepdim=True)) * self.seen
 
     def forward(self, places: Tensor) -> Tensor:
         # Rows go last, so that the gradient adds up one column at a time, in the cache.
@@ -60,9 +63,9 @@ class Network(nn.Module):
 class NeighbourNetwork(nn.Module):
     """A linear map of the curves finds the metric, and hidden layers beside it bend that."""
 
-    def __init__(self, columns: int, layers: list[int]) -> None:
+    def __init__(self, columns: int, layers: list[int], unseen: Sequence[int] = ()) -> None:
         super().__init__()
-        self.curves = Curves(columns, _NEIGHBOUR_CHANNELS)
+        self.curves = Curves(columns, _NEIGHBOUR_CHANNELS, unseen)
         self.shortcut = nn.Linear(columns * _NEIGHBOUR_CHANNELS, layers[-1], bias=False)
         self.hidden = Network(columns * _NEIGHBOUR_CHANNELS, layers, targets=0)
         self.log_scale = nn.Parameter(torch.zeros(()))  # how sharply weights fall with distance

@@ -1,7 +1,17 @@
 """What the encoders are trained to lower."""
 
+from collections.abc import Callable
+from functools import partial
+
 from torch import Tensor
 from torch.nn import functional
+
+from personas.tasks.losses import Loss, NumberLoss
+
+Objective = Callable[[Tensor, Tensor, Tensor], Tensor]  # of sorted outcomes, weights and the truth
+
+_MEAN_WEIGHT = 0.1
+_LEAST_SHARE = 1e-3
 
 
 def contrastive(left: Tensor, right: Tensor, positive: Tensor, margin: float) -> Tensor:
@@ -22,11 +32,33 @@ def distances(queries: Tensor, candidates: Tensor) -> Tensor:
     return lengths.addmm(queries, candidates.T, alpha=-2).clamp_min(1e-6).sqrt()
 
 
-def crps(outcomes: Tensor, weights: Tensor, truth: Tensor) -> Tensor:
+def crps(outcomes: Tensor, weights: Tensor, truth: Tensor, tilt: float = 0) -> Tensor:
     """For each row of weights, how far that distribution over sorted outcomes is from the truth.
 
-    The continuous ranked probability score: the expected miss, less half the expected spread.
+    The continuous ranked probability score: the expected miss, less half the expected spread. It is
+    the mean pinball loss over all quantiles, and a `tilt` of up to 1 favours the high ones.
     """
-    below = weights.cumsum(dim=1)[:, :-1]
-    miss = (weights * (outcomes - truth[:, None]).abs()).sum(dim=1)
-    return miss - (below * (1 - below) * outcomes.diff()).sum(dim=1)
+    below, gaps, misses = weights.cumsum(dim=1)[:, :-1], outcomes.diff(), outcomes - truth[:, None]
+    if not tilt:
+        return (weights * misses.abs()).sum(dim=1) - (below * (1 - below) * gaps).sum(dim=1)
+    # Each outcome is the quantile for a stretch of levels, whose middle stands for them all.
+    level = functional.pad(below, (1, 0)) + weights / 2
+    pinball = misses * ((misses > 0).float() - level)
+    return 2 * (weights * (1 + tilt * (2 * level - 1)) * pinball).sum(dim=1)
+
+
+def for_loss(loss: Loss) -> Objective:
+    """Each scores the whole distribution, and leans to the part that the loss asks for."""
+    if not isinstance(loss, NumberLoss):
+        return _surprise
+    return _with_mean if loss.quantile is None else partial(crps, tilt=2 * loss.quantile - 1)
+
+
+def _with_mean(outcomes: Tensor, weights: Tensor, truth: Tensor) -> Tensor:
+    missed = (weights * outcomes).sum(dim=1) - truth
+    return crps(outcomes, weights, truth) + _MEAN_WEIGHT * missed.square()
+
+
+def _surprise(outcomes: Tensor, weights: Tensor, truth: Tensor) -> Tensor:
+    """The log loss. The floor keeps a query whose class is not in the batch from ruling it."""
+    return -((weights * (outcomes == truth[:, None])).sum(dim=1) + _LEAST_SHARE).log()

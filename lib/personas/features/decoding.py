@@ -36,6 +36,26 @@ class Decoder:
         digits = 0 if feature.column.kind == "category" else 6 - int(np.ceil(np.log10(span)))
         return np.where(coded == MISSING, np.nan, (feature.low + coded * span).round(digits))
 
+    def recoded(self, features: np.ndarray, other: Encoding) -> np.ndarray:
+        """The same rows in another encoding. A column that is not in this one counts as empty."""
+        if other == self.encoding:
+            return features
+        parsed = {
+            c.slot: pa.nulls(len(features), pa.string() if c.kind == "category" else pa.float64())
+            for c in other.columns
+        }
+        slots = {(column.title, column.kind): column.slot for column in other.columns}
+        for at, own in enumerate(self.encoding.features):
+            if own.part == "value" and (slot := slots.get((own.column.title, own.column.kind))):
+                values = pa.array(self.values(features, at), from_pandas=True)
+                levels = pa.array([*own.levels, "\0"])  # a rare level stays one
+                parsed[slot] = (
+                    levels.take(values.cast(pa.int64()))
+                    if own.column.kind == "category"
+                    else values
+                )
+        return other.transform(pa.table(parsed))
+
     def title(self, position: int) -> str:
         feature = self.encoding.features[position]
         return feature.column.title + ("" if feature.part == "value" else f" ({feature.part})")

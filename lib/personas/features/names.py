@@ -43,6 +43,21 @@ def require(name: str, names: Sequence[str], role: str) -> str:
     raise InputError(f"{role} names {name!r}, which is not a column of the input; {hint}")
 
 
+def expand(patterns: Sequence[str], names: Sequence[str], role: str) -> dict[str, str]:
+    """The columns that these name, each with what a `*` stands for in it, or its own name."""
+    found: dict[str, str] = {}
+    for pattern in patterns:
+        if "*" not in pattern or pattern in names:
+            name = require(pattern, names, role)
+            found[name] = name
+            continue
+        matches = re.compile(re.escape(pattern).replace(r"\*", "(.+)"), re.IGNORECASE).fullmatch
+        if not (matched := {name: "_".join(m.groups()) for name in names if (m := matches(name))}):
+            raise InputError(f"{role} has the pattern {pattern!r}, which matches no column")
+        found |= matched
+    return found
+
+
 def distinct(header: Sequence[str]) -> list[str]:
     """Trim a header, name its unnamed columns and number its repeats."""
     names: dict[str, None] = {}

@@ -3,10 +3,9 @@
 import timeit
 import warnings
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import joblib
 import numpy as np
@@ -16,56 +15,63 @@ from sklearn.metrics import r2_score
 from sklearn.model_selection import ParameterGrid
 
 from personas.errors import SettingsError
-from personas.features.blocks import Blocks
-from personas.pool.custom import CustomRegressor, FittedModel
-from personas.pool.regressors import RECIPES, Grid, Recipe, Regressor
-from personas.tasks.losses import Loss
+from personas.pool.classifiers import Classifier
+from personas.pool.custom import CustomEstimator, FittedModel
+from personas.pool.labelled import PoolRows
+from personas.pool.regressors import Grid, Recipe, Regressor
+from personas.tasks.examples import has_answer
+from personas.tasks.task import Regression, Task
 
 _TIMED_ROWS = 2_000
 
 
+class Figures(NamedTuple):
+    """Of a model on rows that it has not seen. Those of numbers are NaN for classes."""
+
+    loss: float
+    mae: float = np.nan
+    r2: float = np.nan
+    shift: float = 0  # that was added to its predictions
+
+    @classmethod
+    def of(cls, rows: PoolRows, predicted: np.ndarray, task: Task, shift: float = 0) -> "Figures":
+        """On the rows that have a prediction."""
+        if (answered := has_answer(predicted[:, None])[:, 0]).sum() < 2:
+            raise ValueError("it gives no predictions, or only NaN")
+        rows, predicted = rows[answered], predicted[answered] + shift
+        loss = float(task.loss(rows.label, predicted) @ rows.shares)
+        if predicted.ndim > 1:
+            return cls(loss)
+        r2 = r2_score(rows.label, predicted, sample_weight=rows.weight)
+        return cls(loss, np.abs(rows.label - predicted) @ rows.shares, r2, shift)
+
+
 @dataclass(frozen=True)
 class Candidate:
+    """One point of an algorithm's grid."""
+
     algorithm: str
     parameters: dict[str, Any]
-    recipe: Recipe | CustomRegressor
+    recipe: Recipe | CustomEstimator
+    shift: float = 0
 
-
-@dataclass(frozen=True)
-class PoolRows:
-    features: np.ndarray
-    label: np.ndarray
-    fold: np.ndarray
-    blocks: Blocks
-    seed: int
-
-    def subset(self, rows: np.ndarray | slice) -> "PoolRows":
-        return replace(
-            self, features=self.features[rows], label=self.label[rows], fold=self.fold[rows]
-        )
-
-    def fit(self, candidate: Candidate, without_fold: int | None = None) -> Regressor:
-        rows = self.fold != without_fold
+    def fit(self, rows: PoolRows, task: Task) -> Regressor | Classifier:
         with warnings.catch_warnings():
             # The search judges a model by its held-out error, converged or not.
             warnings.simplefilter("ignore", ConvergenceWarning)
-            model = candidate.recipe.build(candidate.parameters, self.seed)
-            return candidate.recipe.fit(model, self.features[rows], self.label[rows], self.blocks)
+            model = self.recipe.fit(self.parameters, rows, task)
+        if isinstance(model, Regressor):
+            lowest = task.loss.lowest if np.isfinite(task.loss.lowest) else None
+            return replace(model, label_mean=model.label_mean + self.shift, lowest=lowest)
+        return model
 
-    def trial(self, candidate: Candidate, fold: int, loss: Loss) -> tuple[float, float]:
-        """The mean loss and R² on one fold, after fitting on the others."""
-        held = self.fold == fold
-        predicted = self.fit(candidate, fold).predict(self.features[held])
-        return figures(self.label[held], predicted, loss)
-
-
-def figures(label: np.ndarray, predicted: np.ndarray, loss: Loss) -> tuple[float, float]:
-    """The mean loss and R² on the rows that have a prediction."""
-    answered = np.isfinite(predicted := np.ravel(predicted))
-    if answered.sum() < 2:
-        raise ValueError("it gives no predictions, or only NaN")
-    label, predicted = label[answered], predicted[answered]
-    return loss(label, predicted).mean(), r2_score(label, predicted)
+    def trial(self, rows: PoolRows, held: PoolRows, task: Task) -> Figures:
+        """Built-in regressors aim at the middle, so for another quantile they are shifted."""
+        predicted, shift = self.fit(rows, task).predict(held.features), 0.0
+        is_built_in = isinstance(self.recipe, Recipe)
+        if is_built_in and isinstance(task, Regression) and task.loss.quantile not in (None, 0.5):
+            [shift] = task.loss.best_estimate((held.label - predicted)[None], held.shares[None])
+        return Figures.of(held, predicted, task, float(shift))
 
 
 @dataclass(frozen=True)
@@ -83,49 +89,44 @@ class Pool:
         return [name for name, model in self.models.items() if isinstance(model, FittedModel)]
 
     def predict(self, features: np.ndarray, raw: pd.DataFrame) -> np.ndarray:
-        """Every regressor on every row, one column each. NaN stands for no answer."""
+        """Every model on every row, along the second axis. NaN stands for no answer."""
         answers: dict[str, np.ndarray] = {}
         for names in self._prepared_alike:
             prepared = self.models[names[0]].prepare(features)
             answers |= {n: _finite(self.models[n].predict_prepared(prepared)) for n in names}
-        return np.column_stack(
-            [
-                answers[n] if n in answers else self.predict_one(n, features, raw)
-                for n in self.models
-            ]
-        )
+        for name in self.models.keys() - answers.keys():
+            answers[name] = self.predict_one(name, features, raw)
+        return np.stack([answers[name] for name in self.models], axis=1)
 
     def predict_one(self, name: str, features: np.ndarray, raw: pd.DataFrame) -> np.ndarray:
         model = self.models[name]
-        predicted = model.predict(raw if isinstance(model, FittedModel) else features)
-        return _finite(predicted).reshape(len(features))
+        return _finite(model.predict(raw if isinstance(model, FittedModel) else features))
 
     @cached_property
     def _prepared_alike(self) -> list[list[str]]:
         groups = defaultdict(list)
         for name, model in self.models.items():
-            if isinstance(model, Regressor):
-                groups[joblib.hash((model.preparation, model.positions), coerce_mmap=True)].append(
-                    name
-                )
+            if isinstance(model, Regressor | Classifier):
+                key = joblib.hash((model.preparation, model.positions), coerce_mmap=True)
+                groups[key].append(name)
         return list(groups.values())
 
     def first_answer(
         self, ranking: np.ndarray, features: np.ndarray, raw: pd.DataFrame, known: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's best-ranked regressor that answers, and its answer. Others need not run."""
-        choice, prediction = ranking[:, 0].copy(), np.full(len(features), np.nan)
+        """Each row's best-ranked model that answers, and its answer. Others need not run."""
+        choice, waiting, answers = ranking[:, 0].copy(), np.ones(len(features), bool), None
         for place in ranking.T:
-            waiting = np.isnan(prediction)
             choice[waiting] = place[waiting]
             for position in np.unique(choice[waiting]):
                 rows = waiting & (choice == position)
-                prediction[rows] = (
-                    self.predict_one(self.names[position], features[rows], raw[rows])
-                    if known is None
-                    else known[rows, position]
-                )
-        return choice, prediction
+                if known is None:
+                    given = self.predict_one(self.names[position], features[rows], raw[rows])
+                else:
+                    given = known[rows, position]
+                answers = np.empty((len(rows), *given.shape[1:])) if answers is None else answers
+                answers[rows], waiting[rows] = given, ~has_answer(given[:, None])[:, 0]
+        return choice, np.asarray(answers)
 
     def microseconds_a_row(self, features: np.ndarray, raw: pd.DataFrame) -> dict[str, float]:
         rows = np.arange(_TIMED_ROWS) % len(features)
@@ -142,16 +143,7 @@ def _finite(predicted: Any) -> np.ndarray:
     return np.where(np.isfinite(values), values, np.nan)
 
 
-def candidates(algorithms: Sequence[str], grids: Mapping[Any, Grid]) -> list[Candidate]:
-    """Every grid point. A grid given in `grids` replaces that algorithm's default."""
-    return [
-        point
-        for name in algorithms
-        for point in grid_points(name, grids.get(name, RECIPES[name].grid), RECIPES[name])
-    ]
-
-
-def grid_points(name: str, grid: Grid, recipe: Recipe | CustomRegressor) -> list[Candidate]:
+def grid_points(name: str, grid: Grid, recipe: Recipe | CustomEstimator) -> list[Candidate]:
     try:
         points = [Candidate(name, parameters, recipe) for parameters in ParameterGrid(grid)]
         for point in points:

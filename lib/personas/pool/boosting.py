@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from personas.tasks.examples import FOLDS
+from personas.tasks.examples import FOLDS, Examples
+from personas.tasks.losses import Loss
 
 REPEATABLE = {"deterministic": True, "force_col_wise": True, "verbose": -1}
 
@@ -18,6 +19,13 @@ def threads() -> int:
     return int(os.environ.get("OMP_NUM_THREADS") or os.cpu_count() or 1)
 
 
+def objective(loss: Loss, classes: int = 0) -> dict[str, Any]:
+    """LightGBM's parameters for a loss. Two classes need only one tree a round."""
+    if classes == 2:
+        return {"objective": "binary"}
+    return loss.lightgbm | ({"num_class": classes} if classes else {})
+
+
 def fit(
     inputs: np.ndarray,
     target: np.ndarray,
@@ -25,35 +33,52 @@ def fit(
     rounds: int,
     seed: int,
     held: np.ndarray | None = None,
+    **by_row: np.ndarray,
 ) -> Any:
-    """Rows marked `held` are not learnt from. They stop the fit once it no longer helps them."""
+    """Rows marked `held` are not learnt from. They stop the fit once it no longer helps them.
+
+    `by_row` may have LightGBM's `weight` and `init_score`.
+    """
     import lightgbm
+
+    def dataset(rows: Any) -> Any:
+        fields: Any = {name: values[rows] for name, values in by_row.items()}
+        return lightgbm.Dataset(inputs[rows], target[rows], **fields)
 
     parameters = {"num_threads": threads(), "seed": seed, **REPEATABLE, **parameters}
     if held is None or not held.any():
-        return lightgbm.train(parameters, lightgbm.Dataset(inputs, target), rounds)
-    return lightgbm.train(
-        parameters,
-        lightgbm.Dataset(inputs[~held], target[~held]),
-        rounds,
-        valid_sets=[lightgbm.Dataset(inputs[held], target[held])],
-        callbacks=[lightgbm.early_stopping(_PATIENCE, verbose=False)],
-    )
+        return lightgbm.train(parameters, dataset(slice(None)), rounds)
+    stop = lightgbm.early_stopping(_PATIENCE, verbose=False)
+    return lightgbm.train(parameters, dataset(~held), rounds, [dataset(held)], callbacks=[stop])
 
 
 def cross_fit(
     inputs: np.ndarray,
     target: np.ndarray,
-    fold: np.ndarray,
+    rows: Examples,
     parameters: dict[str, Any],
     rounds: int,
     seed: int,
+    **by_row: np.ndarray,
 ) -> list[Any]:
     """One model without each fold. Sampling columns makes them differ, which helps their mean."""
     varied = {"feature_fraction": 0.7, "num_threads": max(threads() // FOLDS, 1), **parameters}
+    by_row |= {"weight": rows.weight / rows.weight.mean()}
 
     def without(k: int) -> Any:
-        return fit(inputs, target, varied, rounds, seed + k, held=fold == k)
+        return fit(inputs, target, varied, rounds, seed + k, rows.fold == k, **by_row)
 
     with ThreadPoolExecutor(FOLDS) as fits:  # side by side, no core waits for another
         return list(fits.map(without, range(FOLDS)))
+
+
+def held_out(
+    models: list[Any], inputs: np.ndarray, fold: np.ndarray | None, **options: Any
+) -> np.ndarray:
+    """A train row's estimate by the model without its `fold`, and a new row's by their mean."""
+    if fold is None:
+        estimates = np.mean([model.predict(inputs, **options) for model in models], axis=0)
+    else:
+        parts = [models[k].predict(inputs[fold == k], **options) for k in np.unique(fold)]
+        estimates = np.concatenate(parts)[np.argsort(fold, kind="stable").argsort()]
+    return np.asarray(estimates).reshape(len(inputs), -1)

@@ -7,24 +7,29 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
+from sklearn.base import clone, is_regressor
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from personas.errors import SettingsError
 from personas.features import names
-from personas.features.blocks import Blocks
+from personas.features.classes import positions_among
 from personas.features.dates import SECONDS_A_DAY
 from personas.features.encoding import Encoding
 from personas.features.schema import Column
+from personas.pool.classifiers import Classifier
+from personas.pool.labelled import PoolRows
 from personas.pool.preparation import Preparation
 from personas.pool.regressors import Regressor
+from personas.tasks.probabilities import over_all_classes
+from personas.tasks.task import Classification, Task
 
+_DOUBT = 1e-3
 _LAST_DAY = pd.Timedelta.max.days  # pandas has no date later than 2262
 
 
 @dataclass(frozen=True)
-class CustomRegressor:
+class CustomEstimator:
     """It is fitted on imputed, scaled and one-hot features, and on the label as it is."""
 
     estimator: Any
@@ -34,38 +39,68 @@ class CustomRegressor:
         model = seeded(self.estimator, seed)
         return model.set_params(**parameters) if parameters else model
 
-    def fit(self, model: Any, features: np.ndarray, label: np.ndarray, blocks: Blocks) -> Regressor:
-        own = self.positions or list(range(blocks.width))
-        levels = {at: blocks.categories.get(position, 0) for at, position in enumerate(own)}
-        preparation, prepared = Preparation.fit(features[:, own], label, levels, is_tree=False)
-        model.fit(prepared, label)
+    def fit(self, parameters: dict[str, Any], rows: PoolRows, task: Task) -> Regressor | Classifier:
+        model = self.build(parameters, rows.seed)
+        if isinstance(task, Classification):
+            if hasattr(model, "__sklearn_tags__") and is_regressor(model):
+                raise ValueError("it is a regressor, and the label has classes")
+            return Classifier.fit(model, rows, task, False, self.positions)
+        features, levels = rows.columns(self.positions)
+        preparation, prepared = Preparation.fit(features, rows.label, levels, is_tree=False)
+        rows.teach(model, prepared, rows.label)
         return Regressor(preparation, model, positions=self.positions)
 
 
 @dataclass(frozen=True)
 class FittedModel:
-    """A fitted model on the user's own columns. Without a model, the one column is the answer."""
+    """A fitted model on the user's own columns. Without a model, the columns are the answer."""
 
     columns: tuple[Column, ...]
     model: Any = None
+    classes: tuple[str, ...] = ()
+    of_class: tuple[int, ...] = ()  # whose probability each column is; -1 if it names a class
 
     def predict(self, raw: pd.DataFrame) -> np.ndarray:
         frame = pd.DataFrame({column.name: _typed(column, raw) for column in self.columns})
         if self.model is None:
-            return np.asarray(frame.iloc[:, 0], float)
+            return self._read(frame) if self.classes else np.asarray(frame.iloc[:, 0], float)
         try:
             return self._ask(frame)
         except ValueError:  # many models refuse a whole batch over one empty cell
             complete = ~(frame.isna() | frame.isin([np.inf, -np.inf])).any(axis=1).to_numpy()
             if complete.all():
                 raise
-            predicted = np.full(len(frame), np.nan)
-            predicted[complete] = self._ask(frame[complete]) if complete.any() else []
+            predicted = np.full(
+                (len(frame), *([len(self.classes)] if self.classes else [])), np.nan
+            )
+            if complete.any():
+                predicted[complete] = self._ask(frame[complete])
             return predicted
+
+    def _read(self, frame: pd.DataFrame) -> np.ndarray:
+        if self.of_class == (-1,):
+            return self._named(frame.iloc[:, 0])
+        given = frame.to_numpy(float)
+        given = np.where((given >= 0) & (given <= 1), given, np.nan)
+        positions = np.array(self.of_class)
+        if len(positions) == 1:  # the other class has the rest
+            given, positions = given[:, 0], np.r_[1 - positions, positions]
+        return over_all_classes(given, positions, len(self.classes))
 
     def _ask(self, frame: pd.DataFrame) -> np.ndarray:
         learnt_from_arrays = hasattr(self.model, "n_features_in_") and not columns_of(self.model)
-        return np.ravel(self.model.predict(frame.to_numpy() if learnt_from_arrays else frame))
+        inputs = frame.to_numpy() if learnt_from_arrays else frame
+        if not (self.classes and hasattr(self.model, "predict_proba")):
+            predicted = np.ravel(self.model.predict(inputs)).reshape(len(frame))
+            return self._named(predicted) if self.classes else predicted
+        known = positions_among(getattr(self.model, "classes_", self.classes), self.classes)
+        return over_all_classes(self.model.predict_proba(inputs), known, len(self.classes))
+
+    def _named(self, predicted: Any) -> np.ndarray:
+        """Probabilities from answers that are only a class."""
+        count, positions = len(self.classes), positions_among(predicted, self.classes)
+        certain = np.vstack([np.eye(count), np.full(count, np.nan)])[positions]
+        return np.asarray((1 - _DOUBT) * certain + _DOUBT / count)
 
 
 def _typed(column: Column, raw: pd.DataFrame) -> pd.Series:

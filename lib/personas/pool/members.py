@@ -4,19 +4,52 @@ from collections.abc import Mapping
 from typing import Any
 
 from personas.config import Settings
+from personas.errors import SettingsError
 from personas.features import names
 from personas.features.encoding import Encoding
 from personas.features.inputs import InputRecord
 from personas.pool import custom
-from personas.pool.algorithms import Candidate, candidates, grid_points
-from personas.pool.custom import CustomRegressor, FittedModel
+from personas.pool.algorithms import Candidate, grid_points
+from personas.pool.classifiers import CLASSIFIERS
+from personas.pool.custom import CustomEstimator, FittedModel
+from personas.pool.regressors import REGRESSORS, Recipe
+
+
+def built_in(settings: Settings) -> dict[str, Recipe]:
+    recipes = CLASSIFIERS if settings.has_classes else REGRESSORS
+    if unknown := [name for name in settings.built_in if name not in recipes]:
+        kind = "classes" if settings.has_classes else "numbers"
+        raise SettingsError(
+            f"pool.algorithms: {unknown[0]} does not predict {kind}; "
+            f"choose among {', '.join(recipes)}"
+        )
+    return {name: recipes[name] for name in settings.built_in}
+
+
+def check(settings: Settings, models: Mapping[str, Any]) -> None:
+    """Before the table is read, its label may be of either kind."""
+    for name, grid in settings.pool.grids.items():
+        if (name in REGRESSORS) != (name in CLASSIFIERS):
+            grid_points(name, grid, (REGRESSORS | CLASSIFIERS)[name])
+    try:
+        to_fit(settings, models)
+    except SettingsError as as_numbers:
+        try:
+            to_fit(settings.settled(loss="log"), models)
+        except SettingsError:
+            raise as_numbers from None
 
 
 def to_fit(
     settings: Settings, models: Mapping[str, Any], encoding: Encoding | None = None
 ) -> list[Candidate]:
-    """`models` are the user's objects, by name. Without `encoding`, this only checks the grids."""
-    grid = candidates(settings.built_in, settings.pool.grids)
+    """Every grid point. `models` are the user's objects, by name."""
+    grids: Mapping[Any, Any] = settings.pool.grids
+    grid = [
+        point
+        for name, recipe in built_in(settings).items()
+        for point in grid_points(name, grids.get(name, recipe.grid), recipe)
+    ]
     for name, regressor in settings.pool.regressors.items():
         if regressor.fitted:
             continue
@@ -26,15 +59,20 @@ def to_fit(
         positions = None
         if encoding and regressor.columns:
             positions = custom.positions_of(name, regressor.columns, encoding)
-        grid += grid_points(name, regressor.grid, CustomRegressor(estimator, positions))
+        grid += grid_points(name, regressor.grid, CustomEstimator(estimator, positions))
     return grid
 
 
 def fitted_elsewhere(
     settings: Settings, models: Mapping[str, Any], record: InputRecord
 ) -> dict[str, FittedModel]:
-    raw = {column.name: column for column in record.raw}
+    raw, classes = {column.name: column for column in record.raw}, record.classes
     members = {name: FittedModel((raw[name],)) for name in record.answers}
+    if classes:
+        members = {
+            name: FittedModel(tuple(map(raw.__getitem__, own)), None, classes, (*own.values(),))
+            for name, own in record.class_columns.items()
+        }
     for name, regressor in settings.pool.regressors.items():
         if regressor.fitted:
             # A model wants each column under the name that it learnt, whatever the file's case.
@@ -42,5 +80,5 @@ def fitted_elsewhere(
                 raw[names.require(wanted, list(raw), name)].model_copy(update={"name": wanted})
                 for wanted in regressor.columns or ()
             )
-            members[name] = FittedModel(tuple(columns), models[name])
+            members[name] = FittedModel(tuple(columns), models[name], classes)
     return members

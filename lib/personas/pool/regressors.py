@@ -11,85 +11,119 @@ from sklearn.neural_network import MLPRegressor
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
-from personas.features.blocks import Blocks
+from personas.pool.labelled import PoolRows
 from personas.pool.preparation import Preparation
+from personas.tasks.task import Regression, Task
 
 Grid = dict[str, list[Any]]
+
+CATBOOST = {"border_count": 128, "thread_count": 1, "verbose": False, "allow_writing_files": False}
 
 
 @dataclass(frozen=True)
 class Recipe:
-    make: Callable[[], Any]
+    make: Callable[[int], Any]  # from a seed
     grid: Grid
     is_tree: bool
+    # The parameters with which it aims at a quantile of the label, or with None at its mean.
+    aim: Callable[[float | None], dict[str, Any]] = lambda quantile: {}
 
     def build(self, parameters: dict[str, Any], seed: int) -> Any:
-        return self.make().set_params(random_state=seed, **parameters)
+        return self.make(seed).set_params(**parameters)
 
-    def fit(
-        self, model: Any, features: np.ndarray, label: np.ndarray, blocks: Blocks
-    ) -> "Regressor":
+    def fit(self, parameters: dict[str, Any], rows: PoolRows, task: Task) -> Any:
+        assert isinstance(task, Regression)
         # On a standardised label, one grid suits prices and rates alike.
-        scaler = StandardScaler().fit(label[:, None])
-        label = scaler.transform(label[:, None])[:, 0]
-        preparation, prepared = Preparation.fit(features, label, blocks.categories, self.is_tree)
-        return Regressor(preparation, model.fit(prepared, label), scaler.mean_[0], scaler.scale_[0])
+        scaler = StandardScaler().fit(rows.label[:, None])
+        label = scaler.transform(rows.label[:, None])[:, 0]
+        levels = rows.blocks.categories
+        preparation, prepared = Preparation.fit(rows.features, label, levels, self.is_tree)
+        model = self.build(self.aim(task.loss.quantile) | parameters, rows.seed)
+        return Regressor(
+            preparation, rows.teach(model, prepared, label), scaler.mean_[0], scaler.scale_[0]
+        )
 
 
-def _catboost() -> Any:
+def _catboost(seed: int) -> Any:
     from catboost import CatBoostRegressor
 
-    return CatBoostRegressor(
-        iterations=800, border_count=128, thread_count=1, verbose=False, allow_writing_files=False
-    )
+    return CatBoostRegressor(iterations=800, random_state=seed, **CATBOOST)
+
+
+def _catboost_aim(quantile: float | None) -> dict[str, Any]:
+    return {} if quantile in (None, 0.5) else {"loss_function": f"Quantile:alpha={quantile}"}
+
+
+def _boosting_aim(quantile: float | None) -> dict[str, Any]:
+    if quantile is None:
+        return {"loss": "squared_error"}
+    return {} if quantile == 0.5 else {"loss": "quantile", "alpha": quantile}
+
+
+def _sgd_aim(quantile: float | None) -> dict[str, Any]:
+    return {"epsilon": 2} if quantile is None else {}  # all but squared, and it cannot diverge
 
 
 # Slowest first, which is the order that keeps executors evenly busy.
-RECIPES = {
-    "catboost": Recipe(_catboost, {"depth": [6], "learning_rate": [0.04, 0.12]}, is_tree=True),
+REGRESSORS = {
+    "catboost": Recipe(
+        _catboost, {"depth": [6], "learning_rate": [0.04, 0.12]}, is_tree=True, aim=_catboost_aim
+    ),
     "mlp": Recipe(
-        lambda: MLPRegressor(
+        lambda seed: MLPRegressor(
             hidden_layer_sizes=(64, 32),
             learning_rate_init=0.002,
             early_stopping=True,
             n_iter_no_change=15,
             tol=1e-5,
             max_iter=200,
+            random_state=seed,
         ),
         {"alpha": [0.02, 0.3]},
         is_tree=False,
     ),
     "random_forest": Recipe(
-        lambda: RandomForestRegressor(n_estimators=80, min_samples_leaf=2, max_leaf_nodes=2_000),
+        lambda seed: RandomForestRegressor(
+            80, min_samples_leaf=2, max_leaf_nodes=2_000, random_state=seed
+        ),
         {"max_features": [0.3, 0.6]},
         is_tree=True,
     ),
     "gradient_boosting": Recipe(
-        lambda: GradientBoostingRegressor(
-            loss="huber", n_estimators=100, subsample=0.7, max_features=0.4, min_samples_leaf=5
+        lambda seed: GradientBoostingRegressor(
+            loss="huber",
+            n_estimators=100,
+            subsample=0.7,
+            max_features=0.4,
+            min_samples_leaf=5,
+            random_state=seed,
         ),
         {"max_depth": [4, 7]},
         is_tree=True,
+        aim=_boosting_aim,
     ),
     "adaboost": Recipe(
-        lambda: AdaBoostRegressor(
-            DecisionTreeRegressor(max_depth=8, max_features=0.5), n_estimators=25
+        lambda seed: AdaBoostRegressor(
+            DecisionTreeRegressor(max_depth=8, max_features=0.5), n_estimators=25, random_state=seed
         ),
         {"learning_rate": [0.1, 1.0]},
         is_tree=True,
     ),
     "ransac": Recipe(
-        lambda: RANSACRegressor(Ridge(), min_samples=0.5, max_trials=15),
+        lambda seed: RANSACRegressor(Ridge(), min_samples=0.5, max_trials=15, random_state=seed),
         {"residual_threshold": [0.3, 1.0]},
         is_tree=False,
     ),
     "sgd": Recipe(
-        lambda: SGDRegressor(loss="huber", epsilon=0.1, tol=1e-5, max_iter=200, average=True),
+        lambda seed: SGDRegressor(
+            loss="huber", epsilon=0.1, tol=1e-5, max_iter=200, average=True, random_state=seed
+        ),
         {"alpha": [1e-5, 1e-3]},
         is_tree=False,
+        aim=_sgd_aim,
     ),
     "lasso": Recipe(
-        lambda: Lasso(precompute=True, max_iter=2_000),
+        lambda seed: Lasso(precompute=True, max_iter=2_000, random_state=seed),
         {"alpha": [1e-4, 1e-3, 1e-2]},
         is_tree=False,
     ),
@@ -105,6 +139,7 @@ class Regressor:
     label_mean: float = 0
     label_scale: float = 1
     positions: list[int] | None = None  # of the features that it reads, if not all
+    lowest: float | None = None  # under a loss that allows no prediction below it
 
     def predict(self, features: np.ndarray) -> np.ndarray:
         return self.predict_prepared(self.prepare(features))
@@ -114,4 +149,5 @@ class Regressor:
         return self.preparation.transform(own)
 
     def predict_prepared(self, prepared: np.ndarray) -> np.ndarray:
-        return np.ravel(self.estimator.predict(prepared)) * self.label_scale + self.label_mean
+        values = np.ravel(self.estimator.predict(prepared)) * self.label_scale + self.label_mean
+        return values if self.lowest is None else values.clip(self.lowest)

@@ -1,5 +1,6 @@
 # Small models and a short training: for trying out a deployment, not for judging the method.
 pool:
+  cross_fit: false
   folds: 2
   grids:
     catboost: {iterations: [60], depth: [4], learning_rate: [0.2]}

@@ -23,4 +23,6 @@ class ReportData:
     embedding: np.ndarray
     persona: np.ndarray
     single_best: str
+    classes: tuple[str, ...]
+    probabilities: np.ndarray | None  # of the estimate
     pick: str | None

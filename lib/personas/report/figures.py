@@ -31,6 +31,7 @@ _DOTS: dict[str, Any] = {"s": 9, "alpha": 0.65, "linewidths": 0, "rasterized": T
 _WIDTH = 4.4
 _MAPPED_ROWS = 1_500
 _LONGEST_NAME = 24
+_MOST_CLASSES = 10
 
 
 def picture(draw: Callable[..., None], *arguments: Any) -> str:
@@ -46,6 +47,7 @@ def picture(draw: Callable[..., None], *arguments: Any) -> str:
 def comparison(axes: Axes, rows: pd.DataFrame) -> None:
     """`rows` has `title`, `is_ours`, and `reduction` with its bounds."""
     places = _list_down(axes, rows["title"], longest=40)
+    rows = rows.fillna(dict.fromkeys(["reduction_low", "reduction_high"], rows["reduction"]))
     colours = np.where(rows["is_ours"], COLOURS[0], "#5b6570")
     axes.axvline(0, color=GREY, linewidth=1)
     axes.hlines(places, rows["reduction_low"], rows["reduction_high"], colors=colours.tolist())
@@ -94,9 +96,9 @@ def pick_shares(axes: Axes, shares: pd.DataFrame) -> None:
 
 def by_k(axes: Axes, metrics: pd.DataFrame, loss: str) -> None:
     parts = metrics["selector"].str.extract(r"^(?P<rule>[a-z_]+)_k(?P<k>\d+)$")
-    rules = parts.assign(mae=metrics["mae"]).dropna().astype({"k": int})
-    lines = _lines(axes, rules.pivot(index="k", columns="rule", values="mae"))
-    best = metrics.set_index("selector").at["single_best", "mae"]
+    rules = parts.assign(loss=metrics["loss"]).dropna().astype({"k": int})
+    lines = _lines(axes, rules.pivot(index="k", columns="rule", values="loss"))
+    best = metrics.set_index("selector").at["single_best", "loss"]
     lines["single best"] = axes.axhline(best, color=GREY, linestyle="--")
     axes.set(xlabel="Neighbours (k)", ylabel=loss)
     _legend(axes, list(lines.values()), list(lines))
@@ -106,14 +108,47 @@ def ranks(axes: Axes, shares: pd.DataFrame) -> None:
     table = shares.pivot(index="algorithm", columns="rank", values="share")
     table = table.reindex(columns=range(1, len(table) + 1)).fillna(0)
     table = table.loc[(table @ table.columns).sort_values().index]
-    _list_down(axes, table.index)
-    axes.imshow(table, cmap="Blues", aspect="auto", vmin=0)
+    _heat_map(axes, table)
     step = len(table) // 12 + 1
     axes.set_xticks(range(0, len(table), step), list(map(str, table.columns[::step])))
     axes.set_xlabel("Place among the algorithms")
-    for (row, column), share in np.ndenumerate(table.to_numpy() if step == 1 else np.empty((0, 0))):
-        colour = "white" if share > 0.6 * table.max().max() else "black"
-        axes.text(column, row, f"{100 * share:.0f}", ha="center", va="center", color=colour, size=8)
+
+
+def calibration(axes: Axes, probabilities: np.ndarray, label: np.ndarray) -> None:
+    rows = pd.DataFrame(
+        {"said": probabilities.max(axis=1), "right": probabilities.argmax(axis=1) == label}
+    )
+    tenths = rows.groupby((10 * rows["said"].rank(pct=True) - 1e-9).astype(int)).mean()
+    axes.axline((1, 1), slope=1, color=GREY, linestyle="--")
+    axes.plot(tenths["said"], tenths["right"], "o-", color=COLOURS[0], markersize=4)
+    axes.set(xlabel="Probability given", ylabel="Share that is right")
+
+
+def confusion(
+    axes: Axes, probabilities: np.ndarray, label: np.ndarray, classes: Sequence[str]
+) -> None:
+    shown = np.sort(pd.Series(label.astype(int)).value_counts().index[:_MOST_CLASSES])
+    table = pd.crosstab(label.astype(int), probabilities.argmax(axis=1), normalize="index")
+    table, names = (
+        table.reindex(index=shown, columns=shown, fill_value=0),
+        [classes[at] for at in shown],
+    )
+    _heat_map(axes, table.set_axis(names))
+    axes.set_xticks(
+        range(len(names)), [_label(name, 12) for name in names], rotation=40, ha="right"
+    )
+    axes.set(xlabel="Estimate", ylabel="True class")
+
+
+def _heat_map(axes: Axes, shares: pd.DataFrame) -> None:
+    _list_down(axes, shares.index)
+    axes.imshow(shares, cmap="Blues", aspect="auto", vmin=0)
+    for (row, column), share in np.ndenumerate(shares.to_numpy() * (len(shares) < 12 or np.nan)):
+        if not np.isnan(share):  # there is room for figures
+            colour = "white" if share > 0.6 * shares.max().max() else "black"
+            axes.text(
+                column, row, f"{100 * share:.0f}", ha="center", va="center", color=colour, size=8
+            )
 
 
 def pairs(axes: Axes, drawn: pd.DataFrame, margins: dict[str, Any]) -> None:
@@ -141,9 +176,9 @@ def training(axes: Axes, history: pd.DataFrame) -> None:
 
 
 def learning_curve(axes: Axes, points: pd.DataFrame, pool_rows: int) -> None:
-    lines = _lines(axes, points.pivot(index="rows", columns="algorithm", values="mae"))
+    lines = _lines(axes, points.pivot(index="rows", columns="algorithm", values="loss"))
     lines["this run's pool"] = axes.axvline(pool_rows, color=GREY, linestyle="--")
-    axes.set(xlabel="Rows fitted on", ylabel="Validation MAE")
+    axes.set(xlabel="Rows fitted on", ylabel="Validation loss")
     _legend(axes, list(lines.values()), list(lines))
 
 

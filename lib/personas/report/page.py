@@ -15,6 +15,7 @@ from personas.report.figures import picture
 from personas.selection.methods import method_for
 
 _SELECTORS = {
+    "estimate": "Estimate, as served",
     "personas": "Per-row pick",
     "blend": "Blend",
     "by_persona": "Pick by persona",
@@ -25,10 +26,11 @@ _SELECTORS = {
     "refitted_catboost": "Refitted CatBoost",
     "tuned_boosting": "Tuned boosting",
     "average": "Plain average",
+    "constant": "Best constant",
     "single_best": "Single best",
     "oracle": "Oracle",
 }
-_OURS = ("personas", "blend", "by_persona")
+_OURS = ("estimate", "personas", "blend", "by_persona")
 _NEGLIGIBLE_RISE = 0.002
 
 
@@ -88,6 +90,14 @@ def _pictures(
     }
     if history := stages["train"]["history"]:
         plans["training"] = (figures.training, pd.DataFrame(history))
+    if shown.probabilities is not None:
+        plans["calibration"] = (figures.calibration, shown.probabilities, shown.rows.label)
+        plans["confusion"] = (
+            figures.confusion,
+            shown.probabilities,
+            shown.rows.label,
+            shown.classes,
+        )
     if len(r2):
         plans["r2"] = (figures.bars, r2, "R²", "{:.3f}")
     if shown.learning_curve is not None:

@@ -2,7 +2,8 @@
 
 import pandas as pd
 
-from personas.analysis.metrics import RIVALS
+from personas.analysis.verdict import RIVALS
+from personas.tasks.task import Classification, Task
 
 
 def aligned(rows: list[list[str]]) -> str:
@@ -10,17 +11,20 @@ def aligned(rows: list[list[str]]) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
-def summarise(metrics: pd.DataFrame, heading: str, verdict: str, fell_back: bool) -> str:
-    rows = metrics.set_index("selector")
-    wanted = ["single_best", "personas", "blend", *RIVALS, "oracle"]
-    lines = [f"{'':18}{heading:>11}{'reduction':>11}{'95% interval':>20}{'picks best':>12}"]
+def summarise(metrics: pd.DataFrame, task: Task, verdict: str, fell_back: bool) -> str:
+    rows, has_classes = metrics.set_index("selector"), isinstance(task, Classification)
+    wanted = ["estimate", "single_best", "personas", "blend", "constant", *RIVALS, "oracle"]
+    share = "accuracy" if has_classes else "picks best"
+    lines = [f"{'':18}{task.heading:>13}{'reduction':>11}{'95% interval':>22}{share:>12}"]
     for name, row in rows.loc[[name for name in wanted if name in rows.index]].iterrows():
-        interval = f"{row.reduction_low:.1%} to {row.reduction_high:.1%}"
+        bounds = row.reduction_low, row.reduction_high
+        interval = "cannot tell" if pd.isna(bounds[0]) else "{:.1%} to {:.1%}".format(*bounds)
         accuracy = "" if pd.isna(row.accuracy) else f"{row.accuracy:.1%}"
-        line = f"{name:18}{row.mae:>11.5g}{row.reduction:>11.1%}{interval:>20}{accuracy:>12}"
+        line = f"{name:18}{row.loss:>13.5g}{row.reduction:>11.1%}{interval:>22}{accuracy:>12}"
         lines.append(line.rstrip())
-    if "blend" in rows.index:
-        lines.append(f"\nThe interval covers {rows.at['blend', 'coverage']:.1%} of the test rows.")
+    if pd.notna(coverage := rows["coverage"].max()):
+        what = "set of classes" if has_classes else "interval"
+        lines.append(f"\nThe {what} covers {coverage:.1%} of the test rows.")
     if fell_back:
         lines.append("\nValidation showed no gain, so picks fall back to the single best model.")
     return "\n".join([*lines, "", verdict])

@@ -14,7 +14,7 @@ from sklearn.ensemble import ExtraTreesRegressor
 from personas.pool import boosting
 from personas.pool.forest import Forest
 from personas.tasks.examples import FOLDS, Baseline, Examples
-from personas.tasks.losses import Loss
+from personas.tasks.losses import NumberLoss
 
 _ROBUST = {"objective": "huber", "alpha": 0.3, "learning_rate": 0.2, "num_leaves": 127}
 _SQUARED = {"objective": "l2", "learning_rate": 0.08, "num_leaves": 63}
@@ -39,16 +39,26 @@ class Anchor:
 
     @classmethod
     def fit(
-        cls, train: Examples, baseline: Baseline, loss: Loss, informed: bool, rounds: int, seed: int
+        cls,
+        train: Examples,
+        baseline: Baseline,
+        loss: NumberLoss,
+        informed: bool,
+        rounds: int,
+        seed: int,
     ) -> "Anchor":
-        robust, squared = ({"metric": loss.objective, **each} for each in (_ROBUST, _SQUARED))
+        loss = loss.central
+        residual_kind = _SQUARED if loss.quantile is None else _ROBUST
+        robust, squared = (
+            {"metric": loss.objectives[0], **each} for each in (residual_kind, _SQUARED)
+        )
         seen = train.predictions if informed else None
         inputs, residual = baseline.inputs(train.features, seen), baseline.residual(train)
-        residual_models = boosting.cross_fit(inputs, residual, train.fold, robust, rounds, seed)
+        residual_models = boosting.cross_fit(inputs, residual, train, robust, rounds, seed)
         offset_models, best_model = {}, None
         if informed:
             label = train.label / baseline.scale
-            second = boosting.cross_fit(train.features, label, train.fold, squared, rounds, seed)
+            second = boosting.cross_fit(train.features, label, train, squared, rounds, seed)
         else:
             second = [_forest(train[train.fold != fold], seed + fold) for fold in range(FOLDS)]
             # No label enters an imitation, so these need no folds.
@@ -67,8 +77,8 @@ class Anchor:
         weights = np.linspace(0, 1, 11)
         left = judged.residuals - one
         # The regressors that get picked matter most, and they have the smallest errors.
-        importance = 1 / (judged.errors.mean(axis=0) + baseline.scale * 1e-9) ** 2
-        losses = [(loss(left, w * (other - one)) * importance).mean() for w in weights]
+        importance = 1 / (np.abs(judged.residuals).mean(axis=0) + baseline.scale * 1e-9) ** 2
+        losses = [judged.mean(loss(left, w * (other - one))) @ importance for w in weights]
         return replace(anchor, second_weight=float(weights[np.argmin(losses)]))
 
     def expect(
@@ -86,7 +96,7 @@ class Anchor:
     def _first(
         self, features: np.ndarray, predictions: np.ndarray | None, fold: np.ndarray | None
     ) -> np.ndarray:
-        residual = _held_out(
+        residual = boosting.held_out(
             self.residual_models, self.baseline.inputs(features, predictions), fold
         )
         if predictions is not None:
@@ -100,7 +110,7 @@ class Anchor:
     def _second(
         self, features: np.ndarray, predictions: np.ndarray | None, fold: np.ndarray | None
     ) -> np.ndarray:
-        second = _held_out(self.second_models, features, fold)
+        second = boosting.held_out(self.second_models, features, fold)
         return second if predictions is None else second * self.baseline.scale - predictions
 
 
@@ -112,13 +122,4 @@ def _forest(train: Examples, seed: int) -> Forest:
         random_state=seed,
         n_jobs=boosting.threads(),
     )
-    return Forest.of(forest.fit(train.features, train.residuals))
-
-
-def _held_out(models: list[Any], inputs: np.ndarray, fold: np.ndarray | None) -> np.ndarray:
-    if fold is None:
-        return np.mean([model.predict(inputs) for model in models], axis=0).reshape(len(inputs), -1)
-    by_fold = np.concatenate([models[k].predict(inputs[fold == k]) for k in np.unique(fold)])
-    estimates = np.empty_like(by_fold)
-    estimates[np.argsort(fold, kind="stable")] = by_fold
-    return estimates.reshape(len(inputs), -1)
+    return Forest.of(forest.fit(train.features, train.residuals, train.weight))

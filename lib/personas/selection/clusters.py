@@ -1,112 +1,129 @@
-"""Personas: regions of the embedding in which the algorithms perform alike.
+"""Find the personas: groups of rows that call for different actions.
 
-A row's profile says how near to the best each algorithm comes among its neighbours. Clustering
-profiles, and not coordinates, lets a persona take any size and shape in the embedding.
+Neighbours in the embedding show how the algorithms fare round each row. A small tree cuts the rows
+where that changes most, so that every group can be told by the table's own columns. Rows that the
+tree never saw then decide which groups really differ, and the others are merged.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import combinations
 
 import numpy as np
+from scipy.stats import ks_2samp
 from sklearn.cluster import KMeans
-from sklearn.ensemble import ExtraTreesRegressor
+from sklearn.ensemble import RandomForestRegressor
 
 from personas.pool.forest import Forest
 from personas.selection.neighbours import Neighbours
-from personas.selection.significance import is_real
+from personas.selection.personas import Personas, Profiler
+from personas.selection.selector import Selector
+from personas.selection.traits import Group
+from personas.tasks.examples import Baseline, Examples
+from personas.tasks.task import Task
 
 _NEIGHBOURS = 64
 _CUSHION = 0.1  # of the single best's error
-_MOST_PERSONAS = 8
-_ENOUGH_OF_THE_GAIN = 0.85
-_ENOUGH_OF_THE_FIT = 0.65
-_CONFIDENCE = 0.99  # high, because the best of several counts is put to the test
+_DEPTH, _LEAST_SHARE = 3, 0.05
+_MOST_PERSONAS = 6
+_MOST_SHIFT = 0.3
+_SIZE_WEIGHT, _BIAS_WEIGHT = 0.35, 0.25  # in a profile, beside each algorithm's nearness
+_CONFIDENCE = 0.9998  # high, because many pairs of groups and many traits are put to the test
 
 
 @dataclass(frozen=True)
-class Profiler:
-    k: int
-    cushion: float  # it keeps errors that are all tiny from seeming far apart
-
-    @classmethod
-    def for_index(cls, rows: int, scale: float) -> "Profiler":
-        return cls(min(_NEIGHBOURS, max(rows // 20, 3)), _CUSHION * scale)
-
-    def of(self, neighbours: Neighbours, errors: np.ndarray) -> np.ndarray:
-        means = errors[neighbours.positions[:, : self.k]].mean(axis=1, dtype=float)
-        return nearness(means, self.cushion)
-
-
-@dataclass(frozen=True)
-class Profiled:
-    features: np.ndarray
-    profile: np.ndarray
-    errors: np.ndarray
-
-
-@dataclass(frozen=True)
-class Personas:
-    """Largest first. `best` is the position of each one's best algorithm on train rows."""
-
-    profiler: Profiler
-    centres: np.ndarray
-    best: np.ndarray
-    from_features: Forest | None = None
-
-    def assign(self, features: np.ndarray, profile: np.ndarray) -> np.ndarray:
-        if self.from_features is not None:
-            profile = self.from_features.predict(features)
-        distances = np.square(profile[:, None] - self.centres).sum(axis=2)
-        return np.asarray(distances.argmin(axis=1), np.int32)
+class Embedded:
+    rows: Examples
+    embedding: np.ndarray
 
 
 def find_personas(
-    profiler: Profiler,
-    train: Profiled,
-    held: Profiled,
-    block: np.ndarray,
-    sees_predictions: bool,
-    seed: int,
+    selector: Selector, train: Examples, validation: Examples, columns: list[int], seed: int
 ) -> Personas:
-    """The fewest that give most of what picking by persona can gain on held-out rows.
+    """`columns` are the features that a reader can make sense of."""
+    space, half = selector.space, len(train) // 2
+    embedding = space.place(train.features, train.predictions, train.fold).embedding
+    profiles = _profiles(selector, Embedded(train[:half], embedding[:half]))
+    asked = space.place(validation.features, validation.predictions).embedding
+    held = Embedded(train[half:].joined(validation), np.vstack([embedding[half:], asked]))
+    known = Embedded(train, embedding)
 
-    Where one algorithm leads everywhere, the fewest that tell how closely the others follow it.
-    """
-    profile, forest = train.profile, None
-    if sees_predictions:
-        # A persona is a kind of row, so keep only the part of a profile that its features explain.
-        leaf = max(len(profile) // 200, 5)
-        trees = ExtraTreesRegressor(30, min_samples_leaf=leaf, max_features=0.7, random_state=seed)
-        forest = Forest.of(trees.fit(train.features, profile))
-        profile = forest.predict(train.features)
+    def merged(groups: Personas) -> Personas:
+        return merge_alike(groups, known, held, space.task, space.baseline)
 
-    scale = train.errors.mean(axis=0).min() or 1.0
-    known, met = (nearness(rows.errors, _CUSHION * scale) for rows in (train, held))
-    options, pick_errors, misfits = [], [], []
-    for count in range(1, min(_MOST_PERSONAS, len(np.unique(profile.round(6), axis=0))) + 1):
-        means = KMeans(count, n_init=3, random_state=seed).fit(profile)
-        order = np.argsort(-np.bincount(means.labels_, minlength=count), kind="stable")
-        members = [means.labels_ == persona for persona in order]
-        best = np.array([train.errors[rows].sum(axis=0).argmin() for rows in members])
-        typical = np.array([known[rows].mean(axis=0) for rows in members])
-        options.append(Personas(profiler, means.cluster_centers_[order], best, forest))
-        assigned = options[-1].assign(held.features, held.profile)
-        pick_errors.append(held.errors[np.arange(len(assigned)), best[assigned]])
-        misfits.append(np.square(met - typical[assigned]).sum(axis=1))
-    return options[
-        _fewest(pick_errors, _ENOUGH_OF_THE_GAIN, block)
-        or _fewest(misfits, _ENOUGH_OF_THE_FIT, block)
-    ]
+    steady = [at for at in columns if _is_steady(train.features[:, at], validation.features[:, at])]
+    found = merged(by_columns(train.features[:half], profiles, steady, seed)) if steady else None
+    if found and (len(found.best) > 1 or 2 * len(columns) > train.features.shape[1]):
+        return found
+    # The columns say nothing, and most of the features are text or arrays.
+    count = min(2**_DEPTH, len(np.unique(embedding[:half], axis=0)))
+    centres = KMeans(count, n_init=2, random_state=seed).fit(embedding[:half]).cluster_centers_
+    return merged(Personas(None, centres, np.zeros(count, int)))
 
 
-def _fewest(losses: list[np.ndarray], enough: float, block: np.ndarray) -> int:
-    """The first option with `enough` of the largest gain on option 0, if that gain is real."""
-    gains = [losses[0] - loss for loss in losses]
-    needed = enough * max(gain.mean() for gain in gains)
-    chosen = next(at for at, gain in enumerate(gains) if gain.mean() >= needed)
-    return chosen if is_real(gains[chosen], block, _CONFIDENCE) else 0
+def _is_steady(known: np.ndarray, later: np.ndarray) -> bool:
+    """Forward in time, a date or a slow column would cut out groups that never come again."""
+    return bool(ks_2samp(known, later, method="asymp").statistic < _MOST_SHIFT)
 
 
-def nearness(errors: np.ndarray, cushion: float) -> np.ndarray:
-    """1 for a row's best."""
-    cushioned = errors + cushion
-    return np.asarray(cushioned.min(axis=1, keepdims=True) / cushioned)
+def _profiles(selector: Selector, train: Embedded) -> np.ndarray:
+    """A row's own errors count as much as its neighbours', which need not share their cause."""
+    space, rows, indexed = selector.space, train.rows, selector.indexed.errors
+    best, k = space.baseline.best, min(_NEIGHBOURS, max(len(indexed) // 20, 3))
+    profiler = Profiler(k, _CUSHION * (rows.errors[:, best].mean() or 1))
+    near = selector.index.search(train.embedding, k + 1)
+    others = Neighbours(near.positions[:, 1:], near.distances[:, 1:])  # each also finds itself
+    both = profiler.mean_errors(others, indexed), rows.errors
+    size = sum(np.log(each[:, best] + 3 * profiler.cushion) for each in both)
+    bias = np.tanh(space.task.shortfall(rows, best) / space.baseline.scale / 2)
+    return np.column_stack(
+        [sum(map(profiler.of, both)) / 2, _SIZE_WEIGHT * size / 2, _BIAS_WEIGHT * bias]
+    )
+
+
+def by_columns(
+    features: np.ndarray, profiles: np.ndarray, columns: list[int], seed: int
+) -> Personas:
+    """One group for each leaf of the tree."""
+    shape = {"max_depth": _DEPTH, "min_samples_leaf": _LEAST_SHARE}
+    tree = RandomForestRegressor(1, bootstrap=False, random_state=seed, **shape)
+    stored = Forest.of(tree.fit(features[:, columns], profiles))
+    leaves = np.eye(len(stored.leaves))
+    stored = replace(stored, feature=np.array(columns, np.int32)[stored.feature], leaves=leaves)
+    return Personas(None, leaves, np.zeros(len(leaves), int), stored)
+
+
+def merge_alike(
+    groups: Personas, train: Embedded, held: Embedded, task: Task, baseline: Baseline
+) -> Personas:
+    """Join the two most alike, until every two differ on the `held` rows."""
+    count = len(groups.centres)
+    known, judged = (_sums(groups, each, task, baseline) for each in (train, held))
+    members: dict[tuple[int, ...], Group] = {(at,): judged[at] for at in range(count)}
+
+    def contrast(pair: tuple[tuple[int, ...], ...]) -> float:
+        found = members[pair[0]].differences(members[pair[1]], baseline.best, _CONFIDENCE)
+        return found[0].strength if found else 0
+
+    while len(members) > 1:
+        one, other = pair = min(combinations(members, 2), key=contrast)
+        if contrast(pair) >= 1 and len(members) <= _MOST_PERSONAS:
+            break
+        members[one + other] = members.pop(one) + members.pop(other)
+
+    totals = {own: np.sum([known[at].sums for at in own], axis=(0, 1)) for own in members}
+    ordered, owners = sorted(totals, key=lambda own: -totals[own][0]), np.empty(count, int)
+    for persona, own in enumerate(ordered):
+        owners[list(own)] = persona
+    return replace(
+        groups, owners=owners, best=np.array([totals[own][2:].argmin() for own in ordered])
+    )
+
+
+def _sums(groups: Personas, embedded: Embedded, task: Task, baseline: Baseline) -> list[Group]:
+    rows, group = embedded.rows, groups.of(embedded.rows.features, embedded.embedding)
+    blocks, block = np.unique(rows.block, return_inverse=True)
+    shortfall = task.shortfall(rows, baseline.best) / baseline.scale
+    values = np.column_stack([np.ones(len(rows)), shortfall, rows.errors])
+    sums = np.zeros((len(groups.centres), len(blocks), values.shape[1]))
+    np.add.at(sums, (group, block), values * rows.weight[:, None])
+    return list(map(Group, sums))

@@ -44,7 +44,9 @@ class CostAnchor:
             RandomForestRegressor(_TREES, max_features=0.2, **shared),
             ExtraTreesRegressor(_TREES // 2, max_features=0.33, **shared),
         ]
-        fitted = (forest.fit(train.features, np.column_stack(targets)) for forest in forests)
+        fitted = (
+            forest.fit(train.features, np.column_stack(targets), train.weight) for forest in forests
+        )
         return cls(baseline, list(map(Forest.of, fitted)), spread)
 
     def expect(

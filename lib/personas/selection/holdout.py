@@ -1,5 +1,6 @@
 """A sample of validation rows, kept unencoded so that an earlier model can be tried on it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,8 +8,11 @@ import pandas as pd
 import pyarrow as pa
 
 from personas.features import cells
+from personas.features.classes import positions_among
 from personas.features.schema import plain
 from personas.selection.predictor import Predictor
+from personas.tasks.probabilities import over_all_classes
+from personas.tasks.task import Classification, Task
 
 
 @dataclass(frozen=True)
@@ -18,10 +22,20 @@ class Holdout:
     parsed: pa.Table  # its columns are called by kind and title
     raw: pa.Table  # by name
     answers: tuple[str, ...]
+    weight: np.ndarray | None = None
 
-    def errors(self, predictor: Predictor) -> np.ndarray | None:
-        """The error of each row's pick, unless the model needs a column that is not here."""
-        inputs, task, given = predictor.inputs, predictor.selector.space.task, self.raw.to_pandas()
+    def mean(self, losses: np.ndarray, rows: np.ndarray | slice = slice(None)) -> float:
+        weight = None if self.weight is None else self.weight[rows]
+        return float(np.average(losses[rows], weights=weight))
+
+    def losses(
+        self, predictor: Predictor, task: Task, penalties: Mapping[str, float]
+    ) -> np.ndarray | None:
+        """Of each row's estimate under this task's loss, with the price of its algorithm.
+
+        None if the model needs a column that is not here.
+        """
+        inputs, given = predictor.inputs, self.raw.to_pandas()
         try:
             parsed = {c.slot: self.parsed[f"{c.kind} {c.title}"] for c in inputs.encoding.columns}
             raw = pd.DataFrame({c.slot: given[c.name] for c in inputs.raw}, given.index)
@@ -29,14 +43,24 @@ class Holdout:
             return None
         for each in (each for each in inputs.encoding.features if each.levels):
             parsed[each.column.slot] = cells.as_learnt(plain(parsed[each.column.slot]), each.levels)
-        chosen = predictor.select(inputs.encoding.transform(pa.table(parsed)), raw)
-        if task.has_predictions:
-            missed = task.loss(self.label, chosen["prediction"].to_numpy())
+        served = predictor.serve(inputs.encoding.transform(pa.table(parsed)), raw)
+        estimate, names = np.concatenate([each.estimate for each in served]), predictor.pool.names
+        sources = [each.source for each in served if each.source is not None]
+        prices = np.array([penalties.get(name, 0) for name in names])
+        if sources:
+            charged = prices[np.concatenate(sources)]
+        else:  # a blend runs them all
+            charged = prices.sum() * (predictor.selector.decision.serves == "blend")
+
+        if not task.has_predictions:
+            every = pd.Index(self.answers).union(names)
+            results = given[list(self.answers)].reindex(columns=every).to_numpy()
+            chosen = every.get_indexer(names)[np.concatenate(sources)]
             return np.asarray(
-                np.nan_to_num(missed, nan=task.loss(self.label.min(), self.label.max()))
+                task.errors(results, self.label)[np.arange(len(chosen)), chosen] + charged
             )
-        names = pd.Index(self.answers).union(predictor.pool.names)
-        regrets = task.errors(
-            given[list(self.answers)].reindex(columns=names).to_numpy(), self.label
-        )
-        return regrets[np.arange(len(chosen)), names.get_indexer(chosen["algorithm"])]
+        if isinstance(task, Classification):
+            known = positions_among(inputs.classes, task.classes)
+            estimate = over_all_classes(estimate, known, len(task.classes))
+        losses = np.ma.masked_invalid(task.loss(self.label, estimate))
+        return np.asarray(losses.filled(losses.max()) + charged)

@@ -1,14 +1,32 @@
 """A whole trained model. It needs neither Spark nor torch; the selection UDF only wraps it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from personas.features.decoding import Decoder
 from personas.features.inputs import InputRecord
 from personas.pool.algorithms import Pool
-from personas.selection.selector import Selector
-from personas.tasks.task import INTERVAL
+from personas.selection.neighbourhoods import Neighbourhoods, Picked
+from personas.selection.selector import Selection, Selector
+from personas.tasks.examples import has_answer
+from personas.tasks.task import Classification
+
+
+@dataclass(frozen=True)
+class Served:
+    """All that is said of some rows, with classes still as probabilities."""
+
+    selection: Selection
+    choice: np.ndarray
+    prediction: np.ndarray  # for a performance table, the expected regret
+    blend: np.ndarray | None
+    estimate: np.ndarray
+    source: np.ndarray | None  # the algorithm behind the estimate, if it is one of the pool's
+    expected_loss: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -16,6 +34,7 @@ class Predictor:
     inputs: InputRecord
     pool: Pool
     selector: Selector
+    decoder: Decoder | None = None  # format 2 kept it only in the run
 
     @property
     def columns(self) -> dict[str, str]:
@@ -28,25 +47,86 @@ class Predictor:
     def select(
         self, features: np.ndarray, raw: pd.DataFrame, all_predictions: bool = False
     ) -> pd.DataFrame:
-        """Select for encoded rows. Unless all are needed, only a row's chosen regressor runs."""
-        space, names = self.selector.space, np.array(self.pool.names, object)
+        """The same for encoded rows."""
         if len(features) == 0:
             blank = np.zeros((1, features.shape[1]), np.float32)
             return self.select(blank, raw.reindex([0]), all_predictions)[:0]
-        runs_all = space.task.has_predictions and (all_predictions or space.inputs.sees_predictions)
-        predictions = self.pool.predict(features, raw) if runs_all else None
-        selection = self.selector.decide(features, predictions)
-        ranking, prediction = selection.ranking, selection.expected_regret
-        choice, listed = ranking[:, 0], None
-        if prediction is None:
-            choice, prediction = self.pool.first_answer(ranking, features, raw, predictions)
+        if not (all_predictions and (task := self.selector.space.task).has_predictions):
+            return self.table(self.serve(features, raw))
+        predictions = self.pool.predict(features, raw)
+        each = zip(self.pool.names, map(task.in_full, predictions.swapaxes(0, 1)), strict=True)
+        others = pd.DataFrame({f"predictions.{name}": values for name, values in each})
+        return self.table(self.serve(features, raw, predictions)).join(others)
+
+    def table(self, parts: list[Served]) -> pd.DataFrame:
+        return pd.concat(map(self._table, parts), ignore_index=True)
+
+    def serve(
+        self, features: np.ndarray, raw: pd.DataFrame, predictions: np.ndarray | None = None
+    ) -> list[Served]:
+        """A chunk at a time. Unless all are needed, only a row's chosen algorithm runs."""
+        if predictions is None and self.selector.space.inputs.sees_predictions:
+            predictions = self.pool.predict(features, raw)
+        parts, start = [], 0
+        for near in self.selector.look_up(features, predictions):
+            rows = slice(start, start := start + len(near.features))
+            known = None if predictions is None else predictions[rows]
+            parts.append(self._serve(near, self._runner(near, raw[rows], known)))
+        return parts
+
+    def _runner(
+        self, near: Neighbourhoods, raw: pd.DataFrame, known: np.ndarray | None
+    ) -> Callable[[np.ndarray], Picked]:
+        policy = self.selector.policy
+
+        def run(ranking: np.ndarray) -> Picked:
+            if self.selector.space.task.has_predictions:
+                return self.pool.first_answer(ranking, near.features, raw, known)
+            regrets = np.take_along_axis(near.expected_errors(policy.pick, policy), ranking, 1)
+            return ranking[:, 0], regrets[:, 0]
+
+        return run
+
+    def _serve(self, near: Neighbourhoods, run: Callable[[np.ndarray], Picked]) -> Served:
+        decision, policy = self.selector.decision, self.selector.policy
+        selection, standing = self.selector.read(near), near.ranking(None, policy)
+        picked, blend = run(selection.ranking), selection.blend
+        if blend is not None and policy.blend is None:
+            blend = run(standing)[1]
+
+        if decision.rival:
+            answer = decision.rival.answer(near.features, near.predictions)
+        elif decision.serves == "constant":
+            answer = np.repeat(np.asarray(decision.constant), len(standing), axis=0)
         else:
-            listed = names[ranking].tolist()
-        found = vars(selection) | {"algorithm": names[choice], "prediction": prediction}
-        chosen = pd.DataFrame({name: found[name] for name in self.columns if name != "ranking"})
-        unanswered = np.isnan(prediction)
-        chosen.loc[unanswered, "algorithm"] = None
-        chosen.loc[unanswered, chosen.columns.intersection(INTERVAL)] = np.nan
-        if all_predictions and runs_all:
-            chosen[[f"predictions.{name}" for name in names]] = predictions
-        return chosen if listed is None else chosen.assign(ranking=listed)
+            options: Any = {"single_best": standing, "personas": selection.ranking, "blend": blend}
+            answer = options[decision.serves]
+        source, estimate = None, answer
+        if answer.dtype.kind == "i":
+            source, estimate = picked if answer is selection.ranking else run(answer)
+        estimate = decision.calibrated(estimate)
+        expected = near.expected_loss(estimate, picked, policy) * decision.loss_factor
+        return Served(selection, *picked, blend, estimate, source, expected)
+
+    def _table(self, served: Served) -> pd.DataFrame:
+        task, names = self.selector.space.task, np.array(self.pool.names, object)
+        found = vars(served.selection) | {
+            "algorithm": names[served.choice],
+            "prediction": task.shown(served.prediction),
+            "blend": None if served.blend is None else task.shown(served.blend),
+            "estimate": task.shown(served.estimate)
+            if task.has_predictions
+            else names[served.source],
+            "expected_loss": served.expected_loss,
+        }
+        if "ranking" in self.columns:
+            found["ranking"] = names[served.selection.ranking].tolist()
+        if isinstance(task, Classification):
+            found["probabilities"] = task.in_full(served.estimate)
+            found["classes"] = task.sets(
+                served.estimate, self.selector.decision.in_set(served.estimate)
+            )
+        table = pd.DataFrame({name: found[name] for name in self.columns})
+        if (silent := ~has_answer(served.prediction[:, None])[:, 0]).any():
+            table.loc[silent, table.columns.difference(["persona", "remoteness", "unusual"])] = None
+        return table

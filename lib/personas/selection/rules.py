@@ -1,15 +1,13 @@
-"""Turn a row's neighbours into a choice of algorithm, and into a sample of likely labels."""
-
-from dataclasses import dataclass
+"""The rules by which neighbours choose, and what validation rows settle about them."""
 
 import numpy as np
 from pydantic import BaseModel
+from scipy.special import softmax
 from scipy.stats import rankdata
 
 from personas.config import Rule
 from personas.selection.neighbours import Neighbours
-from personas.selection.space import Placed
-from personas.tasks.losses import Loss, quantiles
+from personas.tasks.probabilities import logits
 
 
 class NeighbourRule(BaseModel, frozen=True):
@@ -22,92 +20,47 @@ class NeighbourRule(BaseModel, frozen=True):
     def name(self) -> str:
         return f"{self.rule}_k{self.k}"
 
-    def weights(self, neighbours: Neighbours) -> np.ndarray:
-        """Equal, by inverse squared distance, or as in training. Each row's add up to 1."""
+    def closeness(self, neighbours: Neighbours) -> np.ndarray:
+        """Equal, by inverse squared distance, or as in training."""
         squared = neighbours.distances[:, : self.k].astype(np.float64)
-        raw = np.ones_like(squared)
         if "weighted" in self.rule:
-            raw = 1 / (squared + self.floor * squared[:, -1:] + 1e-30)
-        elif "softmax" in self.rule:
-            raw = np.exp(np.sqrt(squared[:, :1]) - np.sqrt(squared))
-        return raw / raw.sum(axis=1, keepdims=True)
+            return 1 / (squared + self.floor * squared[:, -1:] + 1e-30)
+        if "softmax" in self.rule:
+            return np.asarray(np.exp(np.sqrt(squared[:, :1]) - np.sqrt(squared)))
+        return np.ones_like(squared)
+
+
+class ClassMix(BaseModel, frozen=True):
+    """How the neighbours' votes and the anchor's probabilities become the blend."""
+
+    anchor_power: float = 0.5
+    vote_power: float = 0.5
+    prior: float = 0.02  # the anchor's own vote, without which a class with none would be ruled out
+
+    def of(self, anchor: np.ndarray, voted: np.ndarray) -> np.ndarray:
+        smoothed = np.log(voted + self.prior * anchor + 1e-9)
+        return np.asarray(
+            softmax(self.anchor_power * logits(anchor) + self.vote_power * smoothed, 1)
+        )
 
 
 class Policy(BaseModel, frozen=True):
     """What the validation rows decided. Without a rule, every row goes by the `standing`."""
 
-    standing: tuple[int, ...]  # the algorithms, best on train rows first
-    widest_k: int
+    standing: tuple[int, ...] = ()  # the algorithms, the single best first
+    widest_k: int = 0
     pick: NeighbourRule | None = None
     blend: NeighbourRule | None = None
     penalties: tuple[float, ...] = (0,)
-    spread: Rule = "replay"  # the weights that shape the interval
+    spread: Rule = "replay"  # the weights that shape the interval and the expected loss
     coverage: float = 0.9
     stretch: float = 1
     least_reach: float = 0.01  # of the single best's error; calibration cannot stretch a 0
+    mix: ClassMix = ClassMix()
 
-
-@dataclass(frozen=True)
-class IndexedRows:
-    """What is known of each, in the index's order."""
-
-    errors: np.ndarray
-    leftover: np.ndarray
-    keys: np.ndarray | None = None  # a hash of each row's id
-
-
-@dataclass(frozen=True)
-class Neighbourhoods:
-    """Rows with their neighbours looked up, to which any rule can be applied."""
-
-    features: np.ndarray
-    predictions: np.ndarray | None
-    placed: Placed
-    neighbours: Neighbours
-    indexed: IndexedRows
-    loss: Loss
-
-    def ranking(self, by: NeighbourRule | None, policy: Policy) -> np.ndarray:
-        """The algorithms' positions, best first."""
-        if by is None:
-            return np.tile(policy.standing, (len(self.features), 1))
-        if by.rule == "vote":
-            return vote(self.indexed.errors[self.neighbours.positions[:, : by.k]])
-        return np.argsort(self.expected_errors(by) + policy.penalties, axis=1, kind="stable")
-
-    def pick(self, by: NeighbourRule | None, policy: Policy) -> np.ndarray:
-        return self.ranking(by, policy)[:, 0]
-
-    def expected_errors(self, by: NeighbourRule | None) -> np.ndarray:
-        if by is None:
-            return np.tile(self.indexed.errors.mean(axis=0, dtype=float), (len(self.features), 1))
-        nearest, weights = self.neighbours.positions[:, : by.k], by.weights(self.neighbours)
-        anchored = self.placed.expected
-        if "replay" in by.rule:
-            return self.loss.expected(
-                anchored[:, None] + self.indexed.leftover[nearest], weights, 0
-            )
-        means: np.ndarray = (weights[:, None] @ self.indexed.errors[nearest])[:, 0]
-        return means + by.anchor_share * (anchored - means) if "anchor" in by.rule else means
-
-    def blend(self, by: NeighbourRule | None, policy: Policy) -> np.ndarray:
-        """The best estimate under the replayed labels."""
-        assert self.predictions is not None
-        if by is None:
-            return self.predictions[:, policy.standing[0]]
-        anchored = self.predictions[:, 0] + self.placed.expected[:, 0]
-        return anchored + self.loss.best_estimate(*self._replayed(by))
-
-    def reach(self, policy: Policy, scale: float) -> tuple[np.ndarray, np.ndarray]:
-        """How far the replayed labels spread below and above their median."""
-        tail, floor = (1 - policy.coverage) / 2, policy.least_reach * scale
-        replayed = self._replayed(NeighbourRule(rule=policy.spread, k=policy.widest_k))
-        low, median, high = quantiles(*replayed, [tail, 0.5, 1 - tail]).astype(np.float64)
-        return median - low + floor, high - median + floor
-
-    def _replayed(self, by: NeighbourRule) -> tuple[np.ndarray, np.ndarray]:
-        nearest = self.neighbours.positions[:, : by.k]
-        return self.indexed.leftover[nearest, 0], by.weights(self.neighbours)
+    @property
+    def widest(self) -> NeighbourRule:
+        return NeighbourRule(rule=self.spread, k=self.widest_k)
 
 
 def vote(errors: np.ndarray) -> np.ndarray:

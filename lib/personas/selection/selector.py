@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from personas.selection.clusters import Personas
+from personas.selection.decision import Decision, predicted
+from personas.selection.neighbourhoods import OF_TASK, IndexedRows, Neighbourhoods
 from personas.selection.neighbours import NeighbourIndex
 from personas.selection.novelty import Novelty
-from personas.selection.rules import IndexedRows, Neighbourhoods, Policy
+from personas.selection.personas import Personas
+from personas.selection.rules import Policy
 from personas.selection.space import Space
-from personas.tasks.examples import with_stand_ins
+from personas.tasks.examples import Examples, with_stand_ins
 
 _CHUNK_ROWS = 2_000
 _CHUNK_CELLS = 4_000_000  # bounds the (rows, neighbours, algorithms) arrays
@@ -18,16 +20,20 @@ _CHUNK_CELLS = 4_000_000  # bounds the (rows, neighbours, algorithms) arrays
 
 @dataclass(frozen=True)
 class Selection:
-    """What is decided of each row before its regressor runs. None where it does not apply."""
+    """What is decided of each row before its algorithm runs. None where it does not apply."""
 
     ranking: np.ndarray  # the algorithms' positions, best first
     remoteness: np.ndarray
     unusual: np.ndarray
     persona: np.ndarray | None = None
-    expected_regret: np.ndarray | None = None
     blend: np.ndarray | None = None
     lower: np.ndarray | None = None
     upper: np.ndarray | None = None
+
+    @classmethod
+    def joined(cls, parts: list["Selection"]) -> "Selection":
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls(*(None if each[0] is None else np.concatenate(each) for each in columns))  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
@@ -38,41 +44,42 @@ class Selector:
     policy: Policy
     personas: Personas | None = None
     novelty: Novelty = field(default_factory=Novelty)
+    decision: Decision = field(default_factory=Decision)
 
     def look_up(
         self, features: np.ndarray, predictions: np.ndarray | None
     ) -> Iterator[Neighbourhoods]:
         """A chunk of the rows at a time."""
-        cells_a_row = self.policy.widest_k * len(self.policy.standing)
-        size, loss = min(_CHUNK_CELLS // cells_a_row + 1, _CHUNK_ROWS), self.space.task.loss
+        space, cells_a_row = self.space, self.policy.widest_k * len(self.policy.standing)
+        size, kind = min(_CHUNK_CELLS // cells_a_row + 1, _CHUNK_ROWS), OF_TASK[type(space.task)]
+        visible = predictions if space.inputs.sees_predictions else None
         for start in range(0, len(features), size):
             rows = slice(start, start + size)
-            seen = None if predictions is None else with_stand_ins(predictions[rows])
-            placed = self.space.place(features[rows], seen)
+            seen = None if visible is None else with_stand_ins(visible[rows])
+            placed = space.place(features[rows], seen)
             neighbours = self.index.search(placed.embedding, self.policy.widest_k)
-            yield Neighbourhoods(features[rows], seen, placed, neighbours, self.indexed, loss)
+            yield kind(features[rows], seen, placed, neighbours, self.indexed, space.task.loss)
 
     def decide(self, features: np.ndarray, predictions: np.ndarray | None) -> Selection:
-        chunks = [vars(self.read(near)).values() for near in self.look_up(features, predictions)]
-        joined = (
-            None if each[0] is None else np.concatenate(each) for each in zip(*chunks, strict=True)
-        )
-        return Selection(*joined)  # type: ignore[arg-type]
+        return Selection.joined(list(map(self.read, self.look_up(features, predictions))))
 
     def read(self, near: Neighbourhoods) -> Selection:
         policy, novelty = self.policy, self.novelty
         ranking, remote = near.ranking(policy.pick, policy), novelty.remoteness(near.neighbours)
-        persona = regret = blend = lower = upper = None
-        if self.personas:
-            profile = self.personas.profiler.of(near.neighbours, self.indexed.errors)
-            persona = self.personas.assign(near.features, profile)
-        if not self.space.task.has_predictions:
-            regret = np.take_along_axis(near.expected_errors(policy.pick), ranking, 1)[:, 0]
+        persona = self.personas.assign(near) if self.personas else None
+        blend = interval = None
         if self.space.inputs.sees_predictions:
             blend = near.blend(policy.blend, policy)
-            below, above = near.reach(policy, self.space.baseline.scale)
-            lower, upper = blend - policy.stretch * below, blend + policy.stretch * above
+            interval = near.interval(policy, self.space.baseline.scale)
         unusual = novelty.is_unusual(near.features, remote)
-        return Selection(
-            ranking, remote / novelty.mean, unusual, persona, regret, blend, lower, upper
-        )
+        return Selection(ranking, remote / novelty.mean, unusual, persona, blend, *interval or ())
+
+    def own_answers(self, selection: Selection, rows: Examples) -> dict[str, np.ndarray]:
+        """By selector, for scored rows: an algorithm's position, or a prediction of its own."""
+        single = rows.first_answering(np.array(self.policy.standing))
+        answers = {"single_best": single, "personas": rows.first_answering(selection.ranking)}
+        if selection.blend is not None:
+            answers["blend"] = selection.blend if self.policy.blend else predicted(single, rows)
+        if self.decision.constant is not None:
+            answers["constant"] = self.decision.constant.repeat(len(rows), axis=0)
+        return answers

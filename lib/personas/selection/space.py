@@ -7,6 +7,7 @@ import numpy as np
 from personas.config import SpaceWeights
 from personas.embedding.encoder import Binning, Encoder
 from personas.selection.anchor import Anchor
+from personas.selection.class_anchor import ClassAnchor
 from personas.selection.cost_anchor import CostAnchor
 from personas.tasks.examples import Baseline, Examples
 from personas.tasks.task import Task
@@ -30,7 +31,9 @@ class EncoderInputs:
 @dataclass(frozen=True)
 class Placed:
     embedding: np.ndarray
-    expected: np.ndarray  # each regressor's `label - prediction`, before the neighbours speak
+    expected: (
+        np.ndarray
+    )  # by the anchor: each algorithm's residual or regret, or each class's share
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class Space:
     task: Task
     inputs: EncoderInputs
     encoder: Encoder | None
-    anchor: Anchor | CostAnchor | None
+    anchor: Anchor | ClassAnchor | CostAnchor | None
     feature_axes: np.ndarray
     scales: tuple[float, ...] = (1, 0, 0)
     anchor_reach: float = 2  # estimates saturate beyond this many of the single best's errors
@@ -104,16 +107,14 @@ class Space:
 
     def leftover(self, train: Examples, expected: np.ndarray) -> np.ndarray:
         """What `expected` missed. With the predictions in sight, it is one number for them all."""
-        if not self.task.has_predictions:
-            return np.zeros((len(train), 1), np.float32)
-        missed = (train.residuals - expected).astype(np.float32)
+        missed = self.task.leftover(train, expected).astype(np.float32)
         return missed[:, :1] if self.inputs.sees_predictions else missed
 
     def entries(self, train: Examples) -> list[np.ndarray]:
-        """What the index keeps of train rows: their embeddings, errors and leftovers."""
+        """What the index keeps of train rows: their embeddings, errors, leftovers and weights."""
         placed = self.place(train.features, train.predictions, train.fold)
         errors = train.errors.astype(np.float32)
-        return [placed.embedding, errors, self.leftover(train, placed.expected)]
+        return [placed.embedding, errors, self.leftover(train, placed.expected), train.weight]
 
     def weighted(self, weights: SpaceWeights, parts: list[np.ndarray]) -> "Space":
         spreads = np.array([np.sqrt(part.var(axis=0).sum()) for part in parts])

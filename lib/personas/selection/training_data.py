@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import repeat
 
 import numpy as np
@@ -32,8 +31,13 @@ class TrainingData(ABC):
 
     @property
     @abstractmethod
-    def mean_errors(self) -> np.ndarray:
-        """Each algorithm's, over all train rows."""
+    def known(self) -> Examples:
+        """Train rows, which need have no features."""
+
+    @property
+    def reference(self) -> Examples:
+        """The rows on which the single best is chosen."""
+        return self.known
 
     @abstractmethod
     def pairs(self, ends: Ends) -> tuple[Generator[np.ndarray, None, None], int]:
@@ -70,9 +74,9 @@ class InMemory(TrainingData):
     def validation(self) -> Validation | None:
         return self.held_out
 
-    @cached_property
-    def mean_errors(self) -> np.ndarray:
-        return np.asarray(self.rows.errors.mean(axis=0))
+    @property
+    def known(self) -> Examples:
+        return self.rows
 
     def pairs(self, ends: Ends) -> tuple[Generator[np.ndarray, None, None], int]:
         shard = self._paired(self.rows, ends)

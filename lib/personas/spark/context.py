@@ -39,11 +39,11 @@ class Context:
 
     @property
     def settings(self) -> Settings:
-        return self.run.settings
+        return self.run.settled if self.stage.after else self.run.settings
 
     @property
     def method(self) -> Method:
-        return method_for(self.settings)
+        return method_for(self.settings, self.inputs.classes)
 
     @property
     def inputs(self) -> InputRecord:

@@ -80,6 +80,15 @@ def raw_column(rows: DataFrame) -> Column:
     return F.col("raw") if "raw" in rows.columns else F.struct(F.lit(0).alias("none"))
 
 
+def label_number(rows: DataFrame) -> Column:
+    """The label, or its position among the classes."""
+    return F.col("class_number" if "class_number" in rows.columns else "label")
+
+
+def weight_column(rows: DataFrame) -> Column:
+    return F.col("weight") if "weight" in rows.columns else F.lit(1.0)
+
+
 def raw_frame(table: pa.Table) -> pd.DataFrame:
     struct = table["raw"].combine_chunks()
     return pa.table(struct.flatten(), [field.name for field in struct.type]).to_pandas()

@@ -5,30 +5,32 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pyspark.sql import functions as F
 
 from personas.config import Settings
 from personas.features.dates import SECONDS_A_DAY
-from personas.features.schema import Column
+from personas.features.schema import Column, plain
 from personas.report.summary import aligned
-from personas.spark import reading
+from personas.spark import labels, reading
+from personas.spark import survey as surveying
 from personas.spark.scratch import Stash
 from personas.spark.sources import Source
 from personas.spark.stages import prepare
 
 
 def inspect(source: Source, settings: Settings, stash: Stash) -> str:
-    survey = reading.survey(source, settings)
+    survey = surveying.survey(source, settings)
     parsed = stash(reading.parse(source, survey.schema, {}, apart=survey.deciding))
     counts = Counter(rows=parsed.count())
     reading.report_losses(source, parsed, set(survey.schema.names))
     seen = prepare.sample_parsed(parsed, survey.schema, "content")
     encoding = prepare.learn_encoding(seen, survey, counts["rows"], settings)
     if survey.label:
-        slot = survey.schema.column(survey.label).slot
-        counts["labelled"] = parsed.where(reading.is_finite(F.col(slot))).count()
-        labelled = seen.filter(np.isfinite(seen[slot].to_numpy()))
-        prepare.warn_of_leaks(encoding, labelled, labelled[slot].to_numpy())
+        counts["labelled"] = parsed.where(labels.label_column(survey, settings)[1]).count()
+        label = seen[survey.slot(survey.label)]
+        label = (
+            plain(label).dictionary_encode().indices if survey.has_classes else label
+        ).to_numpy(False)
+        prepare.warn_of_leaks(encoding, seen.filter(np.isfinite(label)), label[np.isfinite(label)])
 
     left_out = survey.left_out | encoding.left_out
     lines = []
@@ -69,6 +71,6 @@ def _row_counts(counts: Counter[str], sampled: int, source: Source, label: str |
     text = "; ".join(parts) + "."
     if sampled < counts["rows"]:
         text += f" The column figures are from a sample of {sampled:,} rows."
-    if label and counts["labelled"] < prepare.FEWEST_ROWS:
-        text += f" A run needs at least {prepare.FEWEST_ROWS} rows with a label."
+    if label and counts["labelled"] < labels.FEWEST_ROWS:
+        text += f" A run needs at least {labels.FEWEST_ROWS} rows with a label."
     return text

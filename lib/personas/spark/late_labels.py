@@ -1,11 +1,15 @@
 """Judge selections that were served earlier, now that their labels have arrived."""
 
+import logging
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import pandas as pd
-from pyspark.sql import Column, DataFrame
+import pyarrow as pa
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from personas.analysis import hindsight
 from personas.config import Settings
 from personas.errors import InputError
 from personas.features import names
@@ -15,72 +19,74 @@ from personas.spark.frames import collect
 from personas.spark.scratch import Stash
 from personas.spark.sources import Source
 from personas.spark.stages.select import new_rows
-from personas.tasks.losses import AbsoluteError
+from personas.tasks.task import Task
 
-_SET_APART = "\x1flabel"  # a name that no header has
+log = logging.getLogger(__name__)
+
+_SET_APART = "\x1f"  # starts a name that no header has
 
 
 def read_labels(source: Source, record: InputRecord, settings: Settings, stash: Stash) -> DataFrame:
-    """`row_id` and `label`."""
+    """`row_id`, `label` and `weight`."""
     label = names.require(str(settings.data.label), source.names, "the run's --label")
+    weight = settings.data.weight and names.require(
+        settings.data.weight, source.names, "the run's --weight"
+    )
+    wanted = [label, *filter(None, [weight])]
     if not record.id and not names.find("row_id", source.names):
         # The selections' ids are hashes of the rows as they were then, without a label.
         unlabelled = source.renamed({label: _SET_APART})
-        rows, [(kept, _)] = new_rows(unlabelled, record, [_SET_APART], settings, stash)
-        source = replace(
-            source, rows=rows.select("row_id", kept).toDF("c0", "c1"), names=["row_id", label]
-        )
+        rows, kept = new_rows(unlabelled, record, [_SET_APART, *wanted[1:]], settings, stash)
+        columns = ["row_id", *(column for column, _ in kept)]
+        rows = rows.select(*columns).toDF(*(f"c{at}" for at in range(len(columns))))
+        source = replace(source, rows=rows, names=["row_id", *wanted])
     key = names.require(record.id or "row_id", source.names, "the run's --id")
-    schema = reading.number_column(source, label, "--label", settings.columns)
-    carried = {"row_id": source.column(key)}
+    kinds = dict.fromkeys(wanted, "number") | ({label: "category"} if record.classes else {})
+    carried, role = {"row_id": source.column(key)}, "--label or --weight" if weight else "--label"
+    schema = reading.typed_columns(source, kinds, role, settings.columns)
     parsed = stash(reading.parse(source, schema, carried, apart=schema.columns))
-    reading.report_losses(source, parsed, {label})
+    reading.report_losses(source, parsed, set(wanted))
     reading.check_ids(parsed, key)
-    value = F.col(schema.columns[0].slot)
-    return parsed.where(reading.is_finite(value)).select("row_id", value.alias("label"))
+    value = F.col(schema.column(label).slot)
+    weighs = F.col(schema.column(weight).slot) if weight else F.lit(1.0)
+    parsed = parsed.where(value.isNotNull() if record.classes else reading.is_finite(value))
+    if weight and (bad := parsed.where(~reading.is_finite(weighs) | (weighs < 0)).count()):
+        raise InputError(f"the weight {weight!r} is empty or negative in {bad:,} labelled rows")
+    return parsed.select("row_id", value.alias("label"), weighs.alias("weight"))
 
 
-def judge(selections: DataFrame, labels: DataFrame, single_best: dict[str, str]) -> pd.DataFrame:
-    """One row for each model and batch. `single_best` names each model's best regressor."""
-    have = set(selections.columns)
-    keys = [name for name in ("model", "batch") if name in have]
-    own = [
-        name for name in ("prediction", "blend", "lower", "upper", "predictions") if name in have
-    ]
+def judge(
+    selections: DataFrame, labels: DataFrame, standings: dict[str, list[str]], task: Task
+) -> pd.DataFrame:
+    """One row for each model and batch. `standings` has each model's algorithms, the best first."""
+    keys = [name for name in ("model", "batch") if name in selections.columns]
+    own = [name for name in hindsight.READS if name in selections.columns]
     # Where one side's ids are numbers, they have lost any leading zeros.
     as_number = any(dict(side.dtypes)["row_id"] != "string" for side in (selections, labels))
     row_id = reading.id_text(F.col("row_id"), as_number).alias("row_id")
-    served, labels = selections.select(row_id, *keys, *own), labels.select(row_id, "label")
+    served, labels = (
+        selections.select(row_id, *keys, *own),
+        labels.select(row_id, "label", "weight"),
+    )
 
-    def missed(value: Column) -> Column:
-        return AbsoluteError()(F.col("label"), value, F)
+    def measure(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            figures = hindsight.by_row(pa.table(batch), standings, task)
+            yield pa.record_batch(
+                [*(batch[key] for key in keys), *map(pa.array, figures.to_numpy().T)],
+                [*keys, *figures],
+            )
 
-    figures = {
-        "rows": F.count("*"),
-        "labelled": F.count("label"),
-        "mae": F.avg(missed(F.col("prediction"))),
-    }
-    if "blend" in have:
-        figures["blend_mae"] = F.avg(missed(F.col("blend")))
-        figures["coverage"] = F.avg(
-            F.col("label").between(F.col("lower"), F.col("upper")).cast("int")
-        )
-    if "predictions" in have:
-        each = {name: F.col("predictions")[name] for name in served.select("predictions.*").columns}
-        best = [
-            F.when(F.col("model") == m, each[name])
-            for m, name in single_best.items()
-            if name in each
-        ]
-        figures["single_best_mae"] = F.avg(missed(F.coalesce(*best, F.lit(None).cast("double"))))
-        figures["oracle_mae"] = F.avg(F.least(*map(missed, each.values())))
-    joined = served.join(labels, "row_id", "left")
-    summary = joined.groupBy(*keys).agg(*(column.alias(name) for name, column in figures.items()))
-    table = collect(summary).to_pandas().sort_values(keys, ignore_index=True)
+    fields = [*(f"{key} string" for key in keys), *(f"{name} double" for name in hindsight.SUMS)]
+    measured = served.join(labels, "row_id", "left").mapInArrow(measure, ", ".join(fields))
+    sums = measured.groupBy(*keys).agg(*(F.sum(name).alias(name) for name in hindsight.SUMS))
+    table = hindsight.summarised(
+        collect(sums).to_pandas().set_index(keys).sort_index()
+    ).reset_index()
     if not table["labelled"].any():
         raise InputError(
             "no id of the labels is among the selections; check that they are spelt alike"
         )
-    if "single_best_mae" in table:
-        table["reduction"] = 1 - table["mae"] / table["single_best_mae"]
+    if unmatched := labels.join(served, "row_id", "left_anti").count():
+        log.warning(f"{unmatched:,} labels have an id that is not among the selections")
     return table

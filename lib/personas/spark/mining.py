@@ -1,6 +1,6 @@
 """Draw a round's batches on Spark: embed the rows, join each to its batches, and stream those."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
@@ -12,12 +12,13 @@ from pyspark.sql import DataFrame
 
 from personas.embedding.batches import BatchPlan, in_order
 from personas.features.packing import bytes_column, from_bytes
-from personas.selection.training_data import Ends
 from personas.spark import samples
 from personas.spark.frames import id_key, spread, uniform
 from personas.spark.scratch import Scratch, scratch_in
 from personas.store.pair_stream import PairStream
 from personas.store.shared import Shared
+
+BatchEnds = Callable[[pa.RecordBatch], np.ndarray]  # what the network needs of each row
 
 _SAMPLES_KEPT = 4  # the rounds take theirs from this many times as many rows
 
@@ -32,11 +33,11 @@ class Miner:
 
     @classmethod
     def of(
-        cls, train: DataFrame, count: int, most: int, ends: Shared[Ends], scratch: Scratch
+        cls, train: DataFrame, count: int, most: int, ends: Shared[BatchEnds], scratch: Scratch
     ) -> "Miner":
         def pack(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             for batch in batches:
-                values = bytes_column(ends.get()(samples.to_examples(batch)))
+                values = bytes_column(ends.get()(batch))
                 yield pa.record_batch([batch["key"], values], ["key", "values"])
 
         kept = min(count, _SAMPLES_KEPT * most)

@@ -1,88 +1,98 @@
 """The `personas` table. Train rows word each description, and test rows give every figure."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from personas.analysis.descriptions import describe
+from personas.analysis.cards import Cards
 from personas.features.decoding import Decoder
+from personas.selection.descriptions import Description, best_clause
 from personas.selection.predictor import Predictor
-from personas.selection.significance import margin
+from personas.selection.traits import Group
 from personas.spark import samples
-from personas.spark.frames import collect, matrix
+from personas.spark.context import Context
+from personas.spark.frames import collect, matrix, weight_column
+from personas.spark.training_rows import OnSpark
+from personas.tasks.task import Regression
 
 _SAMPLE_ROWS = 10_000
-_CONFIDENCE = 0.975
+_COLUMNS = (
+    "persona size share description precision coverage best_algorithm errors gain gain_low "
+    "gain_high confident bias differs holds by_period"
+)
 
 
-def persona_table(
-    errors: DataFrame, selections: DataFrame, predictor: Predictor, decoder: Decoder
-) -> pd.DataFrame:
-    selector, names = predictor.selector, predictor.pool.names
-    assert selector.personas
-    assigned = selections.select("row_id", "persona")
-    test = samples.in_split(errors, "test").join(assigned, "row_id", "inner")
-    sums = (F.sum(F.col("errors")[name]).alias(f"e{at}") for at, name in enumerate(names))
-    by_block = test.groupBy("persona", "block").agg(F.count("*").alias("size"), *sums)
-    totals = collect(by_block).to_pandas().sort_values(["persona", "block"])
+def persona_table(context: Context, predictor: Predictor) -> pd.DataFrame:
+    personas, space, decoder = (
+        predictor.selector.personas,
+        predictor.selector.space,
+        context.run.part("decoder").get(),
+    )
+    assert personas
+    assigned = context.table("selections").select("row_id", "persona")
+    test = samples.in_split(context.table("errors"), "test").join(assigned, "row_id", "inner")
+    sums = _sums(test, predictor)
+    blocks, sizes = np.unique(sums["block"]), sums.groupby("persona")["rows"].sum()
+    by_block = sums.set_index("block").drop(columns="rows")
+    groups = [
+        Group(
+            by_block[by_block["persona"] == at].reindex(blocks, fill_value=0).to_numpy(float)[:, 1:]
+        )
+        for at in range(len(personas.best))
+    ]
+    starts = context.current["prepare"].get("periods")
+    periods = [starts[block - 1] for block in blocks] if starts else []
+    cards = Cards(groups, predictor.pool.names, space.baseline, space.task, periods)
 
-    width = len(decoder.encoding.features)
-    judged = samples.sample(test.select("row_id", "features", "persona"), _SAMPLE_ROWS, width)
-    known = samples.examples_in(errors, "train", _SAMPLE_ROWS // 2, width)
-    known_persona = selector.decide(known.features, known.predictions).persona
-    assert known_persona is not None
-
-    is_alone, single_best = len(selector.personas.best) == 1, selector.space.baseline.best
+    judged = samples.sample(
+        test.select("row_id", "features", "persona"), _SAMPLE_ROWS, len(decoder.encoding.features)
+    )
+    descriptions = personas.descriptions or _described_now(OnSpark(context), predictor, decoder)
     records = []
-    for persona, best in enumerate(selector.personas.best):
-        description = describe(known.features, np.equal(known_persona, persona), decoder)
-        said = description.holds(matrix(judged["features"]))
+    for persona, (best, description) in enumerate(zip(personas.best, descriptions, strict=True)):
+        said = description.holds(matrix(judged["features"]), decoder)
         member = judged["persona"].to_numpy() == persona
-        own = totals[totals["persona"] == persona].drop(columns=["persona", "block"])
-        sizes = own.pop("size").to_numpy()
-        figures = _figures(own.to_numpy(), sizes, best, single_best, names)
         records.append(
             {
                 "persona": persona,
-                "size": sizes.sum(),
-                "share": sizes.sum() / totals["size"].sum(),
-                "description": str(description) or ("all rows" if is_alone else "no simple rule"),
-                "precision": _ratio((said & member).sum(), said.sum()),
-                "coverage": _ratio((said & member).sum(), member.sum()),
-                **figures,
+                "size": sizes.get(persona, 0),
+                "share": groups[persona].sizes.sum() / sums["weight"].sum(),
+                "description": description.text(decoder)
+                or ("all rows" if len(groups) == 1 else "no simple rule"),
+                "precision": member[said].mean() if said.any() else np.nan,
+                "coverage": said[member].mean() if member.any() else np.nan,
+                **cards.figures(persona, best),
             }
         )
-    table = pd.DataFrame(records).replace([np.inf, -np.inf], np.nan)
+    table = pd.DataFrame(records, columns=_COLUMNS.split()).replace([np.inf, -np.inf], np.nan)
     # That the single best leads is news only if it is beaten elsewhere.
-    table["confident"] &= (table["confident"] & (selector.personas.best != single_best)).any()
+    table["confident"] &= (table["confident"] & (personas.best != space.baseline.best)).any()
     return table
 
 
-def _figures(
-    errors: np.ndarray, sizes: np.ndarray, best: int, single_best: int, names: list[str]
-) -> dict[str, Any]:
-    """`errors` are sums by block. Where the single best leads, it must beat the runner-up."""
-    mae = np.array([_ratio(total, sizes.sum()) for total in errors.sum(axis=0)])
-
-    def doubt(other: int) -> float:
-        return margin(errors[:, other] - errors[:, best], sizes, _CONFIDENCE)
-
-    runner_up = next(int(position) for position in np.argsort(mae) if position != best)
-    rival = runner_up if best == single_best else single_best
-    gain = _ratio(mae[single_best] - mae[best], mae[single_best])
-    reach = _ratio(doubt(single_best), mae[single_best])
-    return {
-        "best_algorithm": names[best],
-        "errors": dict(zip(names, mae, strict=True)) if sizes.any() else {},
-        "gain": gain,
-        "gain_low": gain - reach,
-        "gain_high": gain + reach,
-        "confident": bool(mae[rival] - mae[best] > doubt(rival)),
-    }
+def _sums(test: DataFrame, predictor: Predictor) -> pd.DataFrame:
+    """By persona and block: the rows, and then a `Group`'s sums."""
+    space, names, weight = predictor.selector.space, predictor.pool.names, weight_column(test)
+    shortfall = F.lit(0.0)
+    if isinstance(space.task, Regression):
+        missed = F.col("label") - F.col("predictions")[names[space.baseline.best]]
+        shortfall = F.coalesce(missed / space.baseline.scale, shortfall)
+    values = [shortfall, *(F.col("errors")[name] for name in names)]
+    sums = (F.sum(weight * each).alias(f"sum{at}") for at, each in enumerate(values))
+    grouped = test.groupBy("persona", "block").agg(
+        F.count("*").alias("rows"), F.sum(weight).alias("weight"), *sums
+    )
+    return collect(grouped).to_pandas()
 
 
-def _ratio(part: float, whole: float) -> float:
-    return float(part / whole) if whole else np.nan
+def _described_now(data: OnSpark, predictor: Predictor, decoder: Decoder) -> list[Description]:
+    """For a model of format 2, as that release did it."""
+    known, personas = data.sample(_SAMPLE_ROWS // 2), predictor.selector.personas
+    assigned = predictor.selector.decide(known.features, known.predictions).persona
+    assert personas
+    members = (np.equal(np.asarray(assigned), at) for at in range(len(personas.best)))
+    return [
+        Description((best_clause(known.features, each, decoder, range(known.features.shape[1])),))
+        for each in members
+    ]

@@ -23,7 +23,7 @@ from personas.spark.progress import Progress, in_effect
 from personas.spark.scratch import scratch_in
 from personas.spark.status import input_change
 from personas.stage import STAGES
-from personas.store import catalog, custom_models, files, libraries, tracking
+from personas.store import catalog, custom_models, files, libraries, results, tracking
 from personas.store.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ def start(
     if not (data.label or data.performance):
         raise SettingsError("name the column to predict with --label, or give --costs or --scores")
     custom = custom_models.gather(settings, models or {})
-    members.to_fit(custom.settings, custom.models)
+    members.check(custom.settings, custom.models)
     if settings.storage.catalog_schema:
         catalog.check_schema(settings.storage.catalog_schema)
     if settings.mlflow.experiment:
@@ -64,6 +64,7 @@ def start(
             outputs.check_not_a_run_table(run, data.input)
         outputs.adopt_catalog_tables(spark, run)
         custom.store(run)
+        results.keep_earlier(run)
         yield Pipeline(spark, run, Progress(run), source)
 
 
@@ -76,6 +77,7 @@ def resume(location: str, stage: str) -> Iterator["Pipeline"]:
         if input_change(run):
             log.warning("The input has changed since prepare; this goes on with the rows read then")
         spark = session.find_or_start(sources.size_of(run.table("rows")), [run.root])
+        results.keep_earlier(run)
         yield Pipeline(spark, run, progress)
 
 
@@ -97,11 +99,12 @@ class Pipeline:
         for name, stage in STAGES.items():
             if not stage.on_request:
                 self.run_stage(name)
+        results.show_published(self.run)
 
     def run_command(self, name: str, force: bool = False, **options: Any) -> None:
         """A stage, after any that have no command of their own."""
         for earlier in STAGES[name].after:
-            if STAGES[earlier].part_of == name:
+            if STAGES[earlier].part_of:
                 self.run_stage(earlier)
         self.run_stage(name, force, **options)
 
@@ -116,7 +119,7 @@ class Pipeline:
             return
         progress.require(*stage.after)
         log.info(f"[{name}]")
-        settings = in_effect(stage, run.settings)
+        settings = in_effect(stage, run)
         inputs = {earlier: run.stages[earlier]["id"] for earlier in stage.after}
         current = {
             each: run.stages[each]

@@ -17,9 +17,9 @@ def declared(stage: Stage, settings: Settings) -> dict[str, Any]:
     return {key: every[key] for key in every if {key, key.split(".")[0]} & set(stage.settings)}
 
 
-def in_effect(stage: Stage, settings: Settings) -> dict[str, Any]:
-    resolved = stage.code.resolved(settings) if hasattr(stage.code, "resolved") else {}
-    return declared(stage, settings) | {
+def in_effect(stage: Stage, run: RunFolder) -> dict[str, Any]:
+    resolved = stage.code.resolved(run.settled) if hasattr(stage.code, "resolved") else {}
+    return declared(stage, run.settings) | {
         f"{key} in effect": value for key, value in resolved.items()
     }
 
@@ -36,18 +36,20 @@ class Progress:
         stage = STAGES[name]
         # A setting that is younger than the record counts as having had its default.
         then = declared(stage, Settings()) | record["settings"]
-        now = in_effect(stage, self.run.settings)
+        now = in_effect(stage, self.run)
         if changed := [key for key, value in now.items() if then.get(key, value) != value]:
             return f"ran with other settings ({', '.join(changed)})"
         for earlier in stage.after:
-            if self.fault(earlier) or record["inputs"][earlier] != self.run.stages[earlier]["id"]:
+            used = record["inputs"].get(earlier)  # none if that input is younger than the record
+            if used and (self.fault(earlier) or used != self.run.stages[earlier]["id"]):
                 return f"is behind {earlier}"
         return None if record["id"] in self.intact else self._damage(record)
 
     def require(self, *names: str) -> None:
         """Refuse to build on a stage that is unfinished or out of date, naming the first such."""
         for name in names:
-            self.require(*STAGES[name].after)
+            used = self.run.stages.get(name, {}).get("inputs", STAGES[name].after)
+            self.require(*(each for each in STAGES[name].after if each in used))
             if fault := self.fault(name):
                 arguments = f"--run {self.run.root}" if STAGES[name].after else "..."
                 raise RunError(

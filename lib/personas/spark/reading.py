@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -10,11 +9,10 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from personas.config import ColumnSettings, Settings
+from personas.config import ColumnSettings
 from personas.errors import InputError
-from personas.features import cells, dates, names, packing
+from personas.features import cells, packing
 from personas.features.column_kinds import infer_schema
-from personas.features.decoding import spellings_in
 from personas.features.encoding import Encoding
 from personas.features.inputs import warn_of_unreadable
 from personas.features.schema import Column as SchemaColumn
@@ -27,94 +25,6 @@ log = logging.getLogger(__name__)
 
 _SAMPLE_ROWS = 20_000
 _SAMPLE_CELLS = 2_000_000
-
-
-@dataclass(frozen=True)
-class Survey:
-    """A source's schema, and the part that each column plays. Names are the source's own."""
-
-    schema: Schema
-    left_out: dict[str, str]
-    types: dict[str, str]
-    label: str | None
-    id: str | None
-    time: str | None
-    group: str | None
-    answers: tuple[str, ...]
-    raw: tuple[SchemaColumn, ...]
-    spellings: dict[str, dict[str, str]]
-    zoned: tuple[str, ...]
-
-    @property
-    def candidates(self) -> list[SchemaColumn]:
-        """The columns that may become features."""
-        barred = {self.label, self.id, *self.answers, *self.left_out}
-        return [column for column in self.schema.columns if column.name not in barred]
-
-    @property
-    def deciding(self) -> list[SchemaColumn]:
-        """The columns that Spark itself reads, to label and split the rows."""
-        wanted = {self.time, *([self.label] if self.label else self.answers)}
-        return [column for column in self.schema.columns if column.name in wanted]
-
-
-def survey(source: Source, settings: Settings) -> Survey:
-    data, columns = settings.data, settings.columns
-    given = {"label": data.label, "id": data.id, "time": data.time, "group": data.group}
-    roles = {
-        role: None if name is None else names.require(name, source.names, f"--{role}")
-        for role, name in given.items()
-    }
-    dropped = [names.require(name, source.names, "--drop") for name in data.drop]
-    dropped += filter(None, (names.find(name, source.names) for name in columns.ignore))
-    label = roles["label"]
-    if label and label in (*dropped, roles["id"], roles["time"], roles["group"]):
-        raise InputError(f"the label {label!r} cannot also be dropped, or be the id, time or group")
-    left_out = dict.fromkeys(dropped, "dropped on request")
-    if roles["group"]:
-        left_out[roles["group"]] = "the group: held-out rows have other values"
-
-    flag = "--predictions" if data.predictions else "--costs or --scores"
-    answers = source.algorithms or [
-        names.require(name, source.names, flag) for name in data.predictions or data.performance
-    ]
-    read_by_models = [
-        names.require(name, source.names, "a fitted regressor")
-        for name in settings.pool_needs["columns"]
-    ]
-    raw = list(dict.fromkeys([*answers, *read_by_models]))
-    if label in raw:
-        raise InputError(f"the label {label!r} cannot also be a prediction or a model's input")
-
-    unread = {*dropped, roles["id"]} - {roles["time"], roles["group"], *raw}
-    cells_seen = sample(source, [name for name in source.names if name not in unread])
-    if len(cells_seen) == 0:
-        raise InputError("the input has a header and no rows; check the export that wrote it")
-    types = {
-        names.require(name, source.names, "columns.types"): kind
-        for name, kind in columns.types.items()
-    }
-    schema, unusable = infer_schema(cells_seen, hints(source, columns, types))
-    require_kind(schema, cells_seen, label, "--label", ("number",))
-    require_kind(schema, cells_seen, roles["time"], "--time", ("date", "number"))
-    for name in answers:
-        require_kind(schema, cells_seen, name, flag, ("number",))
-    for name in read_by_models:
-        require_kind(schema, cells_seen, name, "a fitted regressor", ("number", "date", "category"))
-    return Survey(
-        schema,
-        left_out | unusable,
-        types,
-        **roles,
-        answers=tuple(answers),
-        raw=tuple(map(schema.column, raw)),
-        spellings=spellings_in(cells_seen, schema),
-        zoned=tuple(
-            name
-            for name in (column.name for column in schema.columns if column.kind == "date")
-            if name in source.zoned or dates.names_a_zone(plain(cells_seen[name]))
-        ),
-    )
 
 
 def is_finite(number: Column) -> Column:
@@ -137,12 +47,16 @@ def sample(source: Source, wanted: list[str]) -> pa.Table:
     return take_out(collect(draw(rows, size, F.lit(0), *hashable)))
 
 
-def number_column(source: Source, name: str, role: str, settings: ColumnSettings) -> Schema:
-    """The schema of one column, which must hold numbers."""
-    cells_seen = sample(source, [name])
-    schema, _ = infer_schema(cells_seen, hints(source, settings, {}))
-    require_kind(schema, cells_seen, name, role, ("number",))
-    return schema
+def typed_columns(
+    source: Source, kinds: dict[str, str], role: str, settings: ColumnSettings
+) -> Schema:
+    """The schema of some columns, each of which must be a `number` or is taken as a `category`."""
+    cells_seen = sample(source, list(kinds))
+    declared = {name: kind for name, kind in kinds.items() if kind == "category"}
+    schema, _ = infer_schema(cells_seen, hints(source, settings, declared))
+    for name, kind in kinds.items():
+        require_kind(schema, cells_seen, name, role, (kind,))
+    return schema.model_copy(update={"words": dict.fromkeys(declared, ("none",)) | schema.words})
 
 
 def parse(
@@ -152,10 +66,12 @@ def parse(
     raw: Sequence[SchemaColumn] = (),
     encoding: Encoding | None = None,
     apart: Sequence[SchemaColumn] = (),
+    compared: Schema | None = None,
 ) -> DataFrame:
     """The `carried` columns as they are, `content`, `unreadable`, any `raw`, and the parsed values.
 
-    Those come packed or, given an encoding, as `features`. The ones `apart` also come by slot.
+    Those come packed or, given an encoding, as `features`. The ones `apart` also come by slot, and
+    the ones `compared` as a hash called `twins`.
     """
     (stored, take_out), width = source.for_arrow(schema.names), len(carried)
     selected = source.rows.select(
@@ -174,6 +90,8 @@ def parse(
     else:
         fields += map(T.StructField, packing.PACKED, (T.BinaryType(), T.StringType()))
     fields += map(_field, apart)
+    if compared:
+        fields.append(T.StructField("twins", T.LongType()))
     output_names = [field.name for field in fields]
 
     def parse_batches(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -185,6 +103,7 @@ def parse(
             else:
                 values = packing.pack(schema, parsed)
             values += (plain(parsed[column.slot]) for column in apart)
+            values += [pa.array(compared.content_hash(parsed))] if compared else []
             facts = [pa.array(schema.content_hash(parsed)), schema.unreadable(table, parsed)]
             if raw:
                 given = [column.as_given(table, parsed) for column in raw]

@@ -76,7 +76,9 @@ def widen(source: Source, settings: Settings, stash: Stash) -> tuple[Source, dic
     key = names.require(str(data.id), source.names, "--id")
     algorithm = names.require(str(data.algorithm), source.names, "--algorithm")
     value = names.require(data.performance[0], source.names, "--costs or --scores")
-    schema = reading.number_column(source, value, "--costs or --scores", settings.columns)
+    schema = reading.typed_columns(
+        source, {value: "number"}, "--costs or --scores", settings.columns
+    )
 
     name = F.trim(source.column(algorithm).cast("string"))
     runs = stash(_with_parsed(source, schema).withColumn("algorithm", name))

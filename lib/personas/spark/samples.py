@@ -5,9 +5,19 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from personas.spark.frames import algorithms, as_array, collect, draw, matrix, uniform
-from personas.spark.splits import HASH_BLOCKS
-from personas.tasks.examples import FOLDS, Examples, Validation, with_stand_ins
+from personas.spark.frames import (
+    algorithms,
+    as_array,
+    collect,
+    draw,
+    label_number,
+    matrix,
+    uniform,
+    weight_column,
+)
+from personas.spark.splits import HASH_BLOCKS, fold_of
+from personas.tasks.examples import FOLDS, Examples, Validation
+from personas.tasks.task import Task
 
 _MOST_CELLS = 50_000_000
 _VALIDATION_ROWS = 40_000
@@ -18,31 +28,31 @@ def in_split(frame: DataFrame, split: str) -> DataFrame:
 
 
 def example_columns(errors: DataFrame, *others: Column | str) -> DataFrame:
-    """A period stays in one fold, as a group does."""
+    predictions = as_array("predictions", algorithms(errors))
     return errors.select(
         "row_id",
         "features",
-        as_array("predictions", algorithms(errors)).alias("predictions"),
+        (F.flatten(predictions) if "class_number" in errors.columns else predictions).alias(
+            "predictions"
+        ),
         as_array("errors", algorithms(errors)).alias("errors"),
-        "label",
-        F.when(F.col("block") >= HASH_BLOCKS, F.col("block") % FOLDS)
+        label_number(errors).alias("label"),
+        F.when(F.col("block") >= HASH_BLOCKS, fold_of(FOLDS))
         .otherwise(F.floor(uniform("unit", salt="fold") * FOLDS))
         .alias("fold"),
         "block",
+        weight_column(errors).alias("weight"),
         *others,
     )
 
 
-def to_examples(table: pa.Table | pa.RecordBatch) -> Examples:
+def to_examples(table: pa.Table | pa.RecordBatch, task: Task) -> Examples:
     table = pa.table(table)
-    return Examples(
-        matrix(table["features"]),
-        with_stand_ins(matrix(table["predictions"])),
-        table["label"].to_numpy(),
-        table["fold"].to_numpy(),
-        matrix(table["errors"]),
-        table["block"].to_numpy(),
-    )
+    errors, predictions = matrix(table["errors"]), matrix(table["predictions"])
+    if predictions.shape != errors.shape:
+        predictions = predictions.reshape(*errors.shape, -1)
+    parts = {name: table[name].to_numpy() for name in ("label", "fold", "block", "weight")}
+    return task.examples(matrix(table["features"]), predictions, errors=errors, **parts)
 
 
 def sample(frame: DataFrame, rows: int, width: int) -> pa.Table:
@@ -50,21 +60,10 @@ def sample(frame: DataFrame, rows: int, width: int) -> pa.Table:
     return collect(draw(frame, min(rows, _MOST_CELLS // width), F.col("row_id").cast("string")))
 
 
-def examples_in(errors: DataFrame, split: str, rows: int, width: int) -> Examples:
-    return to_examples(sample(example_columns(in_split(errors, split)), rows, width))
-
-
-def validation_rows(errors: DataFrame, width: int) -> Validation:
+def validation_rows(errors: DataFrame, width: int, task: Task) -> Validation:
     held = example_columns(in_split(errors, "validation"), "unit")
     table = sample(held, _VALIDATION_ROWS, width)
     # Alternate units, so that a group stays whole and neither half can be empty.
     _, unit = np.unique(table["unit"].to_numpy(), return_inverse=True)
     calibrates = (unit if unit.any() else np.arange(len(unit))) % 2 == 1
-    return Validation(to_examples(table), calibrates)
-
-
-def mean_errors(errors: DataFrame) -> np.ndarray:
-    """Each regressor's MAE over all train rows."""
-    means = (F.avg(F.col("errors")[name]) for name in algorithms(errors))
-    # Single precision hides the order of the sum, which follows the partitioning.
-    return np.array(in_split(errors, "train").agg(*means).collect()[0], np.float32).astype(float)
+    return Validation(to_examples(table, task), calibrates)

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
 
-from personas.config import CsvSettings
+from personas.config import CsvSettings, Settings
 from personas.errors import DriftError, InputError, SettingsError
 from personas.features.inputs import InputRecord
+from personas.selection.methods import method_for
 from personas.spark import drift, late_labels, outputs, reading, reshape, sources, tables
 from personas.spark.scratch import scratch_in
 from personas.spark.stages import select as selection
@@ -42,7 +43,7 @@ def select(spark: SparkSession, run: RunFolder, model: StoredFile, request: Requ
         outputs.existing_columns(spark, drift_table, {"model", "pick_shift"}, "drift figures")
         outputs.existing_columns(spark, skipped_table, {"kind", "file", "text"}, "skipped lines")
 
-    csv = _csv_settings(run, predictor.inputs)
+    csv = csv_settings(run, predictor.inputs)
     with scratch_in(run.serving_scratch()) as scratch:
         with sources.unchanged(request.source):
             source = sources.open_source(spark, request.source, csv, scratch.stash)
@@ -95,22 +96,24 @@ def judge(
     outputs.existing_columns(spark, selections, outputs.SELECTION_COLUMNS, "selections")
     if output:
         outputs.existing_columns(spark, output, {"model", "labelled", "mae"}, "such figures")
-    inputs = model_files.inputs(model_files.manifest(run.models))
-    single_best = {
-        version: model_files.record(model_files.manifest(run.models, version))["single_best"]
+    published = model_files.manifest(run.models)
+    inputs, loss = model_files.inputs(published), model_files.record(published).get("loss")
+    task = method_for(Settings(loss=loss), inputs.classes).task
+    standings = {
+        version: model_files.record(model_files.manifest(run.models, version))["standing"]
         for version in model_files.versions(run.models)
     }
     with scratch_in(run.serving_scratch()) as scratch:
-        source = sources.open_source(spark, labels, _csv_settings(run, inputs), scratch.stash)
+        source = sources.open_source(spark, labels, csv_settings(run, inputs), scratch.stash)
         known = late_labels.read_labels(source, inputs, run.settings, scratch.stash)
-        figures = late_labels.judge(tables.read(spark, selections), known, single_best)
+        figures = late_labels.judge(tables.read(spark, selections), known, standings, task)
     if output:
         outputs.mark(output)
         tables.write(tables.from_pandas(spark, figures), output)
     return figures
 
 
-def _csv_settings(run: RunFolder, inputs: InputRecord) -> CsvSettings:
+def csv_settings(run: RunFolder, inputs: InputRecord) -> CsvSettings:
     """Where training had numbers for names, a line of them is no sign of a missing header."""
     is_known = run.settings.csv.header is None and any(n[:1].isdigit() for n in inputs.table.names)
     return run.settings.csv.model_copy(update={"header": True} if is_known else {})

@@ -22,11 +22,11 @@ _TIME_SAMPLE = 200_000
 
 @dataclass(frozen=True)
 class Deal:
-    """`block` marks rows that share their luck, so that a bootstrap resamples them together."""
+    """`block` marks rows that share their luck, which intervals count as one."""
 
     split: Column
     block: Column
-    by_time_block: bool = False
+    starts: tuple[float, ...] = ()  # of the held-out periods, which are the blocks from 1 on
 
 
 def deal(rows: DataFrame, count: int, settings: SplitSettings) -> Deal:
@@ -61,11 +61,21 @@ def deal(rows: DataFrame, count: int, settings: SplitSettings) -> Deal:
     )
     periods = (earlier[earlier >= validation_from], times[times >= test_from])
     starts = [_starts(period, _TIME_BLOCKS) for period in periods]
-    by_time_block = min(map(len, starts)) > 1  # one period cannot be resampled
-    late = _period(np.concatenate(starts)) if by_time_block else hash_block
+    # One period alone has no spread, so then rows count as they would without --time.
+    late_starts = np.concatenate(starts) if min(map(len, starts)) > 1 else np.empty(0)
+    late = _period(late_starts) if len(late_starts) else hash_block
     train_starts = _starts(times[times < validation_from], _TRAIN_PERIODS)
-    early = HASH_BLOCKS + _period(train_starts[1:]) if len(train_starts) >= FOLDS else hash_block
-    return Deal(split, F.when(is_early, early).otherwise(late), by_time_block)
+    early = hash_block
+    if len(train_starts) >= FOLDS:
+        early = HASH_BLOCKS + F.ceil(_period(train_starts[1:]) * _TRAIN_PERIODS / len(train_starts))
+    return Deal(split, F.when(is_early, early).otherwise(late), tuple(late_starts.tolist()))
+
+
+def fold_of(folds: int) -> Column:
+    """A unit stays in one fold. With --time, the folds of train rows are stretches of it."""
+    period = F.col("block") - HASH_BLOCKS
+    in_time = F.floor(period * folds / _TRAIN_PERIODS)
+    return F.when(period >= 0, in_time).otherwise(F.pmod("unit", F.lit(folds)))
 
 
 def _starts(times: np.ndarray, periods: int) -> np.ndarray:

@@ -9,7 +9,7 @@ from personas.report.summary import aligned
 from personas.spark import sources
 from personas.spark.progress import Progress, declared
 from personas.stage import STAGES
-from personas.store import libraries, model_files
+from personas.store import libraries, model_files, results
 from personas.store.run_folder import RunFolder
 
 
@@ -40,13 +40,16 @@ def describe(run: RunFolder) -> str:
             ]
         )
 
-    live, models = model_files.published(run.models), [["model", "method", "validation error", ""]]
+    live, models = (
+        model_files.published(run.models),
+        [["model", "method", "serves", "validation error", "test rows", ""]],
+    )
     for version in model_files.versions(run.models):
         facts = model_files.record(model_files.manifest(run.models, version))
         error = f"{facts['validation_error']:.5g}"
-        models.append(
-            [version, facts["settings"]["method"], error, "published" * (version == live)]
-        )
+        outcome = (results.verdict(run, version) or {}).get("outcome", "")
+        described = [facts["settings"]["method"], facts.get("serves", ""), error, outcome]
+        models.append([version, *described, "published" * (version == live)])
 
     latest = max(run.stages.values(), key=lambda record: record["finished"], default={})
     versions = latest.get("libraries", libraries.installed())
@@ -61,9 +64,9 @@ def describe(run: RunFolder) -> str:
             else []
         ),
     ]
-    return "\n\n".join(
-        ["\n".join(lines), aligned(stages), *([aligned(models)] if models[1:] else [])]
-    )
+    verdict = (results.verdict(run, live) or {}).get("verdict") if live else None
+    parts = ["\n".join(lines), aligned(stages), models[1:] and aligned(models), verdict]
+    return "\n\n".join(part for part in parts if isinstance(part, str))
 
 
 def input_change(run: RunFolder) -> str | None:

@@ -15,13 +15,15 @@ from personas.features.packing import bytes_column, from_bytes
 from personas.selection.training_data import Draw, Ends, TrainingData
 from personas.spark import samples
 from personas.spark.context import Context
-from personas.spark.frames import matrix
-from personas.spark.mining import Miner
+from personas.spark.frames import algorithms, matrix
+from personas.spark.mining import BatchEnds, Miner
 from personas.spark.stages.pairs import may_be_paired
 from personas.store.pair_stream import SHARD_VALUES, PairStream
 from personas.tasks.examples import Examples, Validation
+from personas.tasks.task import Task
 
 _VALIDATION_PAIRS = 10_000
+_KNOWN_ROWS = 250_000
 
 
 @dataclass
@@ -32,12 +34,20 @@ class OnSpark(TrainingData):
     def errors(self) -> DataFrame:
         return self.context.table("errors")
 
+    @cached_property
+    def task(self) -> Task:
+        return self.context.method.task
+
     @property
     def width(self) -> int:
-        return int(self.context.current["prepare"]["features"])
+        """Of a row's features and class probabilities."""
+        classes = len(algorithms(self.errors)) * len(self.context.inputs.classes)
+        return int(self.context.current["prepare"]["features"]) + 2 * classes
 
-    def sample(self, rows: int) -> Examples:
-        return samples.examples_in(self.errors, "train", rows, self.width)
+    def sample(self, rows: int, has_features: bool = True) -> Examples:
+        train = samples.example_columns(samples.in_split(self.errors, "train"))
+        train = train if has_features else train.withColumn("features", F.array(F.lit(0.0)))
+        return samples.to_examples(samples.sample(train, rows, self.width), self.task)
 
     @cached_property
     def train(self) -> Examples:
@@ -45,24 +55,35 @@ class OnSpark(TrainingData):
 
     @cached_property
     def validation(self) -> Validation:
-        return samples.validation_rows(self.errors, self.width)
+        return samples.validation_rows(self.errors, self.width, self.task)
 
     @cached_property
-    def mean_errors(self) -> np.ndarray:
-        return samples.mean_errors(self.errors)
+    def known(self) -> Examples:
+        return self.sample(_KNOWN_ROWS, has_features=False)
+
+    @property
+    def reference(self) -> Examples:
+        """With --time, only validation rows stand to the pool as new rows will."""
+        return self.validation.examples if self.context.settings.data.time else self.known
 
     def pairs(self, ends: Ends) -> tuple[Generator[np.ndarray, None, None], int]:
         context, facts = self.context, self.context.current["pairs"]
         stream = PairStream(context.scratch.place(), (2, ends(self.train[:1]).shape[1] + 2))
         paired = self.errors.where(may_be_paired(facts, context.settings.seed))
-        _write_stream(context.table("pairs"), paired, ends, stream)
+        _write_stream(context.table("pairs"), paired, partial(_ends_of, ends, self.task), stream)
         return stream.shards(), facts["pairs"]
 
     def batches(self, ends: Ends, columns: int) -> tuple[Draw, int]:
         context, train = self.context, samples.in_split(self.errors, "train")
         rows, most = context.rows_in("train"), context.settings.train.max_rows
         width = ends(self.train[:1]).shape[1]
-        drawn = Miner.of(train, rows, most, context.scratch.share(ends), context.scratch)
+        drawn = Miner.of(
+            train,
+            rows,
+            most,
+            context.scratch.share(partial(_ends_of, ends, self.task)),
+            context.scratch,
+        )
         return partial(drawn.batches, columns=columns, width=width), min(rows, most)
 
     def validation_pairs(self, ends: Ends) -> np.ndarray:
@@ -71,7 +92,7 @@ class OnSpark(TrainingData):
         table = samples.sample(
             samples.example_columns(held, "performance"), _VALIDATION_PAIRS, self.width
         )
-        rows, vectors = ends(samples.to_examples(table)), matrix(table["performance"])
+        rows, vectors = _ends_of(ends, self.task, table), matrix(table["performance"])
         rng = np.random.default_rng(self.context.settings.seed)
         left, right = rng.integers(len(rows), size=(2, _VALIDATION_PAIRS))
         distance = np.square(vectors[left] - vectors[right]).sum(axis=1)
@@ -81,7 +102,13 @@ class OnSpark(TrainingData):
         return as_shard(rows[left[used]], rows[right[used]], positive[used])
 
 
-def _write_stream(pairs: DataFrame, errors: DataFrame, ends_of: Ends, stream: PairStream) -> None:
+def _ends_of(ends: Ends, task: Task, rows: pa.Table | pa.RecordBatch) -> np.ndarray:
+    return ends(samples.to_examples(rows, task))
+
+
+def _write_stream(
+    pairs: DataFrame, errors: DataFrame, ends_of: BatchEnds, stream: PairStream
+) -> None:
     """Join each pair's ends to what the network needs of them. A shard holds all kinds alike."""
     draws_a_shard = max(SHARD_VALUES // (2 * stream.shape[1] * len(KINDS)), 1)
     ends = pairs.select(
@@ -96,7 +123,7 @@ def _write_stream(pairs: DataFrame, errors: DataFrame, ends_of: Ends, stream: Pa
 
     def pack(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
-            values = bytes_column(ends_of(samples.to_examples(batch)))
+            values = bytes_column(ends_of(batch))
             yield pa.record_batch([batch["row_id"], values], ["row_id", "values"])
 
     def write(shard: pd.DataFrame) -> pd.DataFrame:

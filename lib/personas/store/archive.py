@@ -19,24 +19,32 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
+from personas.analysis.rivals import Average, ErrorForest, RawNeighbours, Refitted, Stack
+from personas.analysis.tuned_boosting import TunedBoosting
 from personas.embedding.encoder import Binning, Encoder
 from personas.features.blocks import Blocks
 from personas.features.decoding import Decoder
 from personas.features.encoding import Encoding
 from personas.features.inputs import InputRecord
 from personas.features.schema import Column
-from personas.pool.algorithms import Pool, PoolRows
+from personas.pool.algorithms import Pool
+from personas.pool.classifiers import Classifier
 from personas.pool.custom import FittedModel
 from personas.pool.forest import Forest
+from personas.pool.labelled import PoolRows
 from personas.pool.preparation import Preparation
 from personas.pool.regressors import Regressor
 from personas.selection.anchor import Anchor
-from personas.selection.clusters import Personas, Profiler
+from personas.selection.class_anchor import ClassAnchor
 from personas.selection.cost_anchor import CostAnchor
+from personas.selection.decision import Decision
+from personas.selection.descriptions import Among, Between, Description
 from personas.selection.holdout import Holdout
+from personas.selection.neighbourhoods import IndexedRows
 from personas.selection.neighbours import NeighbourIndex
 from personas.selection.novelty import Novelty
-from personas.selection.rules import IndexedRows, Policy
+from personas.selection.personas import Personas, Profiler
+from personas.selection.rules import Policy
 from personas.selection.selector import Selector
 from personas.selection.space import EncoderInputs, Space
 from personas.tasks.examples import Baseline
@@ -48,9 +56,11 @@ KINDS: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
         *(Column, Encoding, InputRecord, Decoder, Blocks, Holdout),
-        *(Pool, PoolRows, Regressor, Preparation, FittedModel, Forest),
-        *(Space, EncoderInputs, Baseline, Binning, Encoder, Anchor, CostAnchor),
-        *(Selector, IndexedRows, Policy, Novelty, Personas, Profiler),
+        *(Pool, PoolRows, Regressor, Classifier, Preparation, FittedModel, Forest),
+        *(Space, EncoderInputs, Baseline, Binning, Encoder, Anchor, ClassAnchor, CostAnchor),
+        *(Selector, IndexedRows, Policy, Novelty, Decision),
+        *(Personas, Profiler, Description, Between, Among),
+        *(RawNeighbours, ErrorForest, Average, Stack, Refitted, TunedBoosting),
         *TASKS.values(),
         *LOSSES.values(),
     )
@@ -126,9 +136,10 @@ def read(name: str, content: bytes) -> Any:
 
             return Booster(model_str=content.decode())
         case "cbm":
-            from catboost import CatBoostRegressor
+            from catboost import CatBoostClassifier, CatBoostRegressor
 
-            return CatBoostRegressor().load_model(blob=content)
+            model = CatBoostRegressor().load_model(blob=content)
+            return CatBoostClassifier().load_model(blob=content) if len(model.classes_) else model
     return pickle.loads(content)
 
 
@@ -145,7 +156,7 @@ def _write(value: Any) -> tuple[str, bytes]:
         return "faiss", value.to_bytes()
     if kind == "lightgbm.basic.Booster":
         return "lightgbm", value.model_to_string().encode()
-    if kind == "catboost.core.CatBoostRegressor":
+    if kind in ("catboost.core.CatBoostRegressor", "catboost.core.CatBoostClassifier"):
         with tempfile.TemporaryDirectory() as folder:
             value.save_model(f"{folder}/model")
             return "cbm", Path(folder, "model").read_bytes()

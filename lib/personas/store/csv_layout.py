@@ -139,6 +139,8 @@ def _is_lined_up(head: str, records: list[Record], width: int) -> bool:
 
 def _is_a_row(first: Record, rows: list[Record]) -> bool:
     """Names stand out above numbers and dates. Above text, they at least do not come again."""
+    if first == tuple(map(str, range(len(first)))):  # as pandas numbers them
+        return False
     alike, recurring = [], 0
     for cell, *below in zip(first, *(row for row in rows if len(row) >= len(first)), strict=False):
         filled = cells.to_text(pa.array(below, pa.string())).drop_null()

@@ -24,18 +24,21 @@ from personas.features.decoding import Decoder
 from personas.features.encoding import Encoding, Feature
 from personas.features.inputs import InputRecord
 from personas.features.schema import Column, Schema
-from personas.pool.algorithms import Pool, PoolRows
+from personas.pool.algorithms import Pool
 from personas.pool.custom import FittedModel
 from personas.pool.forest import Forest
+from personas.pool.labelled import PoolRows
 from personas.pool.preparation import Preparation
 from personas.pool.regressors import Regressor
 from personas.selection.anchor import Anchor
-from personas.selection.clusters import Personas, Profiler
 from personas.selection.cost_anchor import CostAnchor
+from personas.selection.decision import Decision
 from personas.selection.holdout import Holdout
+from personas.selection.neighbourhoods import IndexedRows
 from personas.selection.neighbours import NeighbourIndex
 from personas.selection.novelty import Novelty
-from personas.selection.rules import IndexedRows, NeighbourRule, Policy
+from personas.selection.personas import Personas, Profiler
+from personas.selection.rules import NeighbourRule, Policy
 from personas.selection.selector import Selector
 from personas.selection.space import EncoderInputs, Space
 from personas.store.files import StoredFile
@@ -58,7 +61,7 @@ def run_record(record: dict[str, Any]) -> dict[str, Any]:
     defaults = json.loads(
         resources.files(__package__).joinpath("format2_defaults.json").read_text()
     )
-    defaults |= {"pool_needs": {"rows": True, "columns": []}, "loss": "absolute"}
+    defaults |= {"pool_needs": {"rows": True, "columns": []}}
     for stage in record["stages"].values():
         used = stage["settings"] = _leaves(defaults) | _leaves(stage["settings"])
         used["train.space"] = (
@@ -110,11 +113,11 @@ def model_record(facts: dict[str, Any], manifest: StoredFile) -> dict[str, Any]:
         learnt = StoredFile(
             manifest.location.replace("/model.json", "/learnt.npy"), facts["files"]["learnt.npy"]
         )
-        best = facts["algorithms"][facts["baseline"]["best"]]
+        standing = [facts["algorithms"][at] for at in facts["policy"]["standing"]]
     except (LookupError, TypeError) as error:
         raise RunError(f"{manifest.location} is damaged; restore it, or train again") from error
     every = len(np.load(io.BytesIO(learnt.read()))) < _LEARNT_KEYS
-    return facts | {"single_best": best, "learnt_every_key": every}
+    return facts | {"standing": standing, "learnt_every_key": every}
 
 
 def model(
@@ -134,7 +137,7 @@ def model(
     selector = _selector(
         _space(view, encoder, anchor, arrays["whitening"], arrays["scales"]),
         load("index.faiss"),
-        IndexedRows(*(load(f"{name}.npy") for name in ("errors", "leftover", "keys"))),
+        IndexedRows(**{name: load(f"{name}.npy") for name in ("errors", "leftover", "keys")}),
         facts["policy"],
         _loads(parts["personas.pkl"].read()),
         facts["familiar"],
@@ -209,6 +212,7 @@ def _selector(
         Policy(**policy | rules, least_reach=0.01),
         Personas(profiler, **personas) if personas else None,
         Novelty(**familiar | _NOVELTY),
+        Decision("blend" if rules["blend"] else "personas" if rules["pick"] else "single_best"),
     )
 
 

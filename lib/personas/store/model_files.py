@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from personas.errors import RunError
+from personas.features.decoding import Decoder
 from personas.features.inputs import InputRecord
 from personas.selection.neighbours import NeighbourIndex
 from personas.selection.predictor import Predictor
@@ -27,10 +28,12 @@ def save(models: str, predictor: Predictor, learnt: np.ndarray, facts: dict[str,
     name = str(int(complete[-1]) + 1 if complete else 1)
     contents = {"columns.json": predictor.inputs.model_dump_json(indent=1).encode()}
     parts = {"pool": predictor.pool, "selector": predictor.selector, "learnt": learnt}
+    parts["spellings"] = predictor.decoder.spellings if predictor.decoder else {}
     written = {
         "format": FORMAT,
         "algorithms": predictor.pool.names,
-        "single_best": predictor.pool.names[predictor.selector.space.baseline.best],
+        "standing": [predictor.pool.names[at] for at in predictor.selector.policy.standing],
+        "serves": predictor.selector.decision.serves,
         "learnt_every_key": len(learnt) < LEARNT_KEYS,
         **facts,
         "libraries": libraries.installed(),
@@ -151,6 +154,8 @@ def _assemble(manifest_file: StoredFile) -> Predictor:
 
     if facts["format"] == 2:
         return Predictor(inputs(manifest_file), *format2.model(facts, parts, load))
-    return Predictor(
-        inputs(manifest_file), *archive.unpack([facts["pool"], facts["selector"]], load)
+    pool, selector, spellings = archive.unpack(
+        [facts[key] for key in ("pool", "selector", "spellings")], load
     )
+    columns = inputs(manifest_file)
+    return Predictor(columns, pool, selector, Decoder(columns.encoding, spellings))

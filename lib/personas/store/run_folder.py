@@ -115,6 +115,11 @@ class RunFolder:
         }
         return json.dumps(record, indent=2).encode()
 
+    @property
+    def settled(self) -> Settings:
+        """The settings, with what `prepare` found the table to call for."""
+        return self.settings.settled(**self.stages.get("prepare", {}).get("settled", {}))
+
     def trainer(self) -> str | None:
         return claim.holder(f"{self.root}/claims")
 
@@ -151,6 +156,9 @@ class RunFolder:
             if int(name) < week - 1:
                 files.remove(f"{self.work}/serving/{name}")
         return f"{self.work}/serving/{week}"
+
+    def has_part(self, name: str) -> bool:
+        return any(f"work/{name}.zip" in stage["files"] for stage in self.stages.values())
 
     def part(self, name: str) -> Shared[Any]:
         """What a finished stage stored under this name."""

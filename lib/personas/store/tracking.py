@@ -9,7 +9,7 @@ import pandas as pd
 from personas.config import Settings
 from personas.errors import SetupError
 
-_FIGURES = ["mae", "reduction", "gap_closed", "accuracy", "coverage"]
+_FIGURES = ["loss", "mae", "reduction", "gap_closed", "accuracy", "coverage"]
 _LONGEST_VALUE = 500
 
 

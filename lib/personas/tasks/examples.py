@@ -1,4 +1,4 @@
-"""Scored rows in memory, and the signed residuals that `route` and `informed` learn from."""
+"""Scored rows in memory, and the single best algorithm that they are measured against."""
 
 from dataclasses import dataclass
 
@@ -10,11 +10,13 @@ FOLDS = 3
 @dataclass(frozen=True)
 class Examples:
     features: np.ndarray
-    predictions: np.ndarray
+    predictions: np.ndarray  # by algorithm, and then by class if there are classes
     label: np.ndarray
     fold: np.ndarray
     errors: np.ndarray
     block: np.ndarray  # rows of one block share their luck: they are equal, a group or a period
+    weight: np.ndarray
+    answered: np.ndarray  # False where a prediction is only a stand-in
 
     def __len__(self) -> int:
         return len(self.label)
@@ -22,9 +24,40 @@ class Examples:
     def __getitem__(self, rows: np.ndarray | slice) -> "Examples":
         return Examples(*(part[rows] for part in vars(self).values()))
 
+    def joined(self, other: "Examples") -> "Examples":
+        return Examples(
+            *map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True))
+        )
+
     @property
     def residuals(self) -> np.ndarray:
         return self.label[:, None] - self.predictions
+
+    def mean(self, values: np.ndarray) -> np.ndarray:
+        """Over the rows, by their weights."""
+        return np.asarray(np.average(values, axis=0, weights=self.weight))
+
+    def first_answering(self, ranking: np.ndarray) -> np.ndarray:
+        """Each row's best-ranked algorithm that is not silent on it."""
+        ranking = np.broadcast_to(ranking, self.errors.shape)
+        place = np.take_along_axis(self.answered, ranking, axis=1).argmax(axis=1)
+        return np.asarray(ranking[np.arange(len(self)), place])
+
+    def errors_by(self, ranking: np.ndarray) -> np.ndarray:
+        return np.asarray(self.errors[np.arange(len(self)), self.first_answering(ranking)])
+
+    def errors_in_use(self) -> np.ndarray:
+        """Each algorithm's mean error as a user would run it: where it is silent, the next best."""
+        if self.answered.all():
+            return self.mean(self.errors)
+        share = self.mean(self.answered)
+        alone = np.where(share > 0, self.mean(self.errors * self.answered), np.inf) / share.clip(
+            1e-9
+        )
+        order = alone.argsort(kind="stable")
+        next_best = self.errors_by(order)[:, None]
+        means = self.mean(np.where(self.answered, self.errors, next_best))
+        return np.asarray(means * (1 + 1e-9 * order.argsort()))  # a silent one only ties the best
 
 
 @dataclass(frozen=True)
@@ -39,6 +72,11 @@ class Validation:
         return self.examples[~self.calibrates]
 
 
+def has_answer(predictions: np.ndarray) -> np.ndarray:
+    """By row and algorithm."""
+    return np.asarray(np.isfinite(predictions).reshape(*predictions.shape[:2], -1).all(axis=2))
+
+
 def with_stand_ins(predictions: np.ndarray) -> np.ndarray:
     """As an input, a missing prediction is the median of the row's others."""
     if not (missing := ~np.isfinite(predictions)).any():
@@ -49,14 +87,10 @@ def with_stand_ins(predictions: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Baseline:
-    """The single best regressor and its MAE, against which inputs and targets are expressed."""
+    """The single best algorithm and its usual miss, against which inputs and targets are put."""
 
     best: int
     scale: float
-
-    @classmethod
-    def of(cls, mean_errors: np.ndarray) -> "Baseline":
-        return cls(int(mean_errors.argmin()), float(mean_errors.min()) or 1.0)
 
     def offsets(self, predictions: np.ndarray) -> np.ndarray:
         """How far each prediction lies above the best regressor's."""

@@ -5,37 +5,144 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy.special import xlogy
+
+_TINY = 1e-12  # the least that a probability or a rate counts as, so that every loss is finite
 
 
 @dataclass(frozen=True)
 class Loss(ABC):
     heading: ClassVar[str]  # of its mean
-    objective: ClassVar[str]  # LightGBM's name for it
+    lowest: ClassVar[float] = -np.inf  # of a label or an estimate
+    objectives: ClassVar[tuple[str, str]]  # LightGBM's and CatBoost's names for it
 
     @abstractmethod
-    def __call__(self, label: Any, prediction: Any, functions: Any = np) -> Any:
-        """On arrays, or on Spark columns if `functions` is `pyspark.sql.functions`."""
+    def __call__(self, label: Any, prediction: Any) -> np.ndarray: ...
 
-    @abstractmethod
-    def best_estimate(self, outcomes: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """For each row of weighted outcomes, the prediction with the lowest expected loss."""
+    @property
+    def lightgbm(self) -> dict[str, Any]:
+        return {"objective": self.objectives[0]}
+
+    @property
+    def catboost(self) -> str:
+        return self.objectives[1]
 
     def expected(self, outcomes: np.ndarray, weights: np.ndarray, prediction: Any) -> np.ndarray:
         """`outcomes` is (rows, sample, predictions), and the result (rows, predictions)."""
         return np.asarray((weights[:, None, :] @ self(outcomes, prediction))[:, 0])
 
 
-class AbsoluteError(Loss):
-    heading, objective = "MAE", "l1"
+@dataclass(frozen=True)
+class NumberLoss(Loss):
+    @property
+    def quantile(self) -> float | None:
+        """The quantile of the label that is its best estimate, or None for the mean."""
+        return None
 
-    def __call__(self, label: Any, prediction: Any, functions: Any = np) -> Any:
-        return functions.abs(prediction - label)
+    @property
+    def of_residuals(self) -> "NumberLoss":
+        """Itself, or a stand-in that needs only the difference."""
+        return self
+
+    @property
+    def central(self) -> "NumberLoss":
+        """For models that estimate the middle of the label, from which this loss sets out."""
+        return SquaredError() if self.quantile is None else AbsoluteError()
 
     def best_estimate(self, outcomes: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        return np.asarray(quantiles(outcomes, weights, [0.5])[0])
+        """For each row of weighted outcomes, the prediction with the lowest expected loss."""
+        if self.quantile is None:
+            return np.asarray((outcomes * weights).sum(axis=1))
+        return np.asarray(quantiles(outcomes, weights, [self.quantile])[0])
 
 
-LOSSES: dict[str, type[Loss]] = {"absolute": AbsoluteError}
+class AbsoluteError(NumberLoss):
+    heading, objectives, quantile = "MAE", ("l1", "MAE"), 0.5
+
+    def __call__(self, label: Any, prediction: Any) -> np.ndarray:
+        return np.asarray(np.abs(prediction - label))
+
+
+class SquaredError(NumberLoss):
+    heading, objectives = "MSE", ("l2", "RMSE")
+
+    def __call__(self, label: Any, prediction: Any) -> np.ndarray:
+        return np.asarray(np.square(prediction - label))
+
+
+@dataclass(frozen=True)
+class Pinball(NumberLoss):
+    level: float = 0.9
+
+    heading, objectives = "pinball loss", ("quantile", "Quantile")
+
+    @property
+    def quantile(self) -> float:
+        return self.level
+
+    @property
+    def lightgbm(self) -> dict[str, Any]:
+        return super().lightgbm | {"alpha": self.level}
+
+    @property
+    def catboost(self) -> str:
+        return f"{super().catboost}:alpha={self.level}"
+
+    def __call__(self, label: Any, prediction: Any) -> np.ndarray:
+        short = label - prediction
+        return np.asarray(np.maximum(self.level * short, (self.level - 1) * short))
+
+
+class PoissonDeviance(NumberLoss):
+    heading, objectives = "deviance", ("poisson", "Poisson")
+    lowest, of_residuals = 0, SquaredError()
+
+    def __call__(self, label: Any, prediction: Any) -> np.ndarray:
+        count, rate = np.maximum(label, 0), np.maximum(prediction, _TINY)
+        return np.asarray(2 * (xlogy(count, count / rate) - count + rate).clip(0))
+
+
+class ClassLoss(Loss):
+    """A label is a class's position, or -1 for one never seen. A prediction has one more axis."""
+
+    objectives = "multiclass", "MultiClass"
+
+
+class LogLoss(ClassLoss):
+    heading = "log loss"
+
+    def __call__(self, label: Any, prediction: Any) -> np.ndarray:
+        position = np.asarray(label, int)
+        given = np.take_along_axis(prediction, position[..., None], axis=-1)[..., 0]
+        return np.asarray(-np.log(np.maximum(given * (position >= 0), _TINY)))
+
+
+class ZeroOne(ClassLoss):
+    heading = "error rate"
+
+    def __call__(self, label: Any, prediction: Any) -> np.ndarray:
+        return np.where(np.isnan(prediction[..., 0]), np.nan, prediction.argmax(axis=-1) != label)
+
+
+LOSSES: dict[str, type[Loss]] = {
+    "absolute": AbsoluteError,
+    "squared": SquaredError,
+    "quantile": Pinball,
+    "poisson": PoissonDeviance,
+    "log": LogLoss,
+    "zero_one": ZeroOne,
+}
+
+
+def loss_named(text: str) -> Loss:
+    """A name in `LOSSES`, with any parameter after a colon."""
+    name, _, parameter = text.partition(":")
+    if name in LOSSES and LOSSES[name] is not Pinball and not parameter:
+        return LOSSES[name]()
+    if name == "quantile" and parameter.replace(".", "", 1).isdigit() and 0 < float(parameter) < 1:
+        return Pinball(float(parameter))
+    known = ", ".join(LOSSES).replace("quantile", "quantile:Q")
+    raise ValueError(f"loss is {text!r}: it should be one of {known}, with Q between 0 and 1")
 
 
 def quantiles(outcomes: np.ndarray, weights: np.ndarray, levels: list[float]) -> np.ndarray:

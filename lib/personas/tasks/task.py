@@ -1,75 +1,189 @@
-"""The kinds of table: one with a label to predict, and one of results to choose among."""
+"""The kinds of table: a number to predict, a class to predict, or results to choose among."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
-from personas.tasks.losses import AbsoluteError, Loss
-
-INTERVAL = ("blend", "lower", "upper")
+from personas.tasks.examples import Baseline, Examples, has_answer, with_stand_ins
+from personas.tasks.losses import AbsoluteError, LogLoss, Loss, NumberLoss, quantiles
 
 
 @dataclass(frozen=True)
 class Task(ABC):
     loss: Loss = field(default_factory=AbsoluteError)
 
-    has_predictions: ClassVar[bool]  # the algorithms answer for new rows too
-    formula: ClassVar[str]  # of the performance vector, unless a setting names one
-    words: ClassVar[tuple[str, str]]  # for an error and for an algorithm
+    has_predictions: ClassVar[bool] = True  # the algorithms answer for new rows too
+    words: ClassVar[tuple[str, str]] = "error", "model"  # for an error and for an algorithm
+    answer_type: ClassVar[str] = "double"  # in Spark, of one algorithm's answer to a row
 
     @property
-    @abstractmethod
+    def formula(self) -> str:
+        """Of the performance vector, unless a setting names one."""
+        return "regret"
+
+    @property
     def heading(self) -> str:
         """Of the mean error."""
+        return self.loss.heading
+
+    def errors(self, answers: np.ndarray, label: np.ndarray) -> np.ndarray:
+        """Each algorithm's. A missing prediction is as bad as the row's worst."""
+        errors = np.ma.masked_invalid(self.loss(label[:, None], answers))
+        worst = errors.max(axis=1, keepdims=True).filled(0)
+        return np.where(np.ma.getmaskarray(errors), worst, errors)
+
+    def examples(
+        self, features: np.ndarray, answers: np.ndarray, label: np.ndarray, **parts: np.ndarray
+    ) -> Examples:
+        """`parts` has `fold` and `block`, and perhaps `errors` and `weight`."""
+        # That a run will fail is not known beforehand, so no other algorithm can step in.
+        answered = has_answer(answers) | (not self.has_predictions)
+        errors = parts.pop("errors") if "errors" in parts else self.errors(answers, label)
+        weight = parts.pop("weight", np.ones(len(label)))
+        known = with_stand_ins(answers)
+        return Examples(
+            features, known, label, errors=errors, weight=weight, answered=answered, **parts
+        )
+
+    def baseline(self, rows: Examples) -> Baseline:
+        errors = rows.errors_in_use()
+        return Baseline(int(errors.argmin()), float(errors.min()) or 1.0)
 
     @abstractmethod
-    def errors(self, answers: np.ndarray, label: np.ndarray) -> np.ndarray:
-        """Each algorithm's, also where its answer is NaN."""
+    def constant(self, rows: Examples) -> np.ndarray | None:
+        """The best prediction that ignores the features, if there is such a thing."""
+
+    @abstractmethod
+    def leftover(self, rows: Examples, expected: np.ndarray) -> np.ndarray:
+        """What a neighbour replays, given what the anchor `expected` of it."""
+
+    def shortfall(self, rows: Examples, algorithm: int) -> np.ndarray:
+        """How far each label lies above that algorithm's prediction; 0 where that means nothing."""
+        return np.zeros(len(rows))
 
     def columns(self, blends: bool) -> dict[str, str]:
         """Of a selection, with their types in Spark."""
         return {
             "algorithm": "string",
-            "prediction": "double",
-            **dict.fromkeys(INTERVAL if blends else (), "double"),
-            **({} if self.has_predictions else {"ranking": "array<string>"}),
+            **self._answer_columns(blends),
+            "expected_loss": "double",
             "persona": "int",
             "remoteness": "double",
             "unusual": "boolean",
         }
 
-    def calibrate(self, scores: np.ndarray, coverage: float) -> float:
+    @abstractmethod
+    def _answer_columns(self, blends: bool) -> dict[str, str]: ...
+
+    def shown(self, values: np.ndarray) -> np.ndarray:
+        """Predictions as a user gets them."""
+        return values
+
+    def in_full(self, values: np.ndarray) -> Any:
+        """The same, with nothing left out."""
+        return values
+
+    def calibrate(self, scores: np.ndarray, weight: np.ndarray, coverage: float) -> float:
         """Split conformal: the score that a new row stays under with probability `coverage`."""
-        rank = min(int(np.ceil((len(scores) + 1) * coverage)), len(scores))
-        return float(np.sort(scores)[rank - 1])
+        level = min(coverage * (1 + 1 / len(scores)), 1)
+        return float(quantiles(scores[None], weight[None] / weight.sum(), [level])[0, 0])
 
 
+@dataclass(frozen=True)
 class Regression(Task):
-    has_predictions, formula, words = True, "riip_mpre", ("error", "model")
+    loss: NumberLoss = field(default_factory=AbsoluteError)
 
     @property
-    def heading(self) -> str:
-        return self.loss.heading
+    def formula(self) -> str:
+        return "riip_mpre" if self.loss.quantile == 0.5 else "regret"
 
-    def errors(self, answers: np.ndarray, label: np.ndarray) -> np.ndarray:
-        """A missing prediction is as bad as the row's worst."""
-        errors = np.ma.masked_invalid(self.loss(label[:, None], answers))
-        worst = errors.max(axis=1, keepdims=True).filled(0)
-        return np.where(np.ma.getmaskarray(errors), worst, errors)
+    def baseline(self, rows: Examples) -> Baseline:
+        """Its scale is in the label's units, whatever the loss."""
+        best = super().baseline(rows).best
+        return Baseline(best, float(rows.mean(np.abs(self.shortfall(rows, best)))) or 1.0)
+
+    def constant(self, rows: Examples) -> np.ndarray:
+        return self.loss.best_estimate(rows.label[None], rows.weight[None] / rows.weight.sum())
+
+    def leftover(self, rows: Examples, expected: np.ndarray) -> np.ndarray:
+        return np.asarray(rows.residuals - expected)
+
+    def shortfall(self, rows: Examples, algorithm: int) -> np.ndarray:
+        return np.asarray(rows.label - rows.predictions[:, algorithm])
+
+    def shown(self, values: np.ndarray) -> np.ndarray:
+        return np.asarray(np.maximum(values, self.loss.lowest))
+
+    def _answer_columns(self, blends: bool) -> dict[str, str]:
+        interval = ("blend", "lower", "upper") if blends else ()
+        return dict.fromkeys(("prediction", *interval, "estimate"), "double")
+
+
+@dataclass(frozen=True)
+class Classification(Task):
+    """A label is a position in `classes`, and a prediction has a probability for each."""
+
+    loss: Loss = field(default_factory=LogLoss)
+    classes: tuple[str, ...] = ()
+
+    answer_type = "map<string,double>"
+
+    def constant(self, rows: Examples) -> np.ndarray:
+        weight = rows.weight / rows.weight.mean()
+        counts = np.bincount(rows.label.astype(int), weight, len(self.classes)) + 0.5
+        return np.asarray(counts / counts.sum())[None]
+
+    def leftover(self, rows: Examples, expected: np.ndarray) -> np.ndarray:
+        return rows.label[:, None]
+
+    def shown(self, values: np.ndarray) -> np.ndarray:
+        """The likeliest class."""
+        names = np.array([*self.classes, None], object)
+        return np.asarray(names[np.where(np.isnan(values[:, 0]), -1, values.argmax(axis=1))])
+
+    def in_full(self, values: np.ndarray) -> list[dict[str, float] | None]:
+        return [
+            None if np.isnan(row[0]) else dict(zip(self.classes, row, strict=True))
+            for row in values.tolist()
+        ]
+
+    def sets(self, values: np.ndarray, inside: np.ndarray) -> list[list[str]]:
+        """The classes marked `inside`, likeliest first."""
+        order = np.argsort(-values, axis=1, kind="stable")
+        sizes = inside.sum(axis=1)
+        return [
+            [self.classes[at] for at in row[:size]] for row, size in zip(order, sizes, strict=True)
+        ]
+
+    def _answer_columns(self, blends: bool) -> dict[str, str]:
+        named = dict.fromkeys(("prediction", *(["blend"] if blends else []), "estimate"), "string")
+        return named | {"probabilities": self.answer_type, "classes": "array<string>"}
 
 
 class PerformanceTable(Task):
     """The answers are costs or scores and the label is a row's best, so an error is a regret."""
 
-    has_predictions, formula, words = False, "regret", ("regret", "algorithm")
-    heading = "regret"
+    has_predictions, words, heading = False, ("regret", "algorithm"), "regret"
 
     def errors(self, answers: np.ndarray, label: np.ndarray) -> np.ndarray:
         """A missing run is as bad as the table's worst."""
         regrets = np.ma.masked_invalid(self.loss(label[:, None], answers))
         return np.asarray(regrets.filled(regrets.max() or 1.0))
 
+    def constant(self, rows: Examples) -> None:
+        return None
 
-TASKS: dict[str, type[Task]] = {"regression": Regression, "performance_table": PerformanceTable}
+    def leftover(self, rows: Examples, expected: np.ndarray) -> np.ndarray:
+        return np.zeros((len(rows), 1))
+
+    def _answer_columns(self, blends: bool) -> dict[str, str]:
+        return {"prediction": "double", "ranking": "array<string>", "estimate": "string"}
+
+
+TASKS: dict[str, type[Task]] = {
+    "regression": Regression,
+    "classification": Classification,
+    "performance_table": PerformanceTable,
+}

@@ -27,24 +27,48 @@ def prepared(spark):
 
 
 def test_splits_have_their_shares_and_the_pool_its_cap(prepared):
-    rows, _ = prepared(TABLE, "split.pool_rows=200")
+    rows, _ = prepared(TABLE, "split.pool_rows=200", "pool.cross_fit=false")
     sizes = rows["split"].value_counts()
     assert 170 <= sizes["pool"] <= 200
     assert [sizes["validation"], sizes["test"]] == pytest.approx([180, 180], abs=40)
 
 
-def test_equal_rows_share_a_split_and_keep_their_own_ids(prepared):
-    rows, _ = prepared(pd.concat([TABLE[:300]] * 3).drop(columns="id"))
+@pytest.mark.parametrize("more", [(), ("data.id=id",)])
+def test_rows_with_equal_features_share_a_split_and_keep_their_own_ids(prepared, more):
+    copies = pd.concat([TABLE[:300]] * 3).assign(
+        id=range(900), y=np.arange(900) % 300 + TABLE["x"][:900].to_numpy() / 9
+    )
+    rows, result = prepared(copies, *more)
     assert rows["row_id"].nunique() == len(rows) == 900
-    assert (rows.groupby("label")["split"].nunique() == 1).all()
+    assert (rows.groupby(rows["label"].round())["split"].nunique() == 1).all()
+    assert result.facts["splits"]["pool"] == 0
+
+
+def test_features_that_most_rows_share_do_not_hold_them_together(prepared):
+    rows, _ = prepared(TABLE[["regime", "y"]])
+    assert rows["split"].value_counts()["test"] == pytest.approx(200, abs=50)
+
+
+@pytest.mark.parametrize(
+    ("label", "more", "classes"),
+    [
+        ([False, True], (), ("false", "true")),
+        (["No", "YES"], (), ("No", "YES")),
+        ([2, 10], ("loss=zero_one",), ("2", "10")),
+    ],
+)
+def test_text_and_booleans_are_classes_and_numbers_on_request(prepared, label, more, classes):
+    rows, result = prepared(TABLE.assign(y=label * 1_000), "data.id=id", *more)
+    assert result.record.classes == tuple(rows["label"][:2]) == classes
+    assert rows["class_number"].tolist() == [0, 1] * 1_000
 
 
 def test_time_runs_forward(prepared):
     rows, result = prepared(TABLE, "data.id=id", "data.time=day")
     days = TABLE.groupby(rows["split"])["day"]
-    assert days.max()[["pool", "train"]].max() < days.min()["validation"]
+    assert days.max()["train"] < days.min()["validation"]
     assert days.max()["validation"] < days.min()["test"]
-    assert days.size()[["validation", "test"]].tolist() == pytest.approx([170, 170], abs=5)
+    assert days.size()[["validation", "test"]].tolist() == pytest.approx([200, 200], abs=5)
     periods = TABLE[rows["split"] == "train"].groupby(rows["block"])["day"]
     assert len(periods) == 40
     assert (periods.max().to_numpy()[:-1] < periods.min().to_numpy()[1:]).all()
@@ -98,7 +122,11 @@ def test_odd_names_and_spark_types(spark, prepared):
 @pytest.mark.parametrize(
     ("table", "override", "cause"),
     [
-        (TABLE, "data.label=regime", "numbers, and 'regime' holds text such as"),
+        (TABLE.assign(y=TABLE["regime"]), "loss=squared", "numbers, and 'y' holds text such as"),
+        (TABLE, "loss=log", "'y' has over 200 classes"),
+        (TABLE, "loss=poisson", "'y' is negative in"),
+        (TABLE, "data.weight=x", "the weight 'x' is negative in"),
+        (TABLE.assign(w=[1, None] * 1_000), "data.weight=w", "the weight 'w' is empty in 1,000"),
         (TABLE.assign(y=3), "seed=0", "'y' is constant"),
         (TABLE[:20], "seed=0", "20 have a value for 'y', and at least 90 are needed"),
         (TABLE.replace("00007", "00008"), "data.id=id", "'id' is '00008' in 2 rows"),

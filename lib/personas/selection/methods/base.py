@@ -1,8 +1,10 @@
 """What every method has: what it sees, how it trains, and how neighbours become a choice."""
 
 import logging
+import math
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Protocol
 
@@ -11,13 +13,15 @@ import numpy as np
 from personas.config import Rule, Settings, Training
 from personas.errors import SettingsError
 from personas.selection import tuning
+from personas.selection.decision import Decision, Rival
+from personas.selection.neighbourhoods import IndexedRows
 from personas.selection.neighbours import build_index
 from personas.selection.novelty import Novelty
-from personas.selection.rules import IndexedRows, NeighbourRule, Policy
+from personas.selection.rules import NeighbourRule, Policy
 from personas.selection.selector import Selector
 from personas.selection.space import Space
 from personas.selection.training_data import TrainingData
-from personas.tasks.examples import Examples
+from personas.tasks.examples import Validation
 from personas.tasks.task import Task
 
 log = logging.getLogger(__name__)
@@ -48,6 +52,8 @@ class Method(ABC):
             raise SettingsError(f"select.rule: here method {name} takes {', '.join(self.rules)}")
         if select.cost_weight and (not self.weighs_costs or select.rule == "vote"):
             raise SettingsError("select.cost_weight needs method route, and a rule other than vote")
+        if select.serve == "blend" and not self.sees_predictions:
+            raise SettingsError(f"select.serve: method {name} has no blend; use informed")
 
     @abstractmethod
     def fit_space(
@@ -102,44 +108,54 @@ class Method(ABC):
         indexed: IndexedRows,
         costs: np.ndarray | float = 0,
         watched: tuple[int, ...] = (),
-        persona_rows: Examples | None = None,
+        rivals: Mapping[str, Rival] | None = None,
     ) -> tuple[Selector, dict[str, Any]]:
-        """Index the train rows and settle how neighbours decide. Also returns what was measured."""
+        """Index the train rows and settle what is served. Also returns what was measured."""
         settings, probes = self.settings, data.tuning[:_RECALL_QUERIES]
         k = max(settings.select.k)
         queries = space.place(probes.features, probes.predictions).embedding
         index, facts = build_index(embeddings, queries, k, settings.index, settings.device)
-        penalties = settings.select.cost_weight * np.broadcast_to(costs, data.mean_errors.shape)
+        errors = data.reference.errors_in_use()
+        penalties = settings.select.cost_weight * np.broadcast_to(costs, errors.shape)
         policy = Policy(
-            standing=np.argsort(data.mean_errors + penalties, kind="stable").tolist(),
+            standing=np.argsort(errors + penalties, kind="stable").tolist(),
             widest_k=k,
             pick=self.neighbour_rules(space)[0],
             penalties=penalties.tolist(),
+            spread="softmax_replay" if space.weighs_by_distance else "replay",
             coverage=settings.select.coverage,
         )
-        selector = Selector(space, index, indexed, policy, novelty=Novelty(watched=watched))
+        decision = Decision(constant=self.task.constant(data.known))
+        selector = Selector(space, index, indexed, policy, None, Novelty(watched=watched), decision)
         if (validation := data.validation) is None:
             return selector, facts
 
         held = validation.examples
-        trial = tuning.Trial(
-            validation, list(selector.look_up(held.features, held.predictions)), policy
-        )
-        policy = policy.model_copy(update=self.decide(trial, space))
-        remote = np.concatenate(
-            [selector.novelty.remoteness(near.neighbours) for near in trial.chunks]
-        )
-        shares = np.bincount(trial.picks(policy.pick), minlength=len(penalties)) / len(held)
-        selector = replace(
-            selector, policy=policy, novelty=selector.novelty.learn(held.features, remote, shares)
-        )
-        if persona_rows:
-            personas = tuning.find_personas(selector, trial, persona_rows, settings.seed)
-            selector = replace(selector, personas=personas)
-        return selector, facts
+        chunks = list(selector.look_up(held.features, held.predictions))
+        trial = tuning.Trial(validation, chunks, policy)
+        trial = replace(trial, policy=policy.model_copy(update=self.decide(trial, space)))
+        remote = np.concatenate([selector.novelty.remoteness(near.neighbours) for near in chunks])
+        shares = np.bincount(trial.picks(trial.policy.pick), minlength=len(errors)) / len(held)
+        novelty = selector.novelty.learn(held.features, remote, shares)
+        selector = replace(selector, policy=trial.policy, novelty=novelty)
+        decision = tuning.decide(selector, trial, rivals or {}, settings.select)
+        return replace(selector, decision=decision), facts | self._coverage(validation)
 
     def fit(self, data: TrainingData) -> Selector:
         """Both steps, where every train row is at hand."""
         space, _ = self.fit_space(data)
-        embeddings, errors, leftover = space.entries(data.train)
-        return self.fit_selector(data, space, embeddings, IndexedRows(errors, leftover))[0]
+        embeddings, *indexed = space.entries(data.train)
+        return self.fit_selector(data, space, embeddings, IndexedRows(*indexed))[0]
+
+    def _coverage(self, validation: Validation) -> dict[str, float]:
+        """What conformal calibration can promise, if that is less than was asked."""
+        rows, asked = int(validation.calibrates.sum()), self.settings.select.coverage
+        is_used = {"lower", "classes"} & set(self.task.columns(self.sees_predictions))
+        if not is_used or (most := rows / (rows + 1)) >= asked - 1e-12:
+            return {}
+        log.warning(
+            f"select.coverage asks for {asked:g}, and {rows:,} calibration rows can promise only "
+            f"{most:.4g}. It needs {math.ceil(asked / (1 - asked) - 1e-6):,}, which is half of the "
+            "validation rows; bring more rows or raise split.validation_share"
+        )
+        return {"promised_coverage": most}

@@ -40,7 +40,7 @@ class ByPairs(Method):
     ) -> tuple[Space, dict[str, Any]]:
         from personas.embedding.trainer import train_encoder
 
-        train, baseline = data.train, Baseline.of(data.mean_errors)
+        train, baseline = data.train, self.task.baseline(data.reference)
         inputs, targets = self.inputs(train, baseline), self.targets(train[:1], baseline).shape[1]
 
         def ends(rows: Examples) -> np.ndarray:
@@ -48,7 +48,7 @@ class ByPairs(Method):
                 [inputs.of(rows.features, None), self.targets(rows, baseline)], dtype=np.float32
             )
 
-        (shards, pairs) = data.pairs(ends)
+        shards, pairs = data.pairs(ends)
         watched = self.watched(data, ends)
         how = self.resume(checkpoint)
         with closing(shards):

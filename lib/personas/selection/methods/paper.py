@@ -31,5 +31,6 @@ class Paper(ByPairs):
     def decide(self, trial: Trial, space: Space) -> dict[str, Any]:
         """As published, nothing keeps it from losing to the single best."""
         options = self.neighbour_rules(space, self.settings.select.rule or "vote")
-        tunes = ~trial.validation.calibrates
-        return {"pick": min(options, key=lambda rule: trial.pick_losses(rule)[tunes].mean())}
+        tunes, rows = ~trial.validation.calibrates, trial.validation.tuning
+        losses = [rows.mean(trial.pick_losses(rule)[tunes]) for rule in options]
+        return {"pick": options[np.argmin(losses)]}

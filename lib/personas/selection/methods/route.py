@@ -7,9 +7,10 @@ import numpy as np
 from personas.config import SpaceWeights
 from personas.embedding import pair_rules
 from personas.selection.cost_anchor import CostAnchor, contrasts
-from personas.selection.methods.by_neighbours import ByNeighbours
 from personas.selection.methods.by_pairs import ByPairs
-from personas.selection.rules import Neighbourhoods
+from personas.selection.methods.by_residuals import ByResiduals
+from personas.selection.neighbourhoods import Neighbourhoods
+from personas.selection.rules import Policy
 from personas.selection.space import EncoderInputs, Space
 from personas.selection.training_data import Ends, TrainingData
 from personas.tasks.examples import Baseline, Examples
@@ -19,17 +20,18 @@ _REGRET_AXES = 48
 _WATCHED_ROWS = 20_000
 
 
-class Route(ByNeighbours):
+class Route(ByResiduals):
     weighs_costs = True
     rules = ("softmax_replay", "weighted_replay", "replay", "weighted", "mean_error")
 
     def judge(self, near: Neighbourhoods, rows: Examples, space: Space) -> float:
-        picks = near.expected_errors(self.neighbour_rules(space)[0]).argmin(axis=1)
-        return float(rows.errors[np.arange(len(rows)), picks].mean())
+        return float(
+            rows.mean(rows.errors_by(near.ranking(self.neighbour_rules(space)[0], Policy())))
+        )
 
 
-class RouteByRegret(ByPairs):
-    """For a performance table, which has no label to replay and often only hundreds of rows."""
+class RouteByErrors(ByPairs):
+    """Where there is no residual to replay: for classes, and for performance tables."""
 
     weighs_costs, rules, barred = True, ("weighted_anchor", "weighted", "mean_error"), "replay"
     weights = SpaceWeights(features=1)

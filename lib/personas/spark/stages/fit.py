@@ -1,9 +1,10 @@
-"""Search each regressor's grid by cross-validation, one Spark task a fit."""
+"""Search each algorithm's grid by cross-validation, one Spark task a fit."""
 
 import json
 import logging
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,84 +18,99 @@ from personas.config import Settings
 from personas.errors import InputError
 from personas.features.blocks import Blocks
 from personas.pool import members
-from personas.pool.algorithms import Candidate, Pool, PoolRows, figures
-from personas.pool.regressors import RECIPES
+from personas.pool.algorithms import Candidate, Figures, Pool
+from personas.pool.labelled import PoolRows
 from personas.spark.context import Context, Facts
-from personas.spark.frames import collect, draw, matrix, raw_column, raw_frame
+from personas.spark.frames import (
+    collect,
+    draw,
+    label_number,
+    matrix,
+    raw_column,
+    raw_frame,
+    weight_column,
+)
 from personas.spark.samples import in_split
+from personas.spark.splits import HASH_BLOCKS, fold_of
 from personas.store import custom_models
 from personas.store.shared import Shared
-from personas.tasks.losses import Loss
+from personas.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
-Task = Callable[[PoolRows], Any]
+Work = Callable[[PoolRows], Any]
 
 _PROBE_ROWS = 2_000
+_SEARCH_ROWS = 6_000  # of a cross-fitted pool, whose refits are its larger cost
 
 
 def resolved(settings: Settings) -> Facts:
+    grids: Any = settings.pool.grids
     return {
         "pool": {
-            name: settings.pool.grids.get(name, RECIPES[name].grid) for name in settings.built_in
+            name: grids.get(name, each.grid) for name, each in members.built_in(settings).items()
         }
     }
 
 
+def drawn_rows(
+    rows: DataFrame, most: int, blocks: Blocks, settings: Settings
+) -> tuple[PoolRows, pd.DataFrame]:
+    """Some of these rows in a random order, and the columns that the user's own models read."""
+    columns = {
+        "label": label_number(rows),
+        "weight": weight_column(rows),
+        "fold": fold_of(settings.pool.folds),
+        "raw": raw_column(rows),
+    }
+    chosen = rows.select(
+        "row_id", "features", "block", *(c.alias(name) for name, c in columns.items())
+    )
+    table = collect(draw(chosen, most, F.col("row_id").cast("string")))
+    label, weight, fold, block = (
+        table[name].to_numpy() for name in ("label", "weight", "fold", "block")
+    )
+    weight, is_by_time = weight if settings.data.weight else None, bool(block.min() >= HASH_BLOCKS)
+    drawn = PoolRows(
+        matrix(table["features"]), label, fold, blocks, settings.seed, weight, is_by_time
+    )
+    return drawn, raw_frame(table)
+
+
 def pool_rows(rows: DataFrame, blocks: Blocks, settings: Settings) -> PoolRows:
-    folds, columns = settings.pool.folds, ("row_id", "unit", "label", "features")
     if not settings.fits_regressors:
         nothing = np.empty((0, blocks.width), np.float32)
         return PoolRows(nothing, np.empty(0), np.empty(0, int), blocks, settings.seed)
-    chosen = in_split(rows, "pool").select(*columns)
-    if settings.pool.cross_fit:
-        train = in_split(rows, "train").select(*columns)
-        chosen = draw(train, settings.split.pool_rows, F.col("row_id").cast("string"))
-    table = collect(chosen).sort_by([("unit", "ascending"), ("row_id", "ascending")])
-    # Equal rows and groups share a unit, and so a fold. `score` must find a train row's fold too.
-    unit = table["unit"].to_numpy()
-    fold = (unit if settings.pool.cross_fit else np.unique(unit, return_inverse=True)[1]) % folds
-    if len(np.unique(fold)) < folds:
+    own, folds = in_split(rows, "train" if settings.pool.cross_fit else "pool"), settings.pool.folds
+    drawn, _ = drawn_rows(own, settings.split.pool_rows, blocks, settings)
+    if len(np.unique(drawn.fold)) < folds:
         raise InputError(
-            f"the pool has {len(np.unique(unit))} groups or distinct rows, too few for {folds} "
-            "folds; raise split.pool_share or lower pool.folds"
+            f"the pool has too few groups, periods or distinct rows for {folds} folds; "
+            "raise split.pool_share or lower pool.folds"
         )
-    label = table["label"].to_numpy()
-    return PoolRows(matrix(table["features"]), label, fold, blocks, settings.seed)
+    return drawn
 
 
 def perform(context: Context) -> Facts:
-    spark = context.spark
-    settings = context.settings
-    inputs = context.inputs
-    rows = context.table("rows")
-    task = context.method.task
-    folds = settings.pool.folds
+    spark, settings, inputs = context.spark, context.settings, context.inputs
+    rows, task, blocks = context.table("rows"), context.method.task, inputs.encoding.blocks
     custom = custom_models.stored(context.run)
     given = members.fitted_elsewhere(settings, custom, inputs)
-    learnt_from = context.scratch.share(pool_rows(rows, inputs.encoding.blocks, settings))
+    learnt_from = context.scratch.share(pool_rows(rows, blocks, settings))
     grid = members.to_fit(settings, custom, inputs.encoding)
-    best, scores, failures = _search(spark, learnt_from, grid, folds, task.loss)
-    without = [None, *(range(folds) if settings.pool.cross_fit else ())]
-    refits = [
-        partial(PoolRows.fit, candidate=candidate, without_fold=fold)
-        for candidate in best.values()
-        for fold in without
-    ]
+    best, scores, failures = _search(spark, learnt_from, grid, settings, task)
+    without = [None, *(range(settings.pool.folds) if settings.pool.cross_fit else ())]
+    refits = [partial(_refit, each, fold, task) for each in best.values() for fold in without]
     results = iter(on_executors(spark, learnt_from, refits))
     versions = {name: [next(results) for _ in without] for name in best}
     versions |= {name: [model] * len(without) for name, model in given.items()}
 
-    train = in_split(rows, "train").select(
-        "row_id", "label", "features", raw_column(rows).alias("raw")
-    )
-    probe = collect(draw(train, _PROBE_ROWS, F.col("row_id").cast("string")))
-    features, raw = matrix(probe["features"]), raw_frame(probe)
+    probe, raw = drawn_rows(in_split(rows, "train"), _PROBE_ROWS, blocks, settings)
     for name, models in list(versions.items()):
         outcome = next((model for model in models if isinstance(model, str)), None)
         if outcome is None and name in given and task.has_predictions:
-            predict = partial(Pool({name: given[name]}).predict_one, name, features, raw)
-            outcome = _attempt(lambda: figures(probe["label"].to_numpy(), predict(), task.loss))  # noqa: B023
+            predict = partial(Pool(given).predict_one, name, probe.features, raw)
+            outcome = _attempt(lambda: Figures.of(probe, predict(), task))  # noqa: B023
         if isinstance(outcome, str):
             failures[name] = outcome
             del versions[name]
@@ -106,18 +122,20 @@ def perform(context: Context) -> Facts:
         log.warning(f"{name} {fate}, because it failed: {cause}")
     if len(versions) < 2:
         causes = "; ".join(f"{name}: {cause}" for name, cause in failures.items())
-        raise InputError(f"fewer than two regressors work ({causes})")
+        raise InputError(f"fewer than two algorithms work ({causes or 'only one is given'})")
     pool, *fold_pools = (
         Pool(dict(zip(versions, models, strict=True)))
         for models in zip(*versions.values(), strict=True)
     )
     parameters = {name: best[name].parameters if name in best else {} for name in versions}
-    mae, r2 = np.transpose([scores.get(name, (np.nan, np.nan)) for name in versions])
-    times = pool.microseconds_a_row(features, raw)
-    figured = {"r2": r2, "mae": mae, "microseconds": times.values()}
-    summary = pd.DataFrame({"algorithm": pool.names, **figured})
+    times = pool.microseconds_a_row(probe.features, raw)
+    summary = pd.DataFrame([scores.get(name, Figures(np.nan)) for name in versions]).assign(
+        algorithm=pool.names,
+        microseconds=list(times.values()),
+        parameters=list(map(json.dumps, parameters.values())),
+    )
     context.write_table(
-        "regressors", summary.assign(parameters=list(map(json.dumps, parameters.values())))
+        "regressors", summary[["algorithm", "loss", "r2", "mae", "microseconds", "parameters"]]
     )
     context.write_part("pool_rows", learnt_from.get())
     context.write_part("pool", pool)
@@ -132,31 +150,44 @@ def perform(context: Context) -> Facts:
 
 
 def _search(
-    spark: SparkSession, rows: Shared[PoolRows], grid: list[Candidate], folds: int, loss: Loss
-) -> tuple[dict[str, Candidate], dict[str, tuple[float, float]], dict[str, str]]:
-    """By regressor: its best grid point, that one's MAE and R², and any failure."""
+    spark: SparkSession,
+    rows: Shared[PoolRows],
+    grid: list[Candidate],
+    settings: Settings,
+    task: Task,
+) -> tuple[dict[str, Candidate], dict[str, Figures], dict[str, str]]:
+    """By algorithm: its best grid point, that one's figures, and any failure."""
+    folds, most = settings.pool.folds, _SEARCH_ROWS if settings.pool.cross_fit else None
     if grid:
         log.info(f"{len(grid)} grid points, {folds} folds each")
-    trials = [
-        partial(PoolRows.trial, candidate=point, fold=k, loss=loss)
-        for point in grid
-        for k in range(folds)
-    ]
+    count = len(rows.get().trials(folds))
+    trials = [partial(_trial, point, most, folds, k, task) for point in grid for k in range(count)]
     outcomes = iter(on_executors(spark, rows, trials))
     best, failures = {}, {}
-    scores: dict[str, tuple[float, float]] = {}
+    scores: dict[str, Figures] = {}
     for point in grid:
-        name, results = point.algorithm, [next(outcomes) for _ in range(folds)]
+        name, results = point.algorithm, [next(outcomes) for _ in range(count)]
         if errors := [result for result in results if isinstance(result, str)]:
             failures[name] = errors[0]
             continue
-        mae, r2 = np.mean(results, axis=0)
-        if name not in scores or mae < scores[name][0]:
-            best[name], scores[name] = point, (mae, r2)
+        figures = Figures(*np.mean(results, axis=0).tolist())
+        if name not in scores or figures.loss < scores[name].loss:
+            best[name], scores[name] = replace(point, shift=figures.shift), figures
     return best, scores, failures
 
 
-def on_executors(spark: SparkSession, rows: Shared[PoolRows], tasks: Sequence[Task]) -> list[Any]:
+def _trial(
+    point: Candidate, most: int | None, folds: int, k: int, task: Task, rows: PoolRows
+) -> Figures:
+    taught, held = (searched := rows[:most]).trials(folds)[k]
+    return point.trial(searched[taught], searched[held], task)
+
+
+def _refit(point: Candidate, without_fold: int | None, task: Task, rows: PoolRows) -> Any:
+    return point.fit(rows[rows.fold != without_fold], task)
+
+
+def on_executors(spark: SparkSession, rows: Shared[PoolRows], tasks: Sequence[Work]) -> list[Any]:
     """Each task's result, or the message of its failure."""
 
     def run(batches: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
@@ -175,5 +206,5 @@ def on_executors(spark: SparkSession, rows: Shared[PoolRows], tasks: Sequence[Ta
 def _attempt(work: Callable[[], Any]) -> Any:
     try:
         return work()
-    except Exception as error:  # one bad regressor must not sink the others
+    except Exception as error:  # one bad algorithm must not sink the others
         return " ".join(f"{type(error).__name__}: {error}".split())[:300]

@@ -1,50 +1,82 @@
-"""Fit the rivals on train rows, and record their answers for the test rows."""
+"""Fit the rivals on train rows, keep them for the model, and record their test answers."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from personas.analysis.rivals import Rivals, rival_names
+from personas.analysis.rivals import fit_rivals, rival_names
+from personas.pool.labelled import PoolRows
+from personas.selection.decision import Rival
+from personas.selection.tuning import rival_answers
 from personas.spark import samples
 from personas.spark.context import Context, Facts
-from personas.spark.frames import algorithms
+from personas.spark.frames import algorithms, array_column
 from personas.spark.training_rows import OnSpark
-from personas.tasks.examples import Baseline
+from personas.tasks.examples import Examples
 
 
 def perform(context: Context) -> Facts:
-    context.write_table("rivals", _answers(context, OnSpark(context)))
+    data, rivals = OnSpark(context), {}
+    answers = samples.in_split(data.errors, "test").select("row_id")
+    if rival_names(context.settings, data.task):
+        train = data.sample(context.settings.evaluate.max_rows)
+        tuned = context.current["fit"]["parameters"].get("catboost", {})
+        baseline, every_row = data.task.baseline(data.reference), _every_row(context, train)
+        rivals = fit_rivals(
+            train, data.tuning, every_row, baseline, tuned, context.settings, data.task
+        )
+        answers = _answers(data, rivals, train[:1])
+    context.write_table("rivals", answers)
+    context.write_part("rivals", rivals)
     return {}
 
 
-def _answers(context: Context, data: OnSpark) -> DataFrame:
-    """One column a rival: the algorithm that it picks, or the value that it predicts."""
-    settings, test = context.settings, samples.in_split(data.errors, "test")
-    if not rival_names(settings):
-        return test.select("row_id")
-    pool, names = context.run.part("pool_rows").get(), np.array(algorithms(data.errors))
-    if settings.pool.cross_fit:  # then these are train rows
-        pool = pool.subset(slice(0))
-    train, baseline = data.sample(settings.evaluate.max_rows), Baseline.of(data.mean_errors)
-    tuned = context.current["fit"]["parameters"].get("catboost", {})
-    rivals = Rivals.fit(
-        train, data.tuning, pool, baseline, tuned, settings, context.method.task.loss
+def _every_row(context: Context, train: Examples) -> PoolRows:
+    """The train rows, and any that the pool has to itself."""
+    pool: PoolRows = context.run.part("pool_rows").get()
+    pool = pool[:0] if context.settings.pool.cross_fit else pool
+    weight = np.r_[np.ones(len(pool)) if pool.weight is None else pool.weight, train.weight]
+    return replace(
+        pool,
+        features=np.vstack([pool.features, train.features]),
+        label=np.r_[pool.label, train.label],
+        fold=np.r_[pool.fold, train.fold],
+        weight=weight if context.settings.data.weight else None,
     )
-    shared = context.scratch.share(rivals)
+
+
+def _answers(data: OnSpark, rivals: dict[str, Rival], example: Examples) -> DataFrame:
+    """One column a rival: the algorithm that it picks, or what it predicts."""
+    test, names, task = (
+        samples.in_split(data.errors, "test"),
+        np.array(algorithms(data.errors)),
+        data.task,
+    )
+    shared = data.context.scratch.share(rivals)
+
+    def column(values: np.ndarray) -> pa.Array:
+        if values.ndim > 1:
+            return array_column(values)
+        return pa.array(names[values] if values.dtype.kind == "i" else values)
 
     def answer(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
-            rows = samples.to_examples(batch)
-            answers = shared.get().predict(rows.features, rows.predictions)
-            columns = {
-                name: pa.array(names[values] if values.dtype.kind == "i" else values)
-                for name, values in answers.items()
-            }
-            yield pa.RecordBatch.from_pydict({"row_id": batch["row_id"], **columns})
+            answers = rival_answers(shared.get(), samples.to_examples(batch, task))
+            yield pa.record_batch(
+                [batch["row_id"], *map(column, answers.values())], ["row_id", *answers]
+            )
 
-    schema = test.select("row_id").schema
-    for name, values in rivals.predict(train.features[:1], train.predictions[:1]).items():
-        schema.add(name, "string" if values.dtype.kind == "i" else "double")
-    return samples.example_columns(test).mapInArrow(answer, schema)
+    fields = [f"row_id {test.schema['row_id'].dataType.simpleString()}"]
+    for name, values in rival_answers(rivals, example).items():
+        kind = (
+            "array<double>"
+            if values.ndim > 1
+            else "string"
+            if values.dtype.kind == "i"
+            else "double"
+        )
+        fields.append(f"{name} {kind}")
+    return samples.example_columns(test).mapInArrow(answer, ", ".join(fields))

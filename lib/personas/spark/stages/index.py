@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -10,8 +12,11 @@ from pyspark.sql import functions as F
 
 from personas.errors import SettingsError
 from personas.features import names
+from personas.features.decoding import Decoder
+from personas.selection.clusters import find_personas
+from personas.selection.descriptions import readable_columns
+from personas.selection.neighbourhoods import IndexedRows
 from personas.selection.predictor import Predictor
-from personas.selection.rules import IndexedRows
 from personas.selection.selector import Selector
 from personas.selection.space import Space
 from personas.spark import samples
@@ -24,70 +29,93 @@ from personas.store.shared import Shared
 log = logging.getLogger(__name__)
 
 _ARRAYS = ("embedding", "errors", "leftover")
-_PERSONA_ROWS = 10_000
+_PERSONA_ROWS = 12_000
 
 
 def perform(context: Context) -> Facts:
-    run, data, inputs = context.run, context.settings.data, context.inputs
-    embeddings = context.write_table(
-        "embeddings", embed(context.table("errors"), run.part("space"))
-    )
-    selector, facts = _build_selector(context, embeddings)
-    if not selector.space.task.has_predictions:  # new rows come without costs
+    run, settings, inputs, data = context.run, context.settings, context.inputs, OnSpark(context)
+    embeddings = context.write_table("embeddings", embed(data.errors, run.part("space")))
+    prices, decoder = _prices(context, algorithms(data.errors)), run.part("decoder").get()
+    selector, facts = _build_selector(data, embeddings, np.array(list(prices.values())))
+    if not data.task.has_predictions:  # new rows come without costs
         inputs = inputs.model_copy(update={"raw": ()})
-    predictor = Predictor(inputs, run.part("pool").get(), selector)
+    predictor = Predictor(
+        inputs, run.part("pool").get(), _with_personas(selector, data, decoder), decoder
+    )
+
     holdout = run.part("holdout").get()
-    missed = holdout.errors(predictor)
+    penalties = {name: settings.select.cost_weight * price for name, price in prices.items()}
+    judge = partial(holdout.losses, task=data.task, penalties=penalties)
+    losses, target = (
+        judge(predictor),
+        settings.data.label or ("-costs" if settings.data.costs else "-scores"),
+    )
     described = {
         "origin": context.origin,
-        "target": names.normalise(data.label or ("-costs" if data.costs else "-scores")),
-        "validation_error": missed.mean(),
+        "target": names.normalise(target) + " classes" * settings.has_classes,
+        "loss": settings.loss or "absolute",
+        "validation_error": holdout.mean(losses),
         "index": facts,
-        "settings": context.settings.model_dump(mode="json"),
+        "settings": settings.model_dump(mode="json"),
     }
     learnt = context.table("rows").where(F.col("split").isin("pool", "train"))
     keys = collect(lowest(learnt.select(id_key().alias("key")), model_files.LEARNT_KEYS, "key"))
     version = model_files.save(run.models, predictor, keys["key"].to_numpy(), described)
     for file in model_files.all_files(model_files.manifest(run.models, version)):
         context.note(file)
-    outcome = publishing.publish_unless_worse(run, version, holdout, missed)
-    return {"model": version, "fell_back": selector.policy.pick is None, **outcome, **facts}
+    outcome = publishing.publish_unless_worse(run, version, holdout, judge, losses)
+    decided = {"serves": selector.decision.serves, "validation_losses": selector.decision.losses}
+    return {
+        "model": version,
+        "fell_back": selector.policy.pick is None,
+        **decided,
+        **outcome,
+        **facts,
+    }
 
 
 def embed(errors: DataFrame, space: Shared[Space]) -> DataFrame:
     def place(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
-            columns = map(array_column, space.get().entries(samples.to_examples(batch)))
-            yield pa.record_batch([batch["row_id"], *columns], ["row_id", *_ARRAYS])
+            *arrays, _ = space.get().entries(samples.to_examples(batch, space.get().task))
+            columns = [batch["row_id"], *map(array_column, arrays), batch["weight"]]
+            yield pa.record_batch(columns, ["row_id", *_ARRAYS, "weight"])
 
     rows = samples.example_columns(samples.in_split(errors, "train"))
     id_type = errors.schema["row_id"].dataType.simpleString()
     arrays = ", ".join(f"{name} array<float>" for name in _ARRAYS)
-    return rows.mapInArrow(place, f"row_id {id_type}, {arrays}")
+    return rows.mapInArrow(place, f"row_id {id_type}, {arrays}, weight double")
 
 
-def _build_selector(context: Context, embeddings: DataFrame) -> tuple[Selector, Facts]:
-    settings, data, space = context.settings, OnSpark(context), context.run.part("space").get()
-    algorithm_names = algorithms(data.errors)
-    costs = settings.select.costs or context.current["fit"]["microseconds"]
-    if unpriced := set(algorithm_names) - set(costs):
+def _prices(context: Context, pool: list[str]) -> dict[str, float]:
+    costs = context.settings.select.costs or context.current["fit"]["microseconds"]
+    if unpriced := set(pool) - set(costs):
         raise SettingsError(f"select.costs lacks {', '.join(sorted(unpriced))}; give all or none")
+    return {name: costs[name] for name in pool}
 
+
+def _build_selector(
+    data: OnSpark, embeddings: DataFrame, prices: np.ndarray
+) -> tuple[Selector, Facts]:
+    context, run, most = data.context, data.context.run, data.context.settings.index.max_rows
     ticket = uniform(F.col("row_id").cast("string"), salt="index").alias("ticket")
-    is_kept = F.col("ticket") < settings.index.max_rows / context.rows_in("train")
-    table = collect(embeddings.select(ticket, id_key().alias("key"), *_ARRAYS).where(is_kept))
-    order = np.argsort(table["ticket"].to_numpy())[: settings.index.max_rows]
+    is_kept = F.col("ticket") < most / context.rows_in("train")
+    table = collect(
+        embeddings.select(ticket, id_key().alias("key"), "weight", *_ARRAYS).where(is_kept)
+    )
+    order = np.argsort(table["ticket"].to_numpy())[:most]
     vectors, errors, leftover = (matrix(table[name])[order] for name in _ARRAYS)
-    indexed = IndexedRows(errors, leftover, table["key"].to_numpy()[order])
+    weight = table["weight"].to_numpy()[order] if context.settings.data.weight else None
+    indexed = IndexedRows(errors, leftover, weight, table["key"].to_numpy()[order])
     del table
 
-    prices = np.array([costs[name] for name in algorithm_names])
+    rivals = run.part("rivals").get() if run.has_part("rivals") else {}  # format 2 kept none
     watched = context.inputs.encoding.blocks.numbers
     selector, facts = context.method.fit_selector(
-        data, space, vectors, indexed, prices, watched, data.sample(_PERSONA_ROWS)
+        data, run.part("space").get(), vectors, indexed, prices, watched, rivals
     )
     log.info("Indexed {rows:,} rows on {device} ({kind}); recall {recall:.3f}".format(**facts))
-    fallback = algorithm_names[selector.policy.standing[0]]
+    fallback = algorithms(data.errors)[selector.policy.standing[0]]
     if pick := selector.policy.pick:
         log.info(f"Picking by {pick.rule} among {pick.k} neighbours")
     else:
@@ -97,4 +125,13 @@ def _build_selector(context: Context, embeddings: DataFrame) -> tuple[Selector, 
         )
     if context.method.sees_predictions and selector.policy.blend is None:
         log.warning(f"The blend shows no gain beyond its noise, so it is {fallback}")
+    log.info(f"estimate serves {selector.decision.serves}")
     return selector, facts
+
+
+def _with_personas(selector: Selector, data: OnSpark, decoder: Decoder) -> Selector:
+    settings, train = data.context.settings, data.sample(_PERSONA_ROWS)
+    personas = find_personas(
+        selector, train, data.validation.examples, readable_columns(decoder), settings.seed
+    )
+    return replace(selector, personas=personas.described(train, selector.space, decoder))

@@ -2,18 +2,19 @@
 
 `riip_mpre` is the product that Tyrrell et al. (2020) define. They leave a zero error undefined;
 here its RIIP is 1. The MPRE factor stops at 0 for an error beyond the label's range.
-A performance table has a zero in every row, where RIIP would say only which algorithm is best, so
-it gets `regret`: 1 for the best, and a half for the train rows' mean regret.
+That factor means something only for absolute errors, and a performance table has a zero in every
+row. So all other runs get `regret`: 1 for the best, and a half for the train rows' mean regret.
 """
 
+import numpy as np
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from personas.config import Settings
 from personas.selection.methods import method_for
 from personas.spark.context import Context, Facts
-from personas.spark.frames import algorithms, as_array
-from personas.spark.samples import in_split, mean_errors
+from personas.spark.frames import algorithms, as_array, label_number
+from personas.spark.samples import in_split
 
 
 def resolved(settings: Settings) -> Facts:
@@ -33,9 +34,12 @@ def normalize(
     # Spelt out for each algorithm, which Spark compiles. It would interpret a `transform`.
     each = [F.col("errors")[name] for name in names]
     if formula == "regret":
-        scale = float(mean_errors(errors).mean()) or 1.0
+        means = in_split(errors, "train").agg(*map(F.avg, each)).collect()[0]
+        # Single precision hides the order of the sum, which follows the partitioning.
+        scale = float(np.array(means, np.float32).mean(dtype=float)) or 1.0
         vector = [scale / (scale + error) for error in each]
     else:
+        errors = errors.withColumn("label", label_number(errors))
         bounds = label_bounds or label_range(errors)
         vector = [_performance(error, formula, *bounds) for error in each]
     rows = errors.withColumns({"every": as_array("errors", names), "least": F.least(*each)})

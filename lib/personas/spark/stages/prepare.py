@@ -8,20 +8,23 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame, Window
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from personas.config import Settings
 from personas.errors import InputError
 from personas.features import packing
+from personas.features.classes import class_columns
+from personas.features.dates import SECONDS_A_DAY
 from personas.features.decoding import Decoder
 from personas.features.encoding import Encoding
 from personas.features.inputs import InputRecord
 from personas.features.leaks import find_leaks
 from personas.features.schema import Schema
 from personas.selection.holdout import Holdout
-from personas.spark import reading, reshape, sources, splits
+from personas.spark import labels, reading, reshape, sources, splits
+from personas.spark import survey as surveying
 from personas.spark.context import Context, Facts
 from personas.spark.frames import array_column, collect, counts_by, draw, spread
 from personas.spark.holdout_rows import holdout
@@ -30,7 +33,7 @@ from personas.spark.sources import Source
 
 log = logging.getLogger(__name__)
 
-FEWEST_ROWS = 90
+_CROSS_FIT_ROWS = 100_000
 _FEWEST_IN_SPLIT = {"pool": 6, "train": 30, "validation": 2, "test": 2}
 _TRUSTWORTHY_ROWS = 2_000
 _SAMPLE_ROWS = 100_000
@@ -68,19 +71,31 @@ def prepare(source: Source, settings: Settings, stash: Stash) -> Prepared:
     varying: dict[str, str] = {}
     if settings.data.algorithm:
         source, varying = reshape.widen(source, settings, stash)
-    survey = reading.survey(source, settings)
+    survey = surveying.survey(source, settings)
     given = {"row_id": survey.id, "group": survey.group}
     carried = {role: source.column(name) for role, name in given.items() if name}
-    parsed = stash(reading.parse(source, survey.schema, carried, survey.raw, apart=survey.deciding))
+    parsed = stash(
+        reading.parse(
+            source, survey.schema, carried, survey.raw, None, survey.deciding, survey.compared
+        )
+    )
     if survey.id:
         reading.check_ids(parsed, survey.id)
-    usable, facts = _usable_rows(parsed, survey, settings)
-    has_pool = settings.pool_needs["rows"]
+    usable = labels.labelled(parsed, survey, settings)
+    facts, count = usable.counts, usable.counts["usable_rows"]
+    settled: Any = {
+        "loss": "log" if usable.classes else "absolute",
+        "cross_fit": settings.fits_regressors and (count <= _CROSS_FIT_ROWS or bool(survey.time)),
+    }
+    has_pool = settings.settled(**settled).pool_needs["rows"]
     shares = settings.split if has_pool else settings.split.model_copy(update={"pool_share": 0})
-    deal = splits.deal(usable, facts["usable_rows"], shares)
-    dealt = usable.select("*", deal.split.alias("split"), deal.block.cast("int").alias("block"))
+    deal = splits.deal(usable.rows, count, shares)
+    dealt = usable.rows.select(
+        "*", deal.split.alias("split"), deal.block.cast("int").alias("block")
+    )
 
     seen = sample_parsed(dealt.where(F.col("split") != "test"), survey.schema, "unit", "content")
+    label = seen["class_number" if usable.classes else "label"].to_numpy()
     encoding = learn_encoding(seen, survey, facts["rows"], settings)
     if not encoding.features:
         reasons = "; ".join(
@@ -101,8 +116,10 @@ def prepare(source: Source, settings: Settings, stash: Stash) -> Prepared:
         "skipped_lines": source.skipped,
         "unreadable_cells": reading.report_losses(source, parsed, used),
         "left_out": varying | survey.left_out | encoding.left_out,
-        "leaks": warn_of_leaks(encoding, seen, seen["label"].to_numpy()) if survey.label else {},
-        "resampled_by": "time block" if deal.by_time_block else "group" if survey.group else "row",
+        "leaks": warn_of_leaks(encoding, seen, label) if survey.label else {},
+        "resampled_by": "time block" if deal.starts else "group" if survey.group else "row",
+        "periods": [_time_text(start, survey) for start in deal.starts],
+        "settled": settled,
     }
     _report(facts)
     record = InputRecord(
@@ -113,6 +130,8 @@ def prepare(source: Source, settings: Settings, stash: Stash) -> Prepared:
         raw=survey.raw,
         answers=survey.answers,
         zoned=survey.zoned,
+        classes=usable.classes,
+        class_columns=_class_columns(survey, seen, label, usable.classes),
     )
     decoder = Decoder(encoding, survey.spellings)
     rows = _encoded(dealt, survey.schema, encoding)
@@ -125,7 +144,7 @@ def sample_parsed(parsed: DataFrame, schema: Schema, *keys: str) -> pa.Table:
 
 
 def learn_encoding(
-    seen: pa.Table, survey: reading.Survey, rows: int, settings: Settings
+    seen: pa.Table, survey: surveying.Survey, rows: int, settings: Settings
 ) -> Encoding:
     if survey.label and len(seen[survey.schema.column(survey.label).slot].drop_null().unique()) < 2:
         raise InputError(f"the label {survey.label!r} is constant or empty; choose one that varies")
@@ -142,42 +161,21 @@ def warn_of_leaks(encoding: Encoding, seen: pa.Table, label: np.ndarray) -> dict
     return leaks
 
 
-def _usable_rows(
-    parsed: DataFrame, survey: reading.Survey, settings: Settings
-) -> tuple[DataFrame, dict[str, Any]]:
-    """The rows with a label and any time, with `label`, `unit` and `time`; and the counts."""
-    if survey.label:
-        label = F.col(survey.schema.column(survey.label).slot)
-    else:  # a performance table's label is each row's best result
-        results = (F.col(survey.schema.column(name).slot) for name in survey.answers)
-        best_of = F.least if settings.data.costs else F.greatest
-        label = best_of(*(F.when(reading.is_finite(result), result) for result in results))
-    time = F.col(survey.schema.column(survey.time).slot) if survey.time else F.lit(0)
-    has_label, has_time = map(reading.is_finite, (label, time))
-    totals = parsed.agg(
-        F.count("*").alias("rows"),
-        F.count_if(~has_label).alias("rows_without_label"),
-        F.count_if(has_label & ~has_time).alias("rows_without_time"),
-        F.count_if(has_label & has_time).alias("usable_rows"),
-    ).collect()[0]
-    if totals.usable_rows < FEWEST_ROWS:
-        wanted = f"a value for {survey.label!r}" if survey.label else "a result"
-        raise InputError(
-            f"too few rows: {totals.usable_rows:,} have {wanted}"
-            f"{' and a time' if survey.time else ''}, and at least {FEWEST_ROWS} are needed"
-        )
+def _class_columns(
+    survey: surveying.Survey, seen: pa.Table, label: np.ndarray, classes: tuple[str, ...]
+) -> dict[str, dict[str, int]]:
+    given = {name: seen[survey.slot(name)].to_pandas() for name in survey.answers}
+    found = class_columns(given, label, classes) if classes else {}
+    for model, columns in found.items():
+        if len(positions := list(columns.values())) == 1 and positions[0] >= 0:
+            log.info(f"{model} is read as the probability of {classes[positions[0]]!r}")
+    return found
 
-    key = F.col("row_id" if survey.id else "content").cast("string")
-    if survey.group:
-        key = F.coalesce(F.nullif(F.lower(F.trim(reading.id_text(F.col("group")))), F.lit("")), key)
-    usable = parsed.where(has_label & has_time).select(
-        "*", label.alias("label"), F.xxhash64(F.lit(settings.seed), key).alias("unit")
-    )
-    if survey.time:
-        # A group goes where its latest row does, so that training never sees the future.
-        latest = F.max(time).over(Window.partitionBy("unit")) if survey.group else time
-        usable = usable.select("*", latest.alias("time"))
-    return usable, totals.asDict()
+
+def _time_text(time: float, survey: surveying.Survey) -> str:
+    if survey.schema.column(str(survey.time)).kind != "date":
+        return f"{time:.10g}"
+    return str(np.datetime_as_string(np.datetime64(round(time * SECONDS_A_DAY), "s"), "auto"))
 
 
 def _split_sizes(dealt: DataFrame, has_pool: bool) -> dict[str, int]:
@@ -204,7 +202,9 @@ def _complete(dealt: DataFrame, schema: Schema, encoding: Encoding) -> DataFrame
 
 def _encoded(dealt: DataFrame, schema: Schema, encoding: Encoding) -> DataFrame:
     identity = "row_id" if "row_id" in dealt.columns else "content"
-    riders = ["unit", "block", *(["raw"] if "raw" in dealt.columns else [])]
+    riders = [
+        each for each in ("unit", "block", "class_number", "weight", "raw") if each in dealt.columns
+    ]
     kept = [identity, "split", "label", *riders]
     selected = dealt.select(*kept, *packing.PACKED)
 
@@ -230,6 +230,7 @@ def _report(facts: dict[str, Any]) -> None:
     losses = {
         "rows_without_label": "without a label",
         "rows_without_time": "without a time",
+        "rows_without_weight": "with a weight of 0",
         "incomplete_rows": "with an empty feature",
     }
     for key, cause in losses.items():

@@ -11,8 +11,8 @@ from personas.selection.predictor import Predictor
 from personas.spark import samples
 from personas.spark.context import Context, Facts
 from personas.spark.frames import collect, matrix
-from personas.store import model_files, tracking
-from personas.store.files import StoredFile
+from personas.store import model_files, results, tracking
+from personas.tasks.examples import Examples
 
 log = logging.getLogger(__name__)
 
@@ -26,8 +26,10 @@ def perform(context: Context) -> Facts:
     run, shown = context.run, _gather(context, model_files.load(context.model))
     page = render(shown, dict(context.current), context.settings)
     context.withdraw()
-    context.note(StoredFile.create(run.report, page.encode()))
-    log.info(f"The report is {run.report}")
+    version, published = model_files.version_of(context.model), model_files.published(run.models)
+    context.note(own := results.keep_report(run, version, page))
+    results.show_published(run)
+    log.info(f"The report is {run.report if version == published else own.location}")
     if not context.settings.mlflow.experiment:
         return {}
     tags = {"personas.run": run.root, "personas.model": context.current["index"]["model"]}
@@ -41,7 +43,7 @@ def _gather(context: Context, predictor: Predictor) -> ReportData:
     held = samples.in_split(table("errors"), "validation").join(vectors, "row_id", "inner")
     width = len(predictor.inputs.encoding.features)
     sampled = samples.sample(samples.example_columns(held, "performance"), _SAMPLE_ROWS, width)
-    rows = samples.to_examples(sampled)
+    rows = samples.to_examples(sampled, selector.space.task)
     chunks = list(selector.look_up(rows.features, rows.predictions))
     decided = [selector.read(near) for near in chunks]
     ranking = np.vstack([each.ranking for each in decided])
@@ -56,20 +58,34 @@ def _gather(context: Context, predictor: Predictor) -> ReportData:
     rises[["oracle_rise", "pick_rise"]] /= unit
     pairs = table("pairs").where(F.col("draw") < _PAIRS_A_KIND).drop("left_id", "right_id")
     return ReportData(
-        metrics=whole("metrics"),
+        metrics=with_loss(whole("metrics")),
         personas=whole("personas").sort_values("persona"),
         pick_shares=whole("pick_shares"),
         ranks=whole("ranks"),
         regressors=rises.merge(whole("regressors")),
         pairs=collect(pairs).to_pandas().sort_values(["draw", "kind"]),
-        learning_curve=whole("learning_curve") if "curve" in context.current else None,
+        learning_curve=with_loss(whole("learning_curve")) if "curve" in context.current else None,
         rows=rows,
         performance=matrix(sampled["performance"]),
         embedding=np.vstack([near.placed.embedding for near in chunks]),
         persona=np.concatenate([each.persona for each in decided]),
-        single_best=names[selector.space.baseline.best],
+        single_best=names[selector.policy.standing[0]],
+        classes=predictor.inputs.classes,
+        probabilities=_probabilities(predictor, rows),
         pick=selector.policy.pick.name if selector.policy.pick else None,
     )
+
+
+def _probabilities(predictor: Predictor, rows: Examples) -> np.ndarray | None:
+    if not predictor.inputs.classes:
+        return None
+    served = predictor.serve(rows.features, pd.DataFrame(index=range(len(rows))), rows.predictions)
+    return np.concatenate([each.estimate for each in served])
+
+
+def with_loss(table: pd.DataFrame) -> pd.DataFrame:
+    """Format 2 knew only one."""
+    return table if "loss" in table else table.assign(loss=table["mae"])
 
 
 def _rise_without_each(errors: np.ndarray, ranking: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Every regressor's prediction and error on every row that it has not seen.
+"""Every algorithm's prediction and error on every row that it has not seen.
 
 In a performance table the predictions are the costs and the label is the row's best, so that an
 error is a regret.
@@ -16,15 +16,17 @@ from pyspark.sql import functions as F
 from personas.features.packing import bytes_column
 from personas.pool.algorithms import Pool
 from personas.spark.context import Context, Facts
-from personas.spark.frames import algorithms, matrix, raw_column
+from personas.spark.frames import algorithms, label_number, matrix, raw_column
+from personas.spark.reading import is_finite
 from personas.spark.samples import in_split
+from personas.spark.splits import fold_of
 from personas.store.shared import Shared
 from personas.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
 _SUSPECT_SHARE_OF_NEXT = 0.5
-_SUSPECT_SHARE_OF_SPREAD = 1e-3
+_SUSPECT_SHARE_OF_WORST = 1e-3
 
 
 def perform(context: Context) -> Facts:
@@ -45,36 +47,41 @@ def score(
 ) -> DataFrame:
     """The features ride along, packed, which spares every later stage the widest table."""
     names, folds = pool.get().names, len(fold_pools.get())
-    slots = [f"p{position}" for position in range(len(names))]
+    has_classes = "class_number" in rows.columns
 
     def predict(
-        batches: Iterator[tuple[pd.Series, pd.DataFrame, pd.Series]],
+        batches: Iterator[tuple[pd.Series, pd.DataFrame, pd.Series, pd.Series]],
     ) -> Iterator[pd.DataFrame]:
         pools = [*fold_pools.get(), pool.get()]
-        for features, raw, fold in batches:
-            values, predicted = matrix(features), np.empty((len(fold), len(slots)))
-            for position in fold.unique():
-                chosen = (fold == position).to_numpy()
-                predicted[chosen] = pools[position].predict(values[chosen], raw[chosen])
-            packed = bytes_column(values).to_pandas()
-            yield pd.DataFrame(predicted, columns=slots).assign(features=packed)
+        for features, raw, label, fold in batches:
+            values, at = matrix(features), fold.to_numpy()
+            parts = [pools[k].predict(values[at == k], raw[at == k]) for k in np.unique(at)]
+            predicted = np.concatenate(parts)[np.argsort(at, kind="stable").argsort()]
+            losses = task.loss(label.to_numpy()[:, None], predicted)
+            columns = {"features": bytes_column(values).to_pandas()}
+            for position, own in enumerate(predicted.swapaxes(0, 1)):
+                columns |= {
+                    f"p{position}": list(own) if has_classes else own,
+                    f"e{position}": losses[:, position],
+                }
+            yield pd.DataFrame(columns)
 
-    fields = [*(f"{slot} double" for slot in slots), "features binary"]
+    kind, places = "array<double>" if has_classes else "double", range(len(names))
+    fields = ["features binary", *(f"p{at} {kind}, e{at} double" for at in places)]
     udf = F.pandas_udf(predict, ", ".join(fields))  # type: ignore[call-overload]
-    is_learnt = (F.col("split") == "train") & F.lit(folds > 0)
-    fold = F.when(is_learnt, F.pmod("unit", F.lit(max(folds, 1)))).otherwise(folds)
+    udf = udf.asNondeterministic()  # or the filter below would run every algorithm a second time
+    fold = F.when(F.col("split") == "train", fold_of(folds)).otherwise(folds) if folds else F.lit(0)
     unseen = rows.where(F.col("split") != "pool")
-    udf = udf.asNondeterministic()  # or the filter below would run every regressor a second time
-    scored = unseen.withColumn("answer", udf("features", raw_column(rows), fold))
-    predictions = [F.col("answer")[slot] for slot in slots]
-    gaps = [task.loss(F.col("label"), prediction, F) for prediction in predictions]
+    scored = unseen.withColumn(
+        "answer", udf("features", raw_column(rows), label_number(rows), fold)
+    )
+    predictions, losses = ([F.col("answer")[f"{part}{at}"] for at in places] for part in "pe")
 
     # A missing answer is as bad as the row's worst, and a missing run as the table's worst.
-    worst = F.greatest(*gaps)
+    worst = F.greatest(*losses)
     if not task.has_predictions:
-        worst = F.greatest(
-            worst, F.lit(in_split(scored, "train").agg(F.max(worst)).collect()[0][0] or 1.0)
-        )
+        [[overall]] = in_split(scored, "train").agg(F.max(worst)).collect()
+        worst = F.greatest(worst, F.lit(overall or 1.0))
 
     def by_algorithm(columns: list[Column]) -> Column:
         return F.struct(*(column.alias(name) for column, name in zip(columns, names, strict=True)))
@@ -84,36 +91,42 @@ def score(
         "split",
         "label",
         by_algorithm(predictions).alias("predictions"),
-        by_algorithm([F.coalesce(gap, worst) for gap in gaps]).alias("errors"),
+        by_algorithm([F.coalesce(loss, worst) for loss in losses]).alias("errors"),
         F.col("answer.features"),
-        "unit",
-        "block",
+        *(each for each in ("unit", "block", "class_number", "weight") if each in rows.columns),
     )
 
 
 def _review(errors: DataFrame, given: list[str], task: Task) -> dict[str, Any]:
     """Count the gaps in what the user brought, and warn of predictions that look too good."""
     names, costs = algorithms(errors), not task.has_predictions
-    missed = [task.loss(F.col("label"), F.col("predictions")[name], F) for name in names]
-    rows, spread_of_label, *figures = errors.agg(
-        F.count("*"), F.stddev("label"), *map(F.count, missed), *map(F.avg, missed)
-    ).collect()[0]
+    answers = [F.col("predictions")[name] for name in names]
+    if "class_number" in errors.columns:
+        answers = [each[0] for each in answers]
+    missed = [
+        F.when(is_finite(answer), F.col("errors")[name])
+        for answer, name in zip(answers, names, strict=True)
+    ]
+    rows, *figures = errors.agg(F.count("*"), *map(F.count, missed), *map(F.avg, missed)).collect()[
+        0
+    ]
     missing = {name: rows - n for name, n in zip(names, figures, strict=False) if n < rows}
     for name, count in missing.items():
         log.warning(f"{name} has no {'result' if costs else 'prediction'} for {count:,} rows")
 
-    mae = pd.Series(figures[len(names) :], names, float)
+    mean = pd.Series(figures[len(names) :], names, float)
     suspects = [
         name
         for name in ([] if costs else given)
-        if mae[name] <= _SUSPECT_SHARE_OF_SPREAD * spread_of_label
-        or mae[name] < _SUSPECT_SHARE_OF_NEXT * mae.drop(name).min()
+        if mean[name] <= _SUSPECT_SHARE_OF_WORST * mean.max()
+        or mean[name] < _SUSPECT_SHARE_OF_NEXT * mean.drop(name).min()
     ]
     if given and not costs:
         log.info("Your predictions must be out of sample: no model may have seen these rows")
     for name in suspects:
         log.warning(
-            f"{name} looks too good to be out of sample: its MAE is {mae[name]:.4g}, and the best "
-            f"of the others' is {mae.drop(name).min():.4g}. If it has seen these rows, leave it out"
+            f"{name} looks too good to be out of sample: its {task.heading} is {mean[name]:.4g}, "
+            f"and the best of the others' is {mean.drop(name).min():.4g}. If it has seen these "
+            "rows, leave it out"
         )
     return {"rows": rows, "missing": missing, "too_good": suspects}

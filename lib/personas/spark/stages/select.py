@@ -19,9 +19,12 @@ from personas.spark.scratch import Stash
 from personas.spark.sources import Source
 from personas.store import model_files
 from personas.store.files import StoredFile
-from personas.tasks.task import PerformanceTable
+from personas.tasks.task import TASKS
 
-_OWN_COLUMNS = {"row_id", *PerformanceTable().columns(blends=True), "predictions", "model", "batch"}
+_OWN_COLUMNS = {
+    *("row_id", "predictions", "model", "batch"),
+    *(name for task in TASKS.values() for name in task().columns(blends=True)),
+}
 
 
 def perform(context: Context, all_predictions: bool = False) -> Facts:
@@ -47,9 +50,10 @@ def select(
             chosen = model_files.load(model).select(matrix(features), raw, all_predictions)
             yield chosen.rename(columns=slots)[fields]
 
-    udf = F.pandas_udf(
-        decide, ", ".join(f"{name} {answers.get(name, 'double')}" for name in fields)
-    )  # type: ignore[call-overload]
+    types = (
+        f"{name} {answers.get(name, predictor.selector.space.task.answer_type)}" for name in fields
+    )
+    udf = F.pandas_udf(decide, ", ".join(types))  # type: ignore[call-overload]
     answer = F.col("answer")
     predictions = (
         answer[slot].alias(name) for slot, name in zip(slots.values(), pool, strict=True)

@@ -1,0 +1,102 @@
+"""What a persona's card says: its figures on test rows, and how it differs from the other rows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from personas.selection.significance import FEWEST_BLOCKS, effective_blocks, margin
+from personas.selection.traits import Difference, Group
+from personas.tasks.examples import Baseline
+from personas.tasks.task import Task
+
+_CONFIDENCE, _OF_A_DIFFERENCE = 0.975, 0.995  # the second is one of several tried
+_MOST_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Cards:
+    groups: list[Group]
+    names: list[str]
+    baseline: Baseline
+    task: Task
+    periods: list[str]  # by block, if the blocks are periods
+
+    def figures(self, persona: int, best: int) -> dict[str, Any]:
+        """`best` is its best algorithm on train rows."""
+        own, single = self.groups[persona], self.baseline.best
+        record = {"best_algorithm": self.names[best], "errors": {}, "confident": False}
+        record |= {"differs": "", "holds": False, "by_period": {}}
+        if not own.sizes.any():
+            return record
+        errors, by_block = own.errors, own.sums[:, 2:]
+
+        def doubt(other: int) -> float:
+            can_tell = round(effective_blocks(own.sizes)) >= FEWEST_BLOCKS
+            return (
+                margin(by_block[:, other] - by_block[:, best], own.sizes, _CONFIDENCE)
+                if can_tell
+                else np.nan
+            )
+
+        # Where the single best leads, it must beat the runner-up.
+        rival = (
+            next(int(at) for at in np.argsort(errors) if at != best) if best == single else single
+        )
+        unit = errors[single] or np.nan
+        gain, reach = 1 - errors[best] / unit, doubt(single) / unit
+        rest = Group(sum(each.sums for each in self.groups) - own.sums)
+        found = [
+            each for each in own.differences(rest, single, _OF_A_DIFFERENCE) if each.strength >= 1
+        ]
+        # That it differs from one other persona is enough, since the rest may lie on both sides.
+        others = (each for each in self.groups if each is not own and each.sizes.any())
+        holds = any(
+            own.differences(each, single, _OF_A_DIFFERENCE)[0].strength >= 1 for each in others
+        )
+        sentences = [self._sentence(each, own, rest) for each in found[:_MOST_NAMED]]
+        if holds and not found:
+            sentences = [f"It lies between the other personas, with {self._size(own, rest)}."]
+        dated = zip(self.periods, own.sizes, by_block[:, best], strict=False)
+        return record | {
+            "errors": dict(zip(self.names, errors, strict=True)),
+            "gain": gain,
+            "gain_low": gain - reach,
+            "gain_high": gain + reach,
+            "confident": bool(errors[rival] - errors[best] > doubt(rival)),
+            "bias": -own.bias * self.baseline.scale if own.sums[:, 1].any() else np.nan,
+            "differs": " ".join(sentences),
+            "holds": holds or bool(found),
+            "by_period": {start: total / size for start, size, total in dated if size},
+        }
+
+    def _sentence(self, found: Difference, own: Group, rest: Group) -> str:
+        name, single = self.names[found.algorithm], self.names[self.baseline.best]
+        if found.trait == "size":
+            size = "larger" if found.amount > 0 else "smaller"
+            return f"Errors are {size} here, with {self._size(own, rest)}."
+        if found.trait == "bias":
+            here, there = (self._bias(each) for each in (own, rest))
+            return f"On average {single} predicts {here} here, and {there} elsewhere."
+        other = int(rest.errors.argmin()) if found.trait == "winner" else self.baseline.best
+        ours, theirs = (
+            each.errors[found.algorithm] / (each.errors[other] or np.nan) for each in (own, rest)
+        )
+        verb = "wins" if found.trait == "winner" else "fails" if found.amount > 0 else "holds up"
+        return (
+            f"{name} {verb} here: its {self.task.heading} is {ours:.2f} times that of "
+            f"{self.names[other]}, against {theirs:.2f} times elsewhere."
+        )
+
+    def _size(self, own: Group, rest: Group) -> str:
+        here, there = (number(each.errors[self.baseline.best]) for each in (own, rest))
+        name = self.names[self.baseline.best]
+        return f"{name}'s {self.task.heading} at {here} against {there} elsewhere"
+
+    def _bias(self, group: Group) -> str:
+        side = "low" if group.bias > 0 else "high"
+        return f"{number(abs(group.bias) * self.baseline.scale)} too {side}"
+
+
+def number(value: float, digits: int = 3) -> str:
+    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value:.{digits}g}"

@@ -1,0 +1,22 @@
+"""Twins are rows with equal features. Parted between splits, one would give the other away."""
+
+import sys
+
+import numpy as np
+import pyarrow as pa
+
+from personas.features.encoding import Encoding
+from personas.features.schema import Column
+
+_COMMON_SHARE, _COMMON_ROWS = 0.01, 10
+
+
+def compared(parsed: pa.Table, columns: list[Column]) -> list[Column]:
+    """Those that become features, less any that might only number the rows."""
+    undeclared = [each.model_copy(update={"declared": False}) for each in columns]
+    return Encoding.fit(parsed, undeclared, total_rows=sys.maxsize).columns
+
+
+def is_common(counts: np.ndarray, rows: int) -> np.ndarray:
+    """Whether so many are alike that new rows will be like them too. Those may be parted."""
+    return np.asarray(counts > max(_COMMON_SHARE * rows, _COMMON_ROWS))

@@ -1,0 +1,54 @@
+"""The rows that the pool learns from."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import has_fit_parameter
+
+from personas.features.blocks import Blocks
+
+
+@dataclass(frozen=True)
+class PoolRows:
+    features: np.ndarray
+    label: np.ndarray
+    fold: np.ndarray
+    blocks: Blocks
+    seed: int
+    weight: np.ndarray | None = None
+    is_by_time: bool = False  # then the folds are stretches of time, in order
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "PoolRows":
+        parts = ("features", "label", "fold", *([] if self.weight is None else ["weight"]))
+        return replace(self, **{name: getattr(self, name)[rows] for name in parts})
+
+    def __len__(self) -> int:
+        return len(self.label)
+
+    @property
+    def shares(self) -> np.ndarray:
+        """The weights, adding up to 1."""
+        weight = np.ones(len(self)) if self.weight is None else self.weight
+        return np.asarray(weight / weight.sum())
+
+    def columns(self, positions: list[int] | None) -> tuple[np.ndarray, dict[int, int]]:
+        """These features, or all; and by place among them, each category's number of levels."""
+        if positions is None:
+            return self.features, self.blocks.categories
+        levels = {at: self.blocks.categories.get(each, 0) for at, each in enumerate(positions)}
+        return self.features[:, positions], levels
+
+    def trials(self, folds: int) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Which rows to fit on and which to judge on. In time, only earlier ones are fitted on."""
+        if self.is_by_time:
+            return [(self.fold < fold, self.fold == fold) for fold in range(1, folds)]
+        return [(self.fold != fold, self.fold == fold) for fold in range(folds)]
+
+    def teach(self, model: Any, inputs: np.ndarray, target: np.ndarray) -> Any:
+        """Fit it, with the weights if it takes any."""
+        if self.weight is None or not has_fit_parameter(model, "sample_weight"):
+            model.fit(inputs, target)
+        else:
+            model.fit(inputs, target, sample_weight=self.shares * len(self))
+        return model

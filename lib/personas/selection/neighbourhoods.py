@@ -1,0 +1,165 @@
+"""Turn a row's neighbours into a choice of algorithm, and into a sample of likely labels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from personas.selection.neighbours import Neighbours
+from personas.selection.rules import NeighbourRule, Policy, vote
+from personas.selection.space import Placed
+from personas.tasks.losses import AbsoluteError, Loss, NumberLoss, quantiles
+from personas.tasks.probabilities import votes
+from personas.tasks.task import Classification, PerformanceTable, Regression, Task
+
+Picked = tuple[np.ndarray, np.ndarray]  # each row's algorithm, and what that predicts
+
+
+@dataclass(frozen=True)
+class IndexedRows:
+    """What is known of each, in the index's order."""
+
+    errors: np.ndarray
+    leftover: np.ndarray
+    weight: np.ndarray | None = None
+    keys: np.ndarray | None = None  # a hash of each row's id
+
+
+@dataclass(frozen=True)
+class Neighbourhoods:
+    """Rows with their neighbours looked up, to which any rule can be applied.
+
+    This much needs only the neighbours' errors. The subclasses also replay their labels.
+    """
+
+    features: np.ndarray
+    predictions: np.ndarray | None
+    placed: Placed
+    neighbours: Neighbours
+    indexed: IndexedRows
+    loss: Loss
+
+    def ranking(self, by: NeighbourRule | None, policy: Policy) -> np.ndarray:
+        """The algorithms' positions, best first."""
+        if by is None:
+            return np.tile(policy.standing, (len(self.features), 1))
+        if by.rule == "vote":
+            return vote(self.indexed.errors[self.neighbours.positions[:, : by.k]])
+        charged = self.expected_errors(by, policy) + policy.penalties
+        # A tie, as among classifiers that agree, goes to the one with the better standing.
+        places = np.broadcast_to(np.argsort(policy.standing or [0]), charged.shape)
+        return np.asarray(np.lexsort((places, charged)))
+
+    def expected_errors(self, by: NeighbourRule | None, policy: Policy) -> np.ndarray:
+        if by is None:
+            means = np.average(self.indexed.errors.astype(float), 0, self.indexed.weight)
+            return np.tile(means, (len(self.features), 1))
+        nearest, weights = self.nearest(by)
+        means = (weights[:, None] @ self.indexed.errors[nearest])[:, 0]
+        share = by.anchor_share * ("anchor" in by.rule and self.placed.expected.shape[1] > 1)
+        return np.asarray(means + share * (self.placed.expected - means) if share else means)
+
+    def nearest(self, by: NeighbourRule) -> tuple[np.ndarray, np.ndarray]:
+        """The neighbours' positions, and weights that add up to 1 for each row."""
+        positions, weights = self.neighbours.positions[:, : by.k], by.closeness(self.neighbours)
+        if self.indexed.weight is not None:
+            weights = weights * self.indexed.weight[positions]
+        return positions, weights / weights.sum(axis=1, keepdims=True)
+
+    def blend(self, by: NeighbourRule | None, policy: Policy) -> np.ndarray | None:
+        """The best estimate under the replayed labels."""
+        return None
+
+    def interval(self, policy: Policy, scale: float) -> tuple[np.ndarray, np.ndarray] | None:
+        return None
+
+    def expected_loss(self, estimate: np.ndarray, picked: Picked, policy: Policy) -> np.ndarray:
+        """Of any estimate. Without labels to replay, it is the pick's."""
+        return np.asarray(
+            self.expected_errors(policy.pick, policy)[np.arange(len(estimate)), picked[0]]
+        )
+
+
+@dataclass(frozen=True)
+class OfNumbers(Neighbourhoods):
+    loss: NumberLoss
+
+    def expected_errors(self, by: NeighbourRule | None, policy: Policy) -> np.ndarray:
+        if by is None or "replay" not in by.rule:
+            return super().expected_errors(by, policy)
+        nearest, weights = self.nearest(by)
+        residuals = self.placed.expected[:, None] + self.indexed.leftover[nearest]
+        if self.predictions is None:
+            return self.loss.of_residuals.expected(residuals, weights, 0)
+        return self.loss.expected(
+            self.predictions[:, None] + residuals, weights, self.predictions[:, None]
+        )
+
+    def blend(self, by: NeighbourRule | None, policy: Policy) -> np.ndarray:
+        return self._estimate(by, policy, self.loss)
+
+    def interval(self, policy: Policy, scale: float) -> tuple[np.ndarray, np.ndarray]:
+        centre, below, above = self.reach(policy, scale)
+        return centre - policy.stretch * below, centre + policy.stretch * above
+
+    def reach(self, policy: Policy, scale: float) -> np.ndarray:
+        """The middle of the replayed labels, and how far they spread below and above it."""
+        tail, floor = (1 - policy.coverage) / 2, policy.least_reach * scale
+        replayed = self._replayed(policy.widest)
+        low, median, high = quantiles(*replayed, [tail, 0.5, 1 - tail]).astype(np.float64)
+        centre = self._estimate(policy.blend, policy, AbsoluteError())
+        return np.array([centre, median - low + floor, high - median + floor])
+
+    def expected_loss(self, estimate: np.ndarray, picked: Picked, policy: Policy) -> np.ndarray:
+        """The pick's prediction turns its replayed residuals into labels."""
+        (choice, prediction), (nearest, weights) = picked, self.nearest(policy.widest)
+        expected, leftover = self.placed.expected, self.indexed.leftover
+        anchored = prediction + expected[np.arange(len(choice)), choice % expected.shape[1]]
+        labels = anchored[:, None] + leftover[nearest, choice[:, None] % leftover.shape[1]]
+        return np.asarray((weights * self.loss(labels, estimate[:, None])).sum(axis=1))
+
+    def _estimate(self, by: NeighbourRule | None, policy: Policy, loss: NumberLoss) -> np.ndarray:
+        assert self.predictions is not None
+        if by is None:
+            return self.predictions[:, policy.standing[0]]
+        anchored = self.predictions[:, 0] + self.placed.expected[:, 0]
+        return np.maximum(anchored + loss.best_estimate(*self._replayed(by)), self.loss.lowest)
+
+    def _replayed(self, by: NeighbourRule) -> tuple[np.ndarray, np.ndarray]:
+        nearest, weights = self.nearest(by)
+        return self.indexed.leftover[nearest, 0], weights
+
+
+class OfClasses(Neighbourhoods):
+    def expected_errors(self, by: NeighbourRule | None, policy: Policy) -> np.ndarray:
+        if by is None or "replay" not in by.rule:
+            return super().expected_errors(by, policy)
+        assert self.predictions is not None
+        return self._expected(self.blend(by, policy), self.predictions)
+
+    def blend(self, by: NeighbourRule | None, policy: Policy) -> np.ndarray:
+        assert self.predictions is not None
+        if by is None:
+            return self.predictions[:, policy.standing[0]]
+        return policy.mix.of(self.placed.expected, self.votes(by, self.placed.expected.shape[1]))
+
+    def votes(self, by: NeighbourRule, classes: int) -> np.ndarray:
+        nearest, weights = self.nearest(by)
+        return votes(self.indexed.leftover[nearest, 0], weights, classes)
+
+    def expected_loss(self, estimate: np.ndarray, picked: Picked, policy: Policy) -> np.ndarray:
+        if self.predictions is None:
+            likely = self.votes(policy.widest, estimate.shape[1])
+        else:
+            likely = self.blend(policy.widest, policy)
+        return self._expected(likely, estimate[:, None])[:, 0]
+
+    def _expected(self, likely: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        classes = np.arange(likely.shape[1])[None, :, None]
+        return self.loss.expected(classes, likely, predictions[:, None])
+
+
+OF_TASK: dict[type[Task], type[Neighbourhoods]] = {
+    Regression: OfNumbers,
+    Classification: OfClasses,
+    PerformanceTable: Neighbourhoods,
+}

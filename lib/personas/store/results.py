@@ -1,0 +1,67 @@
+"""Each model's verdict and report. They outlast retraining, to follow a pin or a rollback."""
+
+import json
+from typing import Any
+
+from personas.errors import RunError
+from personas.store import files, model_files
+from personas.store.files import StoredFile
+from personas.store.run_folder import RunFolder
+
+
+def keep_verdict(run: RunFolder, version: str, verdict: dict[str, Any]) -> StoredFile:
+    return StoredFile.create(_location(run, version, "json"), json.dumps(verdict).encode())
+
+
+def keep_report(run: RunFolder, version: str, page: str) -> StoredFile:
+    return StoredFile.create(_location(run, version, "html"), page.encode())
+
+
+def verdict(run: RunFolder, version: str) -> dict[str, Any] | None:
+    """`verdict`, `outcome`, and each persona's `descriptions` where they are known."""
+    if files.exists(location := _location(run, version, "json")):
+        return dict(json.loads(files.read(location)))
+    return run.stages["evaluate"] if _is_only_in_the_run(run, version, "evaluate") else None
+
+
+def report(run: RunFolder, version: str) -> str:
+    location = (
+        run.report
+        if _is_only_in_the_run(run, version, "report")
+        else _location(run, version, "html")
+    )
+    if not files.exists(location):
+        raise RunError(f"model {version} has no report; run the stages up to report")
+    return files.read(location).decode()
+
+
+def show_published(run: RunFolder) -> None:
+    """`report.html` is the published model's, once that has one."""
+    own = _location(run, str(model_files.published(run.models)), "html")
+    if files.exists(own) and files.digest(own) != files.digest(run.report):
+        keep_earlier(run)
+        files.write(run.report, files.read(own))
+
+
+def keep_earlier(run: RunFolder) -> None:
+    """Format 2 had one verdict and one report a run. Save them before anything replaces them."""
+    version = run.stages.get("index", {}).get("model", "")
+    if _is_only_in_the_run(run, version, "report") and files.exists(run.report):
+        keep_report(run, version, report(run, version))
+    if _is_only_in_the_run(run, version, "evaluate"):
+        keep_verdict(run, version, {"verdict": run.stages["evaluate"]["verdict"]})
+
+
+def _is_only_in_the_run(run: RunFolder, version: str, stage: str) -> bool:
+    chain = ["index", "select", "evaluate", "report"]
+    records = [run.stages.get(name, {}) for name in chain[: chain.index(stage) + 1]]
+    follows = all(
+        later.get("inputs", {}).get(name) == earlier.get("id", "")
+        for name, earlier, later in zip(chain, records, records[1:], strict=False)
+    )
+    kept = _location(run, version, "html" if stage == "report" else "json")
+    return follows and records[0].get("model") == version and not files.exists(kept)
+
+
+def _location(run: RunFolder, version: str, suffix: str) -> str:
+    return f"{run.work}/results/{version}.{suffix}"

@@ -1,0 +1,30 @@
+"""Arithmetic on class probabilities, whose last axis is the classes."""
+
+import numpy as np
+from scipy.special import softmax
+
+_LEAST = 1e-6
+
+
+def logits(probabilities: np.ndarray) -> np.ndarray:
+    return np.asarray(np.log(probabilities.clip(_LEAST)))
+
+
+def sharpened(probabilities: np.ndarray, power: float) -> np.ndarray:
+    """Temperature scaling. A power below 1 makes them less sure."""
+    return probabilities if power == 1 else softmax(power * logits(probabilities), axis=-1)
+
+
+def over_all_classes(given: np.ndarray, positions: np.ndarray, classes: int) -> np.ndarray:
+    """From a model's own columns. It may not know some classes, and one at -1 is not the run's."""
+    if given.ndim == 1:  # of the second of two
+        given = np.column_stack([1 - given, given])
+    spread = given.astype(float) @ np.eye(classes + 1)[positions, :classes]
+    with np.errstate(invalid="ignore"):
+        return np.asarray(spread / spread.sum(axis=1, keepdims=True))
+
+
+def votes(labels: np.ndarray, weights: np.ndarray, classes: int) -> np.ndarray:
+    """For each row of weighted labels, the weight on each class."""
+    cells = labels.astype(int) + classes * np.arange(len(labels))[:, None]
+    return np.bincount(cells.ravel(), weights.ravel(), classes * len(labels)).reshape(-1, classes)

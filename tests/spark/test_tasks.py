@@ -1,0 +1,116 @@
+"""Whole runs on classes, and on another loss with weights."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss, mean_pinball_loss
+from sklearn.svm import LinearSVC
+
+import personas as api
+from support import facts, personas, table, two_regimes
+
+CLASSES = ["High", "Low", "none", "rare"]
+
+
+def labelled(rows, seed):
+    frame = two_regimes(rows, seed).drop(columns="day")
+    frame["y"] = np.select(
+        [frame.index == 7, frame["y"] > 2, frame["y"] < -2], ["rare", "High", "Low"], "none"
+    )
+    right = np.where(frame["regime"] == "smooth", 0.7, 0.25)
+    for name in CLASSES:
+        frame[f"theirs_{name}"] = np.where(frame["y"] == name, right, (1 - right) / 3)
+    return frame
+
+
+def test_classes_from_training_to_late_labels(spark, tmp_path, capsys):
+    frame, new, numbers = labelled(2_000, 0), labelled(200, 1), ["x", "z (m)"]
+    own = {
+        "fitted": LogisticRegression().fit(new[numbers], new["y"].str.upper()),
+        "votes": LinearSVC(),
+    }
+    settings = {
+        "pool.algorithms": ["random_forest"],
+        "evaluate.rivals": ["average"],
+        "train.min_steps": 40,
+    }
+    roles = {"label": "y", "id": "Loan id", "predictions": "theirs_*", "regressors": own}
+    run = api.run(frame, **roles, output=tmp_path / "run", config="quick", settings=settings)
+    assert "under 10 rows, such as 'rare'" in capsys.readouterr().err
+    assert set(table(tmp_path / "run/regressors")["algorithm"]) == {"random_forest", "theirs", *own}
+
+    chosen = table(tmp_path / "run/selections").merge(frame)
+    probabilities = pd.DataFrame(map(dict, chosen["probabilities"]))
+    assert list(probabilities) == CLASSES
+    assert probabilities.idxmax(axis=1).tolist() == chosen["estimate"].tolist()
+    metrics = table(tmp_path / "run/metrics").set_index("selector")
+    inside = np.mean(
+        [label in own for label, own in zip(chosen["y"], chosen["classes"], strict=True)]
+    )
+    expected = [
+        log_loss(chosen["y"], probabilities, labels=CLASSES),
+        (chosen["estimate"] == chosen["y"]).mean(),
+        inside,
+    ]
+    assert metrics.loc["estimate", ["loss", "accuracy", "coverage"]].tolist() == pytest.approx(
+        expected
+    )
+    assert metrics["mae"].isna().all()
+    assert 0.8 < inside < 0.98
+    assert "use the blend: its error is" in run.verdict
+    assert run.explain(new["Loan id"][3], new).estimate == run.predict(new)["estimate"][3]
+
+    new.assign(y=new["y"].mask(new.index < 2, "unheard of")).to_csv(
+        tmp_path / "new.csv", index=False
+    )
+    personas(
+        "select",
+        "--run",
+        tmp_path / "run",
+        "--input",
+        tmp_path / "new.csv",
+        "--output",
+        tmp_path / "out",
+        "--all-predictions",
+    )
+    assert table(tmp_path / "out")["estimate"].tolist() == run.predict(new)["estimate"].tolist()
+    late = ("--selections", tmp_path / "out", "--labels", tmp_path / "new.csv")
+    personas("evaluate", "--run", tmp_path / "run", *late, "--output", tmp_path / "figures")
+    [figures] = table(tmp_path / "figures").to_dict("records")
+    assert (figures["labelled"], figures["compared"], figures["unseen_classes"]) == (200, 200, 2)
+    assert figures["accuracy"] == pytest.approx(
+        (run.predict(new)["estimate"] == new["y"])[2:].sum() / 200
+    )
+
+
+def test_a_quantile_with_weights_forward_in_time_serves_the_rival_that_wins(spark, tmp_path):
+    frame, rng = two_regimes(2_000), np.random.default_rng(0)
+    noise = rng.normal(0, 3, 2_000)
+    frame = frame.assign(y=frame["y"] + noise, w=rng.integers(4, size=2_000))
+    # Their errors cancel, which no pick or neighbour can match.
+    apart = rng.normal(0, 30, 2_000)
+    frame = frame.assign(up=frame["y"] + 0.1 + apart, down=frame["y"] + 0.1 - apart)
+    roles = {
+        "label": "y",
+        "id": "Loan id",
+        "time": "day",
+        "weight": "w",
+        "predictions": ["up", "down"],
+    }
+    settings = {"evaluate.rivals": ["average"], "train.min_steps": 16, "train.anchor": False}
+    run = api.run(frame, **roles, loss="quantile:0.9", output=tmp_path, settings=settings)
+    assert facts(tmp_path, "prepare")["rows_without_weight"] == (frame["w"] == 0).sum()
+    assert "use the plain average of the pool" in run.verdict
+
+    chosen = table(tmp_path / "selections").merge(frame)
+    np.testing.assert_allclose(chosen["estimate"], chosen["y"] + 0.1)
+    copies = chosen.loc[chosen.index.repeat(chosen["w"])]
+    blend = table(tmp_path / "metrics").set_index("selector").loc["blend"]
+    assert blend["loss"] == pytest.approx(
+        mean_pinball_loss(copies["y"], copies["blend"], alpha=0.9)
+    )
+    assert blend["mae"] == pytest.approx((copies["y"] - copies["blend"]).abs().mean())
+    assert (copies["y"] < copies["blend"]).mean() == pytest.approx(0.9, abs=0.1)
+    periods = dict(table(tmp_path / "personas")["by_period"][0])
+    assert min(periods) == str(chosen["day"].min().date())
