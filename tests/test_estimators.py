@@ -156,14 +156,14 @@ def test_a_pickle_names_only_the_public_class(selector):
 
 def test_copies_of_noise_do_not_narrow_the_interval():
     rng = np.random.default_rng(0)
-    noise, fresh = (pd.DataFrame(rng.normal(size=(400, 4))) for _ in range(2))
+    noise, fresh = (pd.DataFrame(rng.normal(size=(400, 4)), columns=list("yabc")) for _ in range(2))
     copies = pd.concat([noise] * 3, ignore_index=True).assign(row=range(1_200))
     chosen = (
         PersonaRegressor()
-        .fit(copies.drop(columns=0), copies[0])
-        .select(fresh.drop(columns=0).assign(row=7))
+        .fit(copies.drop(columns="y"), copies["y"])
+        .select(fresh.drop(columns="y").assign(row=7))
     )
-    assert fresh[0].between(chosen["lower"], chosen["upper"]).mean() > 0.8
+    assert fresh["y"].between(chosen["lower"], chosen["upper"]).mean() > 0.8
 
 
 def test_the_classifier_beats_its_pool_and_its_sets_cover():

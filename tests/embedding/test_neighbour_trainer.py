@@ -47,8 +47,8 @@ def test_a_tilt_makes_the_high_quantiles_count_more():
     np.testing.assert_allclose(
         crps(outcomes, weights, truth, 1e-9), crps(outcomes, weights, truth), rtol=1e-4
     )
-    high, low = crps(outcomes, weights, truth, 0.8)
-    assert high == pytest.approx(crps(outcomes, weights, truth, -0.8)[1], rel=1e-4)
+    high, low = crps(outcomes, weights, truth, 0.8).tolist()
+    assert high == pytest.approx(crps(outcomes, weights, truth, -0.8)[1].item(), rel=1e-4)
     assert high != pytest.approx(low, rel=0.01)
 
 

@@ -24,6 +24,7 @@ class Lesson:
 
     targets: list[int]  # by their place after the inputs
     unseen: tuple[int, ...] = ()  # the inputs that it does without
+    sharpness: float = 1  # the scale of the embedding when training starts
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,9 @@ class _Learner:
     ) -> None:
         self.columns, self.objective = rows.columns, rows.objective
         self.targets, self.losses = [rows.columns + at for at in lesson.targets], list[Tensor]()
-        self.network = NeighbourNetwork(rows.columns, settings.layers, lesson.unseen).to(device)
+        self.network = NeighbourNetwork(
+            rows.columns, settings.layers, lesson.unseen, lesson.sharpness
+        ).to(device)
         self.optimiser = torch.optim.AdamW(self.network.parameters(), weight_decay=0.01, fused=True)
         self.schedule = torch.optim.lr_scheduler.OneCycleLR(
             self.optimiser, settings.learning_rate, total_steps=steps + 20, pct_start=0.1

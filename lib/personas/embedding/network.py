@@ -1,5 +1,6 @@
 """The Siamese networks in PyTorch: one encoder that both ends of every pair go through."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -63,12 +64,14 @@ class Network(nn.Module):
 class NeighbourNetwork(nn.Module):
     """A linear map of the curves finds the metric, and hidden layers beside it bend that."""
 
-    def __init__(self, columns: int, layers: list[int], unseen: Sequence[int] = ()) -> None:
+    def __init__(
+        self, columns: int, layers: list[int], unseen: Sequence[int] = (), sharpness: float = 1
+    ) -> None:
         super().__init__()
         self.curves = Curves(columns, _NEIGHBOUR_CHANNELS, unseen)
         self.shortcut = nn.Linear(columns * _NEIGHBOUR_CHANNELS, layers[-1], bias=False)
         self.hidden = Network(columns * _NEIGHBOUR_CHANNELS, layers, targets=0)
-        self.log_scale = nn.Parameter(torch.zeros(()))  # how sharply weights fall with distance
+        self.log_scale = nn.Parameter(torch.tensor(math.log(sharpness)))
 
     def forward(self, inputs: Tensor) -> Tensor:
         bent = self.curves(inputs)

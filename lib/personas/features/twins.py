@@ -19,4 +19,4 @@ def compared(parsed: pa.Table, columns: list[Column]) -> list[Column]:
 
 def is_common(counts: np.ndarray, rows: int) -> np.ndarray:
     """Whether so many are alike that new rows will be like them too. Those may be parted."""
-    return np.asarray(counts > max(_COMMON_SHARE * rows, _COMMON_ROWS))
+    return np.asarray(counts > max(_COMMON_SHARE * rows, min(_COMMON_ROWS, rows / 10)))

@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 
 _ANCHOR_SHARES = (0, 0.25, 0.5, 0.75, 1)
 _JUDGED_ROWS = 5_000
+# What trees leave is local. From a broad start it looks like noise, and may never be found.
+_LEFTOVER_SHARPNESS = 3.3
 
 
 class ByResiduals(ByNeighbours):
@@ -49,7 +51,8 @@ class ByResiduals(ByNeighbours):
         # Each regressor's leftover counts alike, however large its errors are.
         spreads = _leftovers(space, sample, is_train=True).std(axis=0)
         targets = partial(_targets, space, (spreads / (spreads.min() or 1)).clip(1))
-        return targets, {"labels": Lesson([0]), "leftovers": Lesson([*range(1, 1 + len(spreads))])}
+        leftovers = Lesson([*range(1, 1 + len(spreads))], sharpness=_LEFTOVER_SHARPNESS)
+        return targets, {"labels": Lesson([0]), "leftovers": leftovers}
 
     def choose(self, spaces: dict[str, Space], data: TrainingData) -> tuple[Space, dict[str, Any]]:
         losses, spaces = self._compare(spaces, data.train, data.tuning[:_JUDGED_ROWS])
