@@ -4,6 +4,8 @@ from setuptools import find_packages, setup
 HAS_FAISS_GPU = "sys_platform == 'linux' and platform_machine == 'x86_64'"
 LACKS_FAISS_GPU = "sys_platform != 'linux' or platform_machine != 'x86_64'"
 
+TEXT = ["huggingface-hub>=0.24", "onnxruntime>=1.18", "tokenizers>=1,<2"]
+
 setup(
     name="algorithm-personas",
     version="0.1.0",
@@ -45,8 +47,9 @@ setup(
     extras_require={
         "mlflow": ["mlflow-skinny"],
         "s3": ["s3fs>=2024.12"],
+        "text": TEXT,
         "dev": [
-            *("mlflow-skinny", "s3fs"),
+            *("mlflow-skinny", "s3fs", *TEXT),
             *(
                 "hypothesis",
                 "import-linter",

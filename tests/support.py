@@ -129,3 +129,20 @@ def planted_classifiers(rows, seed=0, task=THREE_CLASSES):
     expert = (features[:, :1] * 3).astype(int) == np.arange(3)
     said = np.where(expert, label[:, None], rng.integers(3, size=(rows, 3)))
     return examples(features, 0.02 + 0.94 * np.eye(3)[said], label.astype(float), task)
+
+
+def prompts(rows, seed=0):
+    """A small model that can do only sums, a large one that can do all, and a useless one."""
+    rng, subject = np.random.default_rng(seed), np.array(["sums", "law"] * (rows // 2))
+    own = {"sums": "add twice divide total equals", "law": "court tenant verdict statute appeal"}
+    filler = [f"word{letter}" for letter in "abcdefghijklmnop"]
+    texts = [
+        " ".join([*rng.choice(own[each].split(), 3), *rng.choice(filler, rng.integers(3, 9))])
+        for each in subject
+    ]
+    chances = {"small": np.where(subject == "sums", 0.95, 0.2), "large": 0.9, "idle": 0.1}
+    table = pd.DataFrame({"id": range(rows), "subject": subject, "prompt": texts})
+    for (name, chance), price in zip(chances.items(), (1, 10, 3), strict=True):
+        table[f"score_{name}"] = (rng.random(rows) < chance).astype(float)
+        table[f"cost_{name}"] = price * table["prompt"].str.len() / 50
+    return table

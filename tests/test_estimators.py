@@ -12,7 +12,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils.estimator_checks import check_estimator
 
 from personas import PersonaClassifier, PersonaRegressor, PersonaSelector, PersonasError
-from support import awkward_frame, two_regimes
+from support import awkward_frame, prompts, two_regimes
 
 
 def solvers(rows, seed):
@@ -45,6 +45,13 @@ def test_it_finds_the_best_algorithm(selector):
     assert (picks == BEST).mean() > 0.95
     assert set(selector.rank(NEW).iloc[0]) == set(COSTS)
     assert selector.predict(NEW[:0]).empty
+
+
+def test_free_text_is_learnt_from():
+    train, new = prompts(600), prompts(100, 1)
+    costs = pd.DataFrame({name: train["subject"] != name for name in ("sums", "law")})
+    picks = PersonaSelector().fit(train[["prompt"]], costs).predict(new)
+    assert (picks == new["subject"]).mean() > 0.95
 
 
 def test_rows_and_columns_align_by_label(selector):

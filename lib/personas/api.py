@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -11,6 +12,7 @@ import pandas as pd
 from personas import logs
 from personas.config_loading import load_settings
 from personas.errors import RunError, SettingsError
+from personas.selection.terms import Terms
 from personas.stage import TABLES
 from personas.store import catalog, custom_models, files, model_files, results
 from personas.store.run_folder import RunFolder
@@ -33,6 +35,7 @@ def run(
     time: str | None = None,
     group: str | None = None,
     drop: Sequence[str] | None = None,
+    text: Sequence[str] | None = None,
     predictions: Sequence[str] | None = None,
     costs: Sequence[str] | None = None,
     scores: Sequence[str] | None = None,
@@ -59,7 +62,13 @@ def run(
         "algorithm": algorithm,
         "weight": weight,
     }
-    lists = {"drop": drop, "predictions": predictions, "costs": costs, "scores": scores}
+    lists = {
+        "drop": drop,
+        "text": text,
+        "predictions": predictions,
+        "costs": costs,
+        "scores": scores,
+    }
     roles |= {role: _listed(names) for role, names in lists.items() if names is not None}
     frame = None
     if isinstance(data, str | os.PathLike):
@@ -122,7 +131,12 @@ class Run:
         return tables.read(self._spark(), folder.table(name))
 
     def select(
-        self, rows: DataFrame, keep: Sequence[str] = (), all_predictions: bool = False
+        self,
+        rows: DataFrame,
+        keep: Sequence[str] = (),
+        all_predictions: bool = False,
+        budget: float | None = None,
+        exclude: Sequence[str] = (),
     ) -> DataFrame:
         """Select for a Spark DataFrame."""
         from personas.spark import serving
@@ -130,15 +144,32 @@ class Run:
         if isinstance(rows, pd.DataFrame):
             raise SettingsError("select takes a Spark DataFrame; for pandas, use predict")
         return serving.select_frame(
-            self._folder(), self._manifest(), rows, _listed(keep), all_predictions
+            self._folder(),
+            self._manifest(),
+            rows,
+            _listed(keep),
+            all_predictions,
+            Terms(budget, tuple(_listed(exclude))),
         )
 
-    def predict(self, rows: pd.DataFrame, all_predictions: bool = False) -> pd.DataFrame:
+    def predict(
+        self,
+        rows: pd.DataFrame,
+        all_predictions: bool = False,
+        budget: float | None = None,
+        exclude: Sequence[str] = (),
+    ) -> pd.DataFrame:
         """Select for a pandas DataFrame, without Spark or Java. The result has its index."""
         if not isinstance(rows, pd.DataFrame):
             raise SettingsError("predict takes a pandas DataFrame; for Spark, use select")
         manifest = self._manifest()
-        chosen = model_files.load(manifest).predict(rows, all_predictions)
+        predictor, terms = model_files.load(manifest), Terms(budget, tuple(_listed(exclude)))
+        features, raw = predictor.inputs.read(rows)
+        predictor = replace(
+            predictor,
+            limits=terms.limits(predictor, lambda most: features[:: len(features) // most + 1]),
+        )
+        chosen = predictor.select(features, raw, all_predictions).set_axis(rows.index)
         return chosen.assign(model=model_files.version_of(manifest))
 
     def explain(

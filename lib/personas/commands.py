@@ -10,6 +10,7 @@ from personas.config_loading import load_settings
 from personas.errors import SettingsError
 from personas.report.summary import summarise
 from personas.selection.methods import method_for
+from personas.selection.terms import Terms
 from personas.spark import (
     explain,
     outputs,
@@ -29,7 +30,17 @@ from personas.store import catalog, model_files, publishing, results
 from personas.store.run_folder import RunFolder
 from personas.store.settings_files import read_config
 
-_NEED_INPUT = ("keep", "set", "where", "batch", "model", "max_drift", "allow_empty")
+_NEED_INPUT = (
+    "keep",
+    "set",
+    "where",
+    "batch",
+    "model",
+    "max_drift",
+    "allow_empty",
+    "budget",
+    "exclude",
+)
 
 
 def execute(arguments: Namespace) -> None:
@@ -98,11 +109,12 @@ def _select_new_rows(arguments: Namespace) -> None:
         arguments.batch,
         arguments.max_drift,
         arguments.allow_empty,
+        Terms(arguments.budget, tuple(arguments.exclude or ())),
     )
     outputs.check_apart(request.source, request.output)
     outputs.check_outside_runs(run, request.output)
     model = model_files.manifest(run.models, arguments.model)
-    model_files.load(model)
+    request.terms.check(model_files.load(model))
     locations = [run.root, request.source, request.output]
     serving.select(
         session.find_or_start(sources.size_of(request.source), locations), run, model, request

@@ -38,8 +38,10 @@ def _known_encoding(name: str) -> str:
 
 
 def _column_type(name: str) -> str:
-    if name not in ("number", "category", "date") and not re.search("%[yY]", name):
-        raise ValueError("use number, category, date, or a date format with a year, like %y-%b")
+    if name not in ("number", "category", "text", "date") and not re.search("%[yY]", name):
+        raise ValueError(
+            "use number, category, text, date, or a date format with a year, like %y-%b"
+        )
     return name
 
 
@@ -66,21 +68,28 @@ class DataSettings(Section):
     group: str | None = None
     weight: str | None = None
     drop: list[str] = []
+    text: list[str] = []
     predictions: list[str] = []
     costs: list[str] = []
     scores: list[str] = []
     algorithm: str | None = None
+    absent: Literal["failed", "not_run"] = "failed"
 
     @property
     def performance(self) -> list[str]:
         """The columns of a performance table, which has no label."""
-        return self.costs or self.scores
+        return self.scores or self.costs
+
+    @property
+    def prices(self) -> list[str]:
+        """Beside scores, costs are what each result was bought for."""
+        return self.costs if self.scores else []
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if sum(map(bool, (self.label or self.predictions, self.costs, self.scores))) > 1:
-            raise ValueError("--costs and --scores go with no --label, --predictions or each other")
-        if self.algorithm and not (self.id and len(self.performance) == 1):
+        if self.performance and (self.label or self.predictions):
+            raise ValueError("--costs and --scores go with no --label or --predictions")
+        if self.algorithm and not (self.id and len(self.performance) == 1 >= len(self.prices)):
             raise ValueError("--algorithm needs --id, and one column in --costs or --scores")
         if len(self.performance) == 1 and not (self.algorithm or "*" in self.performance[0]):
             raise ValueError("give a column for each algorithm, or --algorithm for a long table")
@@ -101,6 +110,10 @@ class ColumnSettings(Section):
     ignore: list[str] = []
     max_empty_share: Share = 1
     drop_incomplete_rows: bool = False
+
+
+class TextSettings(Section):
+    encoder: str | None = None
 
 
 class SplitSettings(Section):
@@ -266,6 +279,7 @@ class Settings(Section):
     data: DataSettings = DataSettings()
     csv: CsvSettings = CsvSettings()
     columns: ColumnSettings = ColumnSettings()
+    text: TextSettings = TextSettings()
     split: SplitSettings = SplitSettings()
     pool: PoolSettings = PoolSettings()
     normalize: NormalizeSettings = NormalizeSettings()

@@ -15,7 +15,7 @@ from personas.config import Settings
 from personas.errors import InputError, SettingsError
 from personas.features import cells, twins
 from personas.features.column_kinds import infer_schema
-from personas.features.encoding import Encoding
+from personas.features.encoding import Encoding, is_free_text
 from personas.features.from_pandas import to_arrow
 from personas.features.inputs import InputRecord
 from personas.features.schema import Schema, plain
@@ -83,8 +83,14 @@ class PersonaSelector(_Estimator):
         self.selector_ = None
         if len(regrets) >= _FEWEST_COST_ROWS and self.inputs_.encoding.features:
             encoded, zeros = self.inputs_.read(features[ran])[0], np.zeros(len(regrets), int)
+            text = [each.column.name for each in self.inputs_.encoding.texts]
             training = {"min_steps": 200, "epochs": 1.5, "batch_pairs": 64, "layers": [64, 16]}
-            settings = _settings(self.random_state, train=training, select={"k": 32})
+            settings = _settings(
+                self.random_state,
+                train=training,
+                select={"k": 128 if text else 32},
+                data={"text": text},
+            )
             rows = task.examples(encoded, regrets, zeros, errors=regrets, fold=zeros, block=zeros)
             self.selector_ = RouteByErrors(task, settings).fit(
                 InMemory(rows, None, settings, task.formula)
@@ -372,9 +378,13 @@ def _learn_inputs(features: pd.DataFrame) -> tuple[InputRecord, np.ndarray]:
     for name, reason in unusable.items():
         warnings.warn(f"column {name!r} is left out, because it is {reason}", stacklevel=3)
     # The caller chose these columns, so none is taken for an id.
-    columns = [column.model_copy(update={"declared": True}) for column in schema.columns]
+    parsed, columns = schema.parse(table), []
+    for column in schema.columns:
+        is_text = column.kind == "category" and is_free_text(
+            parsed[column.slot].drop_null().to_pandas()
+        )
+        columns.append(column.model_copy(update={"declared": True, "is_text": is_text}))
     schema = schema.model_copy(update={"columns": tuple(columns)})
-    parsed = schema.parse(table)
     hashes = Schema(columns=tuple(twins.compared(parsed, columns))).content_hash(parsed)
     record = InputRecord(table=schema, encoding=Encoding.fit(parsed, columns, len(table)))
     return record, np.resize(hashes, len(features))

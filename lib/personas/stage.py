@@ -28,7 +28,17 @@ _IN_ORDER = (
         "prepare",
         "start a run: read, split and encode the table",
         tables=("rows", "skipped_lines"),
-        settings=("seed", "data", "csv", "columns", "split", "storage", "pool_needs", "loss"),
+        settings=(
+            "seed",
+            "data",
+            "csv",
+            "columns",
+            "text",
+            "split",
+            "storage",
+            "pool_needs",
+            "loss",
+        ),
         counts="{usable_rows:,} rows, {features} features",
     ),
     Stage(
@@ -96,7 +106,7 @@ _IN_ORDER = (
         "evaluate",
         "compare the selections with the rivals, or with labels that came later",
         after=("select", "rivals"),
-        tables=("metrics", "pick_shares", "ranks", "personas"),
+        tables=("metrics", "pick_shares", "ranks", "personas", "frontier"),
         counts="personas: {personas}",
     ),
     Stage(

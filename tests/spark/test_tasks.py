@@ -1,4 +1,6 @@
-"""Whole runs on classes, and on another loss with weights."""
+"""Whole runs on classes, on another loss with weights, and on prompts with costs."""
+
+import re
 
 import numpy as np
 import pandas as pd
@@ -8,7 +10,7 @@ from sklearn.metrics import log_loss, mean_pinball_loss
 from sklearn.svm import LinearSVC
 
 import personas as api
-from support import facts, personas, table, two_regimes
+from support import facts, personas, prompts, refusal, table, two_regimes
 
 CLASSES = ["High", "Low", "none", "rare"]
 
@@ -114,3 +116,50 @@ def test_a_quantile_with_weights_forward_in_time_serves_the_rival_that_wins(spar
     assert (copies["y"] < copies["blend"]).mean() == pytest.approx(0.9, abs=0.1)
     periods = dict(table(tmp_path / "personas")["by_period"][0])
     assert min(periods) == str(chosen["day"].min().date())
+
+
+def test_prompts_are_routed_within_a_budget_though_half_the_runs_are_absent(
+    spark, tmp_path, capsys
+):
+    frame, new = prompts(4_000), prompts(600, 1)
+    for name in ("small", "large", "idle"):
+        absent = np.random.default_rng(len(name) + ord(name[0])).random(4_000) < 0.5
+        frame.loc[absent, [f"score_{name}", f"cost_{name}"]] = np.nan
+    roles = {
+        "id": "id",
+        "text": "prompt",
+        "scores": "score_*",
+        "costs": "cost_*",
+        "drop": "subject",
+    }
+    settings = {"data.absent": "not_run", "evaluate.rivals": False, "pairs.per_row": 2}
+    run = api.run(frame, **roles, output=tmp_path / "run", config="quick", settings=settings)
+    assert re.search(
+        r"At the score of large, routing saves [3-6]\d% of its cost \(95%", run.verdict
+    )
+    frontier = table(tmp_path / "run/frontier")
+    assert frontier.set_index("selector").loc["large", ["cost", "score"]].tolist() == pytest.approx(
+        [11, 0.9], rel=0.12
+    )
+    found = table(tmp_path / "run/personas").set_index("best_algorithm")
+    assert "tenant" in str(found.at["large", "description"])
+
+    new.to_parquet(source := tmp_path / "new.parquet")
+    select = ("select", "--run", tmp_path / "run", "--input", source, "--output", tmp_path / "out")
+    personas(*select, "--budget", 6)
+    chosen = table(tmp_path / "out")["estimate"]
+    assert chosen.tolist() == run.predict(new, budget=6)["estimate"].tolist()
+    paid, got = (
+        np.mean([new.at[at, f"{part}_{name}"] for at, name in chosen.items()])
+        for part in ("cost", "score")
+    )
+    assert paid == pytest.approx(6, rel=0.03)
+    assert got > 0.85
+    assert (
+        run.predict(new[:2], budget=6, exclude="small")["ranking"].map(set).tolist()
+        == [{"large", "idle"}] * 2
+    )
+    assert "the mean cost of the cheapest algorithm, small" in refusal(
+        capsys, *select, "--budget", 0.1
+    )
+    assert "prompt (its wording)" in run.explain(3, new).summary

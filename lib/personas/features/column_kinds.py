@@ -36,7 +36,14 @@ def infer_schema(sample: pa.Table, hints: Hints) -> tuple[Schema, dict[str, str]
         for element in elements:
             slot = f"v{len(columns)}"
             columns.append(
-                Column(name=name, slot=slot, kind=kind, element=element, declared=bool(declared))
+                Column(
+                    name=name,
+                    slot=slot,
+                    kind=kind,
+                    element=element,
+                    declared=bool(declared),
+                    is_text=declared == "text",
+                )
             )
         check_width(len(columns))
     found = spellings.settle(columns, sample, hints)
@@ -80,7 +87,8 @@ def check_width(columns: int) -> None:
 
 
 def _declared_kind(declared: str) -> Kind:
-    return "category" if declared == "category" else "number" if declared == "number" else "date"
+    kinds: dict[str, Kind] = {"category": "category", "text": "category", "number": "number"}
+    return kinds.get(declared, "date")
 
 
 def _is_vector(values: pa.Array) -> bool:

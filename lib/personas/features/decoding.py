@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from personas.errors import InputError
 from personas.features import cells
 from personas.features.encoding import MISSING, Encoding
 from personas.features.schema import Schema, plain
@@ -16,7 +17,9 @@ _MOST_SPELLINGS = 2_000
 def spellings_in(sample: pa.Table, schema: Schema) -> dict[str, dict[str, str]]:
     """For each category column, how its tidied levels are most often written."""
     found = {}
-    for column in (column for column in schema.columns if column.kind == "category"):
+    for column in (
+        column for column in schema.columns if column.kind == "category" and not column.is_text
+    ):
         counts = plain(sample[column.name]).cast(pa.string()).to_pandas().value_counts()
         written = counts.sort_index().sort_values(kind="stable").index[-_MOST_SPELLINGS:].tolist()
         tidy = cells.to_text(pa.array(written, pa.string()), schema.words.get(column.name, ()))
@@ -40,6 +43,8 @@ class Decoder:
         """The same rows in another encoding. A column that is not in this one counts as empty."""
         if other == self.encoding:
             return features
+        if other.texts:
+            raise InputError("the run's rows have been encoded anew and keep no text; give --input")
         parsed = {
             c.slot: pa.nulls(len(features), pa.string() if c.kind == "category" else pa.float64())
             for c in other.columns
@@ -58,12 +63,14 @@ class Decoder:
 
     def title(self, position: int) -> str:
         feature = self.encoding.features[position]
+        if feature.part == "text":
+            return feature.column.name
         return feature.column.title + ("" if feature.part == "value" else f" ({feature.part})")
 
     def text(self, position: int, value: float) -> str:
         feature = self.encoding.features[position]
-        if np.isnan(value):
-            return "empty"
+        if np.isnan(value) or feature.part == "text":
+            return "empty" if np.isnan(value) else "its wording"
         if feature.column.kind == "category":
             if value >= len(feature.levels):
                 return "a rare value"

@@ -16,17 +16,19 @@ from pydantic import BaseModel
 from personas.errors import InputError
 from personas.features.blocks import Blocks
 from personas.features.schema import Column
+from personas.features.sentences import SentenceEncoder
+from personas.features.text import TextEncoding
 
 MISSING = -1.0
 MAX_LEVELS = 50_000
 _SENTINEL_GAP, _LONE_SENTINEL_GAP = 1_000, 50  # as multiples of the span of the other values
 _ID_NAME = re.compile(r"(^|[\W_])(id|key|uuid|index)$|^unnamed|^__index_level")
 
-Part = Literal["value", "month", "weekday", "hour"]
+Part = Literal["value", "month", "weekday", "hour", "text"]
 
 
 class Feature(BaseModel, frozen=True):
-    """One column of the matrix: a number, a category's code, a date or a calendar part of one."""
+    """One column of the matrix: a number, a code, a date, or a part of a date or text."""
 
     column: Column
     part: Part = "value"
@@ -51,14 +53,20 @@ class Feature(BaseModel, frozen=True):
 class Encoding(BaseModel, frozen=True):
     features: tuple[Feature, ...]
     left_out: dict[str, str]
+    texts: tuple[TextEncoding, ...] = ()
 
     @classmethod
     def fit(
-        cls, parsed: pa.Table, columns: list[Column], total_rows: int, max_empty_share: float = 1
+        cls,
+        parsed: pa.Table,
+        columns: list[Column],
+        total_rows: int,
+        max_empty_share: float = 1,
+        encoder: SentenceEncoder | None = None,
     ) -> "Encoding":
         """Learn from a sample of a table of `total_rows`, as `Schema.parse` returned it."""
         features: list[Feature] = []
-        left_out = {}
+        left_out, texts = {}, []
         for column in columns:
             filled = parsed[column.slot].drop_null().to_pandas()
             empty_share = 1 - len(filled) / len(parsed)
@@ -66,13 +74,22 @@ class Encoding(BaseModel, frozen=True):
                 left_out[column.title] = reason
             elif empty_share > max_empty_share:
                 left_out[column.title] = f"over {max_empty_share:.0%} empty"
+            elif column.is_text:
+                texts.append(TextEncoding.fit(column, filled.tolist(), encoder))
+                features += (Feature(column=each, part="text") for each in texts[-1].parts)
             else:
                 features += _features_of(column, filled)
-        return cls(features=tuple(features), left_out=left_out)
+        return cls(features=tuple(features), left_out=left_out, texts=tuple(texts))
 
     @property
     def columns(self) -> list[Column]:
-        return list(dict.fromkeys(feature.column for feature in self.features))
+        plain = (feature.column for feature in self.features if feature.part != "text")
+        return [*dict.fromkeys(plain), *(text.column for text in self.texts)]
+
+    @property
+    def without_texts(self) -> "Encoding":
+        features = tuple(feature for feature in self.features if feature.part != "text")
+        return Encoding(features=features, left_out=self.left_out)
 
     @property
     def blocks(self) -> Blocks:
@@ -83,7 +100,16 @@ class Encoding(BaseModel, frozen=True):
         return Blocks(of("number"), of("date"), levels)
 
     def transform(self, parsed: pa.Table) -> np.ndarray:
-        encoded = [feature.encode(parsed[feature.column.slot]) for feature in self.features]
+        worded: dict[str, np.ndarray] = {}
+        for text in self.texts:
+            block = text.encode(parsed[text.column.slot].fill_null("").to_pylist())
+            worded |= zip((part.slot for part in text.parts), block.T, strict=True)
+        encoded = [
+            worded[each.column.slot]
+            if each.part == "text"
+            else each.encode(parsed[each.column.slot])
+            for each in self.features
+        ]
         return np.ascontiguousarray(np.array(encoded, dtype=np.float32).T)
 
 
@@ -98,8 +124,8 @@ def _reason_to_leave_out(
     if column.declared:
         return None
     if column.kind == "category":
-        if distinct > 0.2 * len(filled) and (filled.str.count(" ") + 1).mean() >= 5:
-            return "free text"
+        if is_free_text(filled):
+            return "free text, which --text would use"
         if distinct > 0.9 * len(filled):
             return "id-like: nearly every value is different"
     elif column.kind == "number" and distinct == len(filled) and (filled % 1 == 0).all():
@@ -107,6 +133,10 @@ def _reason_to_leave_out(
         if counts_rows or _ID_NAME.search(column.name.lower()):
             return "id-like: a different whole number in every row"
     return None
+
+
+def is_free_text(filled: pd.Series) -> bool:
+    return bool(filled.nunique() > 0.2 * len(filled) and (filled.str.count(" ") + 1).mean() >= 5)
 
 
 def _features_of(column: Column, filled: pd.Series) -> list[Feature]:

@@ -26,6 +26,7 @@ class InputRecord(BaseModel, frozen=True):
     types: dict[str, str] = {}
     raw: tuple[Column, ...] = ()  # what the user's own models read, and their own predictions
     answers: tuple[str, ...] = ()  # the columns that hold predictions, costs or scores
+    prices: tuple[str, ...] = ()  # and what each of those scores cost
     zoned: tuple[str, ...] = ()  # the columns whose times came with a zone
     classes: tuple[str, ...] = ()  # of the label, as they are most often written
     class_columns: dict[str, dict[str, int]] = {}  # by model among `answers`: each column's class

@@ -22,6 +22,7 @@ class Column(BaseModel, frozen=True):
     kind: Kind
     element: int | None = None
     declared: bool = False  # the user set its type, so it is never taken for an id or free text
+    is_text: bool = False  # it is read as a category is, and encoded by its words
 
     @property
     def title(self) -> str:

@@ -13,8 +13,9 @@ _COMMON_SHARE, _COMMON_ROWS = 0.01, 10
 
 def compared(parsed: pa.Table, columns: list[Column]) -> list[Column]:
     """Those that become features, less any that might only number the rows."""
-    undeclared = [each.model_copy(update={"declared": False}) for each in columns]
-    return Encoding.fit(parsed, undeclared, total_rows=sys.maxsize).columns
+    texts = [each for each in columns if each.is_text]
+    others = [each.model_copy(update={"declared": False}) for each in columns if not each.is_text]
+    return Encoding.fit(parsed, others, total_rows=sys.maxsize).columns + texts
 
 
 def is_common(counts: np.ndarray, rows: int) -> np.ndarray:

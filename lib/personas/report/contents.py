@@ -17,6 +17,7 @@ class ReportData:
     regressors: pd.DataFrame  # with `oracle_rise` and `pick_rise`: the cost of going without each
     pairs: pd.DataFrame
     learning_curve: pd.DataFrame | None
+    frontier: pd.DataFrame | None
     # The rest describes one sample of validation rows.
     rows: Examples
     performance: np.ndarray

@@ -114,6 +114,27 @@ def ranks(axes: Axes, shares: pd.DataFrame) -> None:
     axes.set_xlabel("Place among the algorithms")
 
 
+def frontier(axes: Axes, points: pd.DataFrame) -> None:
+    routed, alone = (
+        points[points["budget"].notna()].sort_values("cost"),
+        points[points["budget"].isna()],
+    )
+    axes.plot(routed["cost"], routed["score"], "-", color=COLOURS[0])
+    axes.scatter(alone["cost"], alone["score"], c=GREY, s=14)
+    for end, side in ((alone["score"].idxmax(), "right"), (alone["cost"].idxmin(), "left")):
+        name, cost, score = alone.loc[end, ["selector", "cost", "score"]]
+        axes.annotate(
+            _label(name, _LONGEST_NAME),
+            (cost, score),
+            (0, -11),
+            textcoords="offset points",
+            ha=side,
+            size=8,
+        )
+    axes.margins(y=0.1)
+    axes.set(xlabel="Mean cost", ylabel="Mean score")
+
+
 def calibration(axes: Axes, probabilities: np.ndarray, label: np.ndarray) -> None:
     rows = pd.DataFrame(
         {"said": probabilities.max(axis=1), "right": probabilities.argmax(axis=1) == label}

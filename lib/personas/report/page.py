@@ -98,6 +98,8 @@ def _pictures(
             shown.rows.label,
             shown.classes,
         )
+    if shown.frontier is not None:
+        plans["frontier"] = (figures.frontier, shown.frontier)
     if len(r2):
         plans["r2"] = (figures.bars, r2, "R²", "{:.3f}")
     if shown.learning_curve is not None:

@@ -1,9 +1,10 @@
-"""The tree anchor for performance tables, which have no label and often only hundreds of rows."""
+"""The anchor for performance tables, which have no label and often only hundreds of rows."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
+from sklearn.linear_model import RidgeCV
 
 from personas.pool import boosting
 from personas.pool.forest import Forest
@@ -29,6 +30,22 @@ class CostAnchor:
     forests: list[Forest]
     spread: float
     carried: float = _CARRIED
+    linear: np.ndarray | None = None  # in place of the forests: slopes, and last the intercepts
+
+    @classmethod
+    def fit_linear(cls, train: Examples, baseline: Baseline) -> "CostAnchor":
+        """For text, whose many dense features each say a little. Trees do badly on those."""
+        level, features = train.errors.mean(axis=1, keepdims=True), train.features.astype(float)
+        strengths, weight = (
+            len(train) * features.var(axis=0).mean() * np.logspace(-3, 2, 16),
+            train.weight / train.weight.mean(),
+        )
+        # The contrasts decide the pick, so the noise of the level must not set their penalty.
+        fits = [
+            RidgeCV(strengths).fit(features, each, weight) for each in (train.errors - level, level)
+        ]
+        linear = sum(np.vstack([np.atleast_2d(fit.coef_).T, fit.intercept_]) for fit in fits)
+        return cls(baseline, [], 1, linear=np.asarray(linear))
 
     @classmethod
     def fit(cls, train: Examples, baseline: Baseline, seed: int) -> "CostAnchor":
@@ -53,6 +70,8 @@ class CostAnchor:
         self, features: np.ndarray, predictions: np.ndarray | None, fold: np.ndarray | None = None
     ) -> np.ndarray:
         """Each algorithm's expected regret."""
+        if self.linear is not None:
+            return np.asarray(features @ self.linear[:-1] + self.linear[-1])
         estimates = [forest.predict(features) for forest in self.forests]
         mean = np.average(estimates, axis=0, weights=[len(each.roots) for each in self.forests])
         regrets = mean[:, : mean.shape[1] // 2] + mean[:, -1:] / self.carried

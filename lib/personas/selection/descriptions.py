@@ -1,16 +1,21 @@
 """Describe a group of rows by a few conditions on the table's own columns."""
 
 import re
+import textwrap
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 from personas.features.decoding import Decoder
+from personas.features.text import TextEncoding
 from personas.pool.forest import Forest
 
 _MOST_CONDITIONS = 3
+_TELLING_WORDS, _EXAMPLES, _EXAMPLE_LENGTH = 6, 2, 160
 _WORTHWHILE_F1 = 0.02
 _CUTS = 30
 _MOST_LEVELS_NAMED = 4
@@ -76,6 +81,43 @@ class Description:
 
     def text(self, decoder: Decoder) -> str:
         return "; or ".join(", ".join(each.text(decoder) for each in one) for one in self.clauses)
+
+
+@dataclass(frozen=True)
+class Topic:
+    """A group of texts, told by the words that mark it out and by its most typical members."""
+
+    column: str
+    words: tuple[str, ...]
+    examples: tuple[str, ...]
+
+    @classmethod
+    def of(cls, encoding: TextEncoding, texts: list[str], member: np.ndarray) -> "Topic":
+        counts = encoding.counts(texts)
+        inside, outside = (
+            (counts[rows].sum(axis=0).A1 + 0.5) / (rows.sum() + 1) for rows in (member, ~member)
+        )
+        is_word = np.array(
+            [
+                word.isalpha()
+                and word not in ENGLISH_STOP_WORDS
+                and (len(word) > 2 or not word.isascii())
+                for word in encoding.words
+            ]
+        )
+        telling = np.where(
+            is_word & (inside > outside), np.sqrt(inside) * np.log(inside / outside), 0
+        )
+        words = [
+            at for at in np.argsort(-telling, kind="stable")[:_TELLING_WORDS] if telling[at] > 0
+        ]
+        typical = pd.Series(counts @ telling / (counts.getnnz(axis=1) + 10), texts)[member]
+        examples = typical.groupby(level=0).first().nlargest(_EXAMPLES).index
+        shown = (textwrap.shorten(each, _EXAMPLE_LENGTH, placeholder="…") for each in examples)
+        return cls(encoding.column.name, tuple(encoding.words[at] for at in words), tuple(shown))
+
+    def text(self, decoder: Decoder) -> str:
+        return f"{self.column} with words such as {', '.join(self.words)}" if self.words else ""
 
 
 def readable_columns(decoder: Decoder) -> list[int]:

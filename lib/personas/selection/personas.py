@@ -6,7 +6,13 @@ import numpy as np
 
 from personas.features.decoding import Decoder
 from personas.pool.forest import Forest
-from personas.selection.descriptions import Description, best_clause, of_leaves, readable_columns
+from personas.selection.descriptions import (
+    Description,
+    Topic,
+    best_clause,
+    of_leaves,
+    readable_columns,
+)
 from personas.selection.neighbourhoods import Neighbourhoods
 from personas.selection.neighbours import Neighbours
 from personas.selection.space import Space
@@ -44,7 +50,7 @@ class Personas:
     best: np.ndarray  # the position of each persona's best algorithm on train rows
     from_features: Forest | None = None
     owners: np.ndarray | None = None  # each centre's persona, where some have several
-    descriptions: tuple[Description, ...] = ()  # format 2 kept them only in the run
+    descriptions: tuple[Description | Topic, ...] = ()  # format 2 kept them only in the run
 
     def assign(self, near: Neighbourhoods) -> np.ndarray:
         if not self.profiler:

@@ -1,7 +1,7 @@
 """A whole trained model. It needs neither Spark nor torch; the selection UDF only wraps it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,8 @@ import pandas as pd
 from personas.features.decoding import Decoder
 from personas.features.inputs import InputRecord
 from personas.pool.algorithms import Pool
+from personas.selection.budget import Limits
+from personas.selection.decision import Decision
 from personas.selection.neighbourhoods import Neighbourhoods, Picked
 from personas.selection.selector import Selection, Selector
 from personas.tasks.examples import has_answer
@@ -27,6 +29,7 @@ class Served:
     estimate: np.ndarray
     source: np.ndarray | None  # the algorithm behind the estimate, if it is one of the pool's
     expected_loss: np.ndarray
+    expected_cost: np.ndarray | None
 
 
 @dataclass(frozen=True)
@@ -35,19 +38,18 @@ class Predictor:
     pool: Pool
     selector: Selector
     decoder: Decoder | None = None  # format 2 kept it only in the run
+    limits: Limits = field(default_factory=Limits)  # of one request; never stored
 
     @property
     def columns(self) -> dict[str, str]:
-        return self.selector.space.task.columns(self.selector.space.inputs.sees_predictions)
-
-    def predict(self, frame: pd.DataFrame, all_predictions: bool = False) -> pd.DataFrame:
-        """Select for rows that have the columns of the training input."""
-        return self.select(*self.inputs.read(frame), all_predictions).set_axis(frame.index)
+        space = self.selector.space
+        priced = {"expected_cost": "double"} if self.selector.budgeting else {}
+        return space.task.columns(space.inputs.sees_predictions) | priced
 
     def select(
         self, features: np.ndarray, raw: pd.DataFrame, all_predictions: bool = False
     ) -> pd.DataFrame:
-        """The same for encoded rows."""
+        """For encoded rows."""
         if len(features) == 0:
             blank = np.zeros((1, features.shape[1]), np.float32)
             return self.select(blank, raw.reindex([0]), all_predictions)[:0]
@@ -77,12 +79,13 @@ class Predictor:
     def _runner(
         self, near: Neighbourhoods, raw: pd.DataFrame, known: np.ndarray | None
     ) -> Callable[[np.ndarray], Picked]:
-        policy = self.selector.policy
+        policy, budgeting = self.selector.policy, self.selector.budgeting
+        rule = budgeting.rule if budgeting and self.limits.rate is not None else policy.pick
 
         def run(ranking: np.ndarray) -> Picked:
             if self.selector.space.task.has_predictions:
                 return self.pool.first_answer(ranking, near.features, raw, known)
-            regrets = np.take_along_axis(near.expected_errors(policy.pick, policy), ranking, 1)
+            regrets = np.take_along_axis(near.expected_errors(rule, policy), ranking, 1)
             return ranking[:, 0], regrets[:, 0]
 
         return run
@@ -90,9 +93,13 @@ class Predictor:
     def _serve(self, near: Neighbourhoods, run: Callable[[np.ndarray], Picked]) -> Served:
         decision, policy = self.selector.decision, self.selector.policy
         selection, standing = self.selector.read(near), near.ranking(None, policy)
+        if (budgeting := self.selector.budgeting) and self.limits.rate is not None:
+            ranking = budgeting.offers(near, policy).ranking(self.limits.rate)
+            selection, decision = replace(selection, ranking=ranking), Decision("personas")
+        selection = replace(selection, ranking=self.limits.allowed(selection.ranking))
         picked, blend = run(selection.ranking), selection.blend
         if blend is not None and policy.blend is None:
-            blend = run(standing)[1]
+            blend = run(self.limits.allowed(standing))[1]
 
         if decision.rival:
             answer = decision.rival.answer(near.features, near.predictions)
@@ -103,10 +110,16 @@ class Predictor:
             answer = options[decision.serves]
         source, estimate = None, answer
         if answer.dtype.kind == "i":
-            source, estimate = picked if answer is selection.ranking else run(answer)
+            source, estimate = (
+                picked if answer is selection.ranking else run(self.limits.allowed(answer))
+            )
         estimate = decision.calibrated(estimate)
         expected = near.expected_loss(estimate, picked, policy) * decision.loss_factor
-        return Served(selection, *picked, blend, estimate, source, expected)
+        expected = expected if self.selector.space.task.has_predictions else picked[1]
+        cost = None
+        if budgeting:
+            cost = budgeting.costs(near.features)[np.arange(len(estimate)), source]
+        return Served(selection, *picked, blend, estimate, source, expected, cost)
 
     def _table(self, served: Served) -> pd.DataFrame:
         task, names = self.selector.space.task, np.array(self.pool.names, object)
@@ -118,6 +131,7 @@ class Predictor:
             if task.has_predictions
             else names[served.source],
             "expected_loss": served.expected_loss,
+            "expected_cost": served.expected_cost,
         }
         if "ranking" in self.columns:
             found["ranking"] = names[served.selection.ranking].tolist()

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from personas.selection.budget import Budgeting, Offers
 from personas.selection.decision import Decision, predicted
 from personas.selection.neighbourhoods import OF_TASK, IndexedRows, Neighbourhoods
 from personas.selection.neighbours import NeighbourIndex
@@ -45,6 +46,7 @@ class Selector:
     personas: Personas | None = None
     novelty: Novelty = field(default_factory=Novelty)
     decision: Decision = field(default_factory=Decision)
+    budgeting: Budgeting | None = None
 
     def look_up(
         self, features: np.ndarray, predictions: np.ndarray | None
@@ -73,6 +75,11 @@ class Selector:
             interval = near.interval(policy, self.space.baseline.scale)
         unusual = novelty.is_unusual(near.features, remote)
         return Selection(ranking, remote / novelty.mean, unusual, persona, blend, *interval or ())
+
+    def offers(self, features: np.ndarray) -> Offers:
+        assert self.budgeting
+        parts = [self.budgeting.offers(near, self.policy) for near in self.look_up(features, None)]
+        return Offers(np.vstack([p.regrets for p in parts]), np.vstack([p.costs for p in parts]))
 
     def own_answers(self, selection: Selection, rows: Examples) -> dict[str, np.ndarray]:
         """By selector, for scored rows: an algorithm's position, or a prediction of its own."""

@@ -75,7 +75,11 @@ def explain(
         else row.features[:0]
     )
     values = _in_words(np.vstack([row.features, known]), ["this row", *neighbours.index], decoder)
-    shares = pd.Series(influence(selector.space, found)).sort_values(ascending=False, kind="stable")
+    titles = list(map(decoder.title, range(row.features.shape[1])))
+    shares = (
+        pd.Series(influence(selector.space, found)).groupby(list(map(titles.index, titles))).sum()
+    )
+    shares = shares.sort_values(ascending=False, kind="stable")
     telling = [
         f"{decoder.title(at)} ({decoder.text(at, decoder.values(row.features, at)[0])})"
         for at in shares.index[:_COLUMNS_NAMED]

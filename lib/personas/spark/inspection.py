@@ -59,7 +59,12 @@ def _describe(column: Column, cells: pa.ChunkedArray) -> dict[str, str]:
     else:
         values = f"{filled.min():.8g} to {filled.max():.8g}, mean {filled.mean():.6g}"
     empty = f"{cells.null_count / len(cells):.1%}"
-    return {"column": column.title, "read as": column.kind, "empty": empty, "values": values}
+    return {
+        "column": column.title,
+        "read as": "text" if column.is_text else column.kind,
+        "empty": empty,
+        "values": values,
+    }
 
 
 def _row_counts(counts: Counter[str], sampled: int, source: Source, label: str | None) -> str:

@@ -34,7 +34,7 @@ def label_column(survey: Survey, settings: Settings) -> tuple[Column, Column]:
         label = F.col(survey.slot(survey.label))
     else:
         results = (F.col(survey.slot(name)) for name in survey.answers)
-        best_of = F.least if settings.data.costs else F.greatest
+        best_of = F.greatest if settings.data.scores else F.least
         label = best_of(*(F.when(is_finite(result), result) for result in results))
     return label, label.isNotNull() if survey.has_classes else is_finite(label)
 

@@ -7,7 +7,7 @@ from pyspark.sql import functions as F
 
 from personas.analysis.cards import Cards
 from personas.features.decoding import Decoder
-from personas.selection.descriptions import Description, best_clause
+from personas.selection.descriptions import Description, Topic, best_clause
 from personas.selection.predictor import Predictor
 from personas.selection.traits import Group
 from personas.spark import samples
@@ -19,7 +19,7 @@ from personas.tasks.task import Regression
 _SAMPLE_ROWS = 10_000
 _COLUMNS = (
     "persona size share description precision coverage best_algorithm errors gain gain_low "
-    "gain_high confident bias differs holds by_period"
+    "gain_high confident bias differs holds by_period examples"
 )
 
 
@@ -51,8 +51,11 @@ def persona_table(context: Context, predictor: Predictor) -> pd.DataFrame:
     descriptions = personas.descriptions or _described_now(OnSpark(context), predictor, decoder)
     records = []
     for persona, (best, description) in enumerate(zip(personas.best, descriptions, strict=True)):
-        said = description.holds(matrix(judged["features"]), decoder)
-        member = judged["persona"].to_numpy() == persona
+        member, examples = judged["persona"].to_numpy() == persona, ""
+        if isinstance(description, Topic):  # it is no rule, so it has no precision
+            said, member, examples = member[:0], member[:0], "\n".join(description.examples)
+        else:
+            said = description.holds(matrix(judged["features"]), decoder)
         records.append(
             {
                 "persona": persona,
@@ -60,6 +63,7 @@ def persona_table(context: Context, predictor: Predictor) -> pd.DataFrame:
                 "share": groups[persona].sizes.sum() / sums["weight"].sum(),
                 "description": description.text(decoder)
                 or ("all rows" if len(groups) == 1 else "no simple rule"),
+                "examples": examples,
                 "precision": member[said].mean() if said.any() else np.nan,
                 "coverage": said[member].mean() if member.any() else np.nan,
                 **cards.figures(persona, best),

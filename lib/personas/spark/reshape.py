@@ -1,4 +1,4 @@
-"""Change a source before it is parsed: keep some of its rows, or make a long table wide."""
+"""Change a source before it is parsed: keep some of its rows, or lay out a performance table."""
 
 import logging
 import math
@@ -9,7 +9,7 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from personas.config import Settings
+from personas.config import DataSettings, Settings
 from personas.errors import InputError, SettingsError
 from personas.features import names
 from personas.features.column_kinds import infer_schema
@@ -67,6 +67,26 @@ def _exact(rows: DataFrame, text: Column, number: Column) -> Column:
     return F.when(digits != "", digits.cast(datatype)).otherwise(number.cast(datatype))
 
 
+def name_algorithms(source: Source, data: DataSettings) -> Source:
+    """Call each column of results after its algorithm: what a pattern's `*` stands for."""
+    results = names.expand(data.performance, source.names, "--costs or --scores")
+    prices = names.expand(data.prices, source.names, "--costs")
+    if set(prices.values()) == set(results.values()):
+        prices = {next(c for c in prices if prices[c] == name): name for name in results.values()}
+    elif prices and (len(prices) != len(results) or any("*" in each for each in data.prices)):
+        raise InputError(
+            f"--scores gives {', '.join(results.values())} and --costs gives "
+            f"{', '.join(prices.values())}; each algorithm needs one of both"
+        )
+    others = [name for name in source.names if name not in results]
+    called = names.distinct([*others, *results.values()])[len(others) :]
+    return replace(
+        source.renamed(dict(zip(results, called, strict=True))),
+        algorithms=called,
+        prices=list(prices),
+    )
+
+
 def widen(source: Source, settings: Settings, stash: Stash) -> tuple[Source, dict[str, str]]:
     """One row an id and one column an algorithm, and the columns that had to be left out.
 
@@ -75,14 +95,13 @@ def widen(source: Source, settings: Settings, stash: Stash) -> tuple[Source, dic
     data = settings.data
     key = names.require(str(data.id), source.names, "--id")
     algorithm = names.require(str(data.algorithm), source.names, "--algorithm")
-    value = names.require(data.performance[0], source.names, "--costs or --scores")
-    schema = reading.typed_columns(
-        source, {value: "number"}, "--costs or --scores", settings.columns
-    )
+    role = "--costs or --scores"
+    values = [names.require(name, source.names, role) for name in (*data.performance, *data.prices)]
+    schema = reading.typed_columns(source, dict.fromkeys(values, "number"), role, settings.columns)
 
     name = F.trim(source.column(algorithm).cast("string"))
     runs = stash(_with_parsed(source, schema).withColumn("algorithm", name))
-    reading.report_losses(source, runs, {value})
+    reading.report_losses(source, runs, set(values))
     found = [
         row[0] for row in runs.select("algorithm").distinct().limit(_MOST_ALGORITHMS + 1).collect()
     ]
@@ -97,18 +116,18 @@ def widen(source: Source, settings: Settings, stash: Stash) -> tuple[Source, dic
     ):
         raise InputError(f"the column {algorithm!r} must name 2 to {_MOST_ALGORITHMS} algorithms")
 
-    measured = F.col(schema.columns[0].slot)
-    others = [other for other in source.names if other not in (key, algorithm, value)]
+    others = [other for other in source.names if other not in (key, algorithm, *values)]
 
-    def mean_of(folded: str) -> Column:
+    def mean_of(value: str, folded: str) -> Column:
         is_its = F.col("algorithm").isin(
             [each for each in found if names.normalise(each) == folded]
         )
-        return F.avg(F.when(is_its, measured))
+        return F.avg(F.when(is_its, F.col(schema.column(value).slot)))
 
+    means = [mean_of(value, folded) for value in values for folded in spellings]
     grouped = stash(
         runs.groupBy(source.column(key).alias("key")).agg(
-            *(mean_of(folded).alias(f"a{at}") for at, folded in enumerate(spellings)),
+            *(mean.alias(f"a{at}") for at, mean in enumerate(means)),
             *(F.min(source.column(other)).alias(f"low{at}") for at, other in enumerate(others)),
             *(F.max(source.column(other)).alias(f"high{at}") for at, other in enumerate(others)),
         )
@@ -119,13 +138,15 @@ def widen(source: Source, settings: Settings, stash: Stash) -> tuple[Source, dic
     features = {
         other: f"low{at}" for at, other in enumerate(others) if not varies[at] or other in dropped
     }
-    header = names.distinct([key, *features, *spellings.values()])
-    wide = grouped.select("key", *features.values(), *(f"a{at}" for at in range(len(spellings))))
+    priced = [f"cost of {name}" for name in spellings.values()] if data.prices else []
+    header = names.distinct([key, *features, *spellings.values(), *priced])
+    wide = grouped.select("key", *features.values(), *(f"a{at}" for at in range(len(means))))
     rows = wide.toDF(*(f"c{position}" for position in range(len(header))))
     left_out = {
         other: "different between an id's runs" for other in others if other not in features
     }
-    return replace(source, rows=rows, names=header, algorithms=header[-len(spellings) :]), left_out
+    results, prices = header[-len(means) :][: len(spellings)], header[len(header) - len(priced) :]
+    return replace(source, rows=rows, names=header, algorithms=results, prices=prices), left_out
 
 
 def _with_parsed(source: Source, schema: Schema) -> DataFrame:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
@@ -11,6 +11,7 @@ from personas.config import CsvSettings, Settings
 from personas.errors import DriftError, InputError, SettingsError
 from personas.features.inputs import InputRecord
 from personas.selection.methods import method_for
+from personas.selection.terms import Terms
 from personas.spark import drift, late_labels, outputs, reading, reshape, sources, tables
 from personas.spark.scratch import scratch_in
 from personas.spark.stages import select as selection
@@ -31,6 +32,7 @@ class Request:
     batch: str | None = None
     max_drift: float | None = None
     allow_empty: bool = False
+    terms: Terms = field(default_factory=Terms)
 
 
 def select(spark: SparkSession, run: RunFolder, model: StoredFile, request: Request) -> None:
@@ -54,7 +56,9 @@ def select(spark: SparkSession, run: RunFolder, model: StoredFile, request: Requ
             rows, passed = selection.new_rows(
                 source, predictor.inputs, request.keep, run.settings, scratch.stash
             )
-        chosen = scratch.stash(selection.select(rows, model, passed, request.all_predictions))
+        chosen = scratch.stash(
+            selection.select(rows, model, passed, request.all_predictions, request.terms)
+        )
         found = drift.measure(chosen, predictor)
         if found.rows:
             log.info(f"Drift {found.size:.3f}: {found}")
@@ -76,14 +80,19 @@ def select(spark: SparkSession, run: RunFolder, model: StoredFile, request: Requ
 
 
 def select_frame(
-    run: RunFolder, model: StoredFile, frame: DataFrame, keep: Sequence[str], all_predictions: bool
+    run: RunFolder,
+    model: StoredFile,
+    frame: DataFrame,
+    keep: Sequence[str],
+    all_predictions: bool,
+    terms: Terms,
 ) -> DataFrame:
     """Lazy, so nothing is stashed: the result may outlive any scratch folder."""
     record = model_files.load(model).inputs
     rows, passed = selection.new_rows(
         sources.from_frame(frame), record, keep, run.settings, lambda f: f
     )
-    return selection.select(rows, model, passed, all_predictions)
+    return selection.select(rows, model, passed, all_predictions, terms)
 
 
 def judge(

@@ -43,7 +43,8 @@ class Source:
     separator: str | None = None
     skipped: dict[str, int] = field(default_factory=dict)
     set_aside: DataFrame | None = None  # the lines that are not rows: kind, file, text
-    algorithms: list[str] = field(default_factory=list)  # the columns made from a long table
+    algorithms: list[str] = field(default_factory=list)  # the columns of a performance table
+    prices: list[str] = field(default_factory=list)  # and of their costs, in the same order
     # Timestamps that are read in UTC. Any others are read as the Spark session shows them.
     zoned: tuple[str, ...] = ()
 

@@ -31,6 +31,7 @@ class Survey:
     group: str | None
     weight: str | None
     answers: tuple[str, ...]
+    prices: tuple[str, ...]
     raw: tuple[Column, ...]
     spellings: dict[str, dict[str, str]]
     zoned: tuple[str, ...]
@@ -45,7 +46,7 @@ class Survey:
     @property
     def candidates(self) -> list[Column]:
         """The columns that may become features."""
-        barred = {self.label, self.id, *self.answers, *self.left_out}
+        barred = {self.label, self.id, *self.answers, *self.prices, *self.left_out}
         return [column for column in self.schema.columns if column.name not in barred]
 
     @property
@@ -87,14 +88,12 @@ def survey(source: Source, settings: Settings) -> Survey:
         left_out[roles["weight"]] = "the weight"
 
     flag = "--predictions" if data.predictions else "--costs or --scores"
-    answers = source.algorithms or list(
-        names.expand(data.predictions or data.performance, source.names, flag)
-    )
+    answers = source.algorithms or list(names.expand(data.predictions, source.names, flag))
     read_by_models = [
         names.require(name, source.names, "a fitted regressor")
         for name in settings.pool_needs["columns"]
     ]
-    raw = list(dict.fromkeys([*answers, *read_by_models]))
+    raw = list(dict.fromkeys([*answers, *source.prices, *read_by_models]))
     if label in raw:
         raise InputError(f"the label {label!r} cannot also be a prediction or a model's input")
 
@@ -105,7 +104,7 @@ def survey(source: Source, settings: Settings) -> Survey:
     types = {
         names.require(name, source.names, "columns.types"): kind
         for name, kind in columns.types.items()
-    }
+    } | {names.require(name, source.names, "--text"): "text" for name in data.text}
     schema, unusable = infer_schema(cells_seen, hints(source, columns, types))
     of_answers: tuple[str, ...] = ("number",)
     if label and _has_classes(label, schema, cells_seen, settings):
@@ -116,7 +115,7 @@ def survey(source: Source, settings: Settings) -> Survey:
     require_kind(schema, cells_seen, label, "--label", of_answers)
     require_kind(schema, cells_seen, roles["time"], "--time", ("date", "number"))
     require_kind(schema, cells_seen, roles["weight"], "--weight", ("number",))
-    for name in answers:
+    for name in (*answers, *source.prices):
         require_kind(schema, cells_seen, name, flag, of_answers)
     for name in read_by_models:
         require_kind(schema, cells_seen, name, "a fitted regressor", ("number", "date", "category"))
@@ -127,6 +126,7 @@ def survey(source: Source, settings: Settings) -> Survey:
         types,
         **roles,
         answers=tuple(answers),
+        prices=tuple(source.prices),
         raw=tuple(map(schema.column, raw)),
         spellings=spellings_in(cells_seen, schema),
         zoned=tuple(

@@ -35,16 +35,17 @@ from personas.pool.labelled import PoolRows
 from personas.pool.preparation import Preparation
 from personas.pool.regressors import Regressor
 from personas.selection.anchor import Anchor
+from personas.selection.budget import Budgeting, Offers
 from personas.selection.class_anchor import ClassAnchor
 from personas.selection.cost_anchor import CostAnchor
 from personas.selection.decision import Decision
-from personas.selection.descriptions import Among, Between, Description
+from personas.selection.descriptions import Among, Between, Description, Topic
 from personas.selection.holdout import Holdout
 from personas.selection.neighbourhoods import IndexedRows
 from personas.selection.neighbours import NeighbourIndex
 from personas.selection.novelty import Novelty
 from personas.selection.personas import Personas, Profiler
-from personas.selection.rules import Policy
+from personas.selection.rules import NeighbourRule, Policy
 from personas.selection.selector import Selector
 from personas.selection.space import EncoderInputs, Space
 from personas.tasks.examples import Baseline
@@ -59,7 +60,8 @@ KINDS: dict[str, Any] = {
         *(Pool, PoolRows, Regressor, Classifier, Preparation, FittedModel, Forest),
         *(Space, EncoderInputs, Baseline, Binning, Encoder, Anchor, ClassAnchor, CostAnchor),
         *(Selector, IndexedRows, Policy, Novelty, Decision),
-        *(Personas, Profiler, Description, Between, Among),
+        *(Budgeting, Offers, NeighbourRule),
+        *(Personas, Profiler, Description, Between, Among, Topic),
         *(RawNeighbours, ErrorForest, Average, Stack, Refitted, TunedBoosting),
         *TASKS.values(),
         *LOSSES.values(),

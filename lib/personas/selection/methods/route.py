@@ -53,6 +53,8 @@ class RouteByErrors(ByPairs):
         return pair_rules.as_shard(rows, np.roll(rows, 1, axis=0), positive=np.ones(len(rows)))
 
     def fit_anchor(self, train: Examples, baseline: Baseline) -> CostAnchor:
+        if self.settings.data.text:
+            return CostAnchor.fit_linear(train, baseline)
         return CostAnchor.fit(train, baseline, self.settings.seed)
 
     def feature_axes(self, inputs: np.ndarray) -> np.ndarray:
@@ -61,4 +63,4 @@ class RouteByErrors(ByPairs):
         return np.asarray(axes[:, -_REGRET_AXES:])
 
     def k_preference(self, k: int) -> int:
-        return abs(k - _REGRET_K)
+        return -k if self.settings.data.text else abs(k - _REGRET_K)

@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 from personas.analysis import metrics, verdict
 from personas.analysis.tallies import FIGURES, tallies
 from personas.selection.predictor import Predictor
-from personas.spark import samples
+from personas.spark import pricing, samples
 from personas.spark.context import Context, Facts
 from personas.spark.frames import algorithms, as_array, collect, matrix, spread, weight_column
 from personas.spark.persona_table import persona_table
@@ -48,6 +48,10 @@ def perform(context: Context) -> Facts:
         is_priced=any(selector.policy.penalties),
     )
     said = {"verdict": judged.text, "outcome": judged.outcome}
+    if selector.budgeting:
+        frontier, saving = pricing.traced(context, predictor, list(map(selector_name, names)))
+        context.write_table("frontier", frontier)
+        said["verdict"] += f" {saving}"
     kept = said | {"descriptions": found["description"].tolist()}
     context.note(results.keep_verdict(context.run, model_files.version_of(context.model), kept))
     return said | {"personas": len(found)}

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -14,12 +15,12 @@ from personas.errors import SettingsError
 from personas.features import names
 from personas.features.decoding import Decoder
 from personas.selection.clusters import find_personas
-from personas.selection.descriptions import readable_columns
+from personas.selection.descriptions import Topic, readable_columns
 from personas.selection.neighbourhoods import IndexedRows
 from personas.selection.predictor import Predictor
 from personas.selection.selector import Selector
 from personas.selection.space import Space
-from personas.spark import samples
+from personas.spark import pricing, samples
 from personas.spark.context import Context, Facts
 from personas.spark.frames import algorithms, array_column, collect, id_key, lowest, matrix, uniform
 from personas.spark.training_rows import OnSpark
@@ -29,7 +30,7 @@ from personas.store.shared import Shared
 log = logging.getLogger(__name__)
 
 _ARRAYS = ("embedding", "errors", "leftover")
-_PERSONA_ROWS = 12_000
+_PERSONA_ROWS, _WORDED_ROWS = 12_000, 2_000
 
 
 def perform(context: Context) -> Facts:
@@ -39,6 +40,7 @@ def perform(context: Context) -> Facts:
     selector, facts = _build_selector(data, embeddings, np.array(list(prices.values())))
     if not data.task.has_predictions:  # new rows come without costs
         inputs = inputs.model_copy(update={"raw": ()})
+        selector = pricing.with_budgeting(selector, context)
     predictor = Predictor(
         inputs, run.part("pool").get(), _with_personas(selector, data, decoder), decoder
     )
@@ -48,7 +50,7 @@ def perform(context: Context) -> Facts:
     judge = partial(holdout.losses, task=data.task, penalties=penalties)
     losses, target = (
         judge(predictor),
-        settings.data.label or ("-costs" if settings.data.costs else "-scores"),
+        settings.data.label or ("-scores" if settings.data.scores else "-costs"),
     )
     described = {
         "origin": context.origin,
@@ -134,4 +136,31 @@ def _with_personas(selector: Selector, data: OnSpark, decoder: Decoder) -> Selec
     personas = find_personas(
         selector, train, data.validation.examples, readable_columns(decoder), settings.seed
     )
-    return replace(selector, personas=personas.described(train, selector.space, decoder))
+    personas = personas.described(train, selector.space, decoder)
+    if decoder.encoding.texts and personas.from_features is None and len(personas.best) > 1:
+        personas = replace(
+            personas, descriptions=_topics(replace(selector, personas=personas), data, decoder)
+        )
+    return replace(selector, personas=personas)
+
+
+def _topics(selector: Selector, data: OnSpark, decoder: Decoder) -> tuple[Topic, ...]:
+    """From validation rows, which are the only ones whose text a run keeps."""
+    assert selector.personas
+    holdout, text = data.context.run.part("holdout").get(), decoder.encoding.texts[0]
+    held = samples.example_columns(
+        samples.in_split(data.errors, "validation"), id_key().alias("key")
+    )
+    table = collect(lowest(held, _WORDED_ROWS, "key"))
+    rows, places = samples.to_examples(table, data.task), pd.Index(holdout.keys)
+    written = (
+        pd.Series(holdout.parsed[f"category {text.column.title}"].to_pylist(), places)
+        .groupby(level=0)
+        .first()
+    )
+    texts = written.reindex(table["key"].to_numpy()).fillna("").tolist()
+    persona = selector.decide(rows.features, rows.predictions).persona
+    return tuple(
+        Topic.of(text, texts, np.equal(np.asarray(persona), at))
+        for at in range(len(selector.personas.best))
+    )

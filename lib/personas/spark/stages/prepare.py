@@ -22,6 +22,7 @@ from personas.features.encoding import Encoding
 from personas.features.inputs import InputRecord
 from personas.features.leaks import find_leaks
 from personas.features.schema import Schema
+from personas.features.sentences import SentenceEncoder
 from personas.selection.holdout import Holdout
 from personas.spark import labels, reading, reshape, sources, splits
 from personas.spark import survey as surveying
@@ -71,6 +72,8 @@ def prepare(source: Source, settings: Settings, stash: Stash) -> Prepared:
     varying: dict[str, str] = {}
     if settings.data.algorithm:
         source, varying = reshape.widen(source, settings, stash)
+    elif settings.data.performance:
+        source = reshape.name_algorithms(source, settings.data)
     survey = surveying.survey(source, settings)
     given = {"row_id": survey.id, "group": survey.group}
     carried = {role: source.column(name) for role, name in given.items() if name}
@@ -129,6 +132,7 @@ def prepare(source: Source, settings: Settings, stash: Stash) -> Prepared:
         types=survey.types,
         raw=survey.raw,
         answers=survey.answers,
+        prices=survey.prices,
         zoned=survey.zoned,
         classes=usable.classes,
         class_columns=_class_columns(survey, seen, label, usable.classes),
@@ -148,10 +152,12 @@ def learn_encoding(
 ) -> Encoding:
     if survey.label and len(seen[survey.schema.column(survey.label).slot].drop_null().unique()) < 2:
         raise InputError(f"the label {survey.label!r} is constant or empty; choose one that varies")
-    return Encoding.fit(seen, survey.candidates, rows, settings.columns.max_empty_share)
+    encoder = SentenceEncoder.find(settings.text.encoder) if settings.text.encoder else None
+    return Encoding.fit(seen, survey.candidates, rows, settings.columns.max_empty_share, encoder)
 
 
 def warn_of_leaks(encoding: Encoding, seen: pa.Table, label: np.ndarray) -> dict[str, float]:
+    encoding = encoding.without_texts
     leaks = find_leaks(encoding, encoding.transform(seen), label) if encoding.features else {}
     for name, score in leaks.items():
         log.warning(

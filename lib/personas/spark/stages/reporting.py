@@ -65,6 +65,7 @@ def _gather(context: Context, predictor: Predictor) -> ReportData:
         regressors=rises.merge(whole("regressors")),
         pairs=collect(pairs).to_pandas().sort_values(["draw", "kind"]),
         learning_curve=with_loss(whole("learning_curve")) if "curve" in context.current else None,
+        frontier=whole("frontier") if selector.budgeting else None,
         rows=rows,
         performance=matrix(sampled["performance"]),
         embedding=np.vstack([near.placed.embedding for near in chunks]),

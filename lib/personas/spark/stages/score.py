@@ -13,25 +13,32 @@ import pandas as pd
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from personas.features.inputs import InputRecord
 from personas.features.packing import bytes_column
 from personas.pool.algorithms import Pool
 from personas.spark.context import Context, Facts
 from personas.spark.frames import algorithms, label_number, matrix, raw_column
 from personas.spark.reading import is_finite
-from personas.spark.samples import in_split
+from personas.spark.samples import in_split, sample
 from personas.spark.splits import fold_of
 from personas.store.shared import Shared
+from personas.tasks.not_run import NotRun
 from personas.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
+_SURVEYED_ROWS = 200_000
 _SUSPECT_SHARE_OF_NEXT = 0.5
 _SUSPECT_SHARE_OF_WORST = 1e-3
 
 
 def perform(context: Context) -> Facts:
     pool, task = context.run.part("pool"), context.method.task
-    scored = score(context.table("rows"), pool, context.run.part("fold_pools"), task)
+    rows, data = context.table("rows"), context.settings.data
+    not_run = (
+        _not_run(rows, context.inputs) if data.performance and data.absent == "not_run" else None
+    )
+    scored = score(rows, pool, context.run.part("fold_pools"), task, not_run, bool(data.scores))
     errors = context.write_table("errors", scored)
     expected = sum(map(context.rows_in, ("train", "validation", "test")))
     if not (given := pool.get().fitted_elsewhere):
@@ -43,7 +50,12 @@ def perform(context: Context) -> Facts:
 
 
 def score(
-    rows: DataFrame, pool: Shared[Pool], fold_pools: Shared[list[Pool]], task: Task
+    rows: DataFrame,
+    pool: Shared[Pool],
+    fold_pools: Shared[list[Pool]],
+    task: Task,
+    not_run: NotRun | None = None,
+    maximises: bool = False,
 ) -> DataFrame:
     """The features ride along, packed, which spares every later stage the widest table."""
     names, folds = pool.get().names, len(fold_pools.get())
@@ -58,6 +70,9 @@ def score(
             parts = [pools[k].predict(values[at == k], raw[at == k]) for k in np.unique(at)]
             predicted = np.concatenate(parts)[np.argsort(at, kind="stable").argsort()]
             losses = task.loss(label.to_numpy()[:, None], predicted)
+            if not_run:
+                costs = not_run.filled(predicted) * (-1 if maximises else 1)
+                losses = costs - costs.min(axis=1, keepdims=True)
             columns = {"features": bytes_column(values).to_pandas()}
             for position, own in enumerate(predicted.swapaxes(0, 1)):
                 columns |= {
@@ -95,6 +110,12 @@ def score(
         F.col("answer.features"),
         *(each for each in ("unit", "block", "class_number", "weight") if each in rows.columns),
     )
+
+
+def _not_run(rows: DataFrame, inputs: InputRecord) -> NotRun:
+    given = F.array(*(F.col("raw")[inputs.table.column(name).slot] for name in inputs.answers))
+    train = in_split(rows, "train").select("row_id", given.alias("results"))
+    return NotRun.of(matrix(sample(train, _SURVEYED_ROWS, len(inputs.answers))["results"]))
 
 
 def _review(errors: DataFrame, given: list[str], task: Task) -> dict[str, Any]:

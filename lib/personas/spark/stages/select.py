@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
+import numpy as np
 import pandas as pd
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -11,9 +13,10 @@ from personas.config import Settings
 from personas.errors import SettingsError
 from personas.features import names
 from personas.features.inputs import InputRecord
+from personas.selection.terms import Terms
 from personas.spark import reading
 from personas.spark.context import Context, Facts
-from personas.spark.frames import matrix, raw_column, spread
+from personas.spark.frames import collect, draw, matrix, raw_column, spread
 from personas.spark.samples import in_split
 from personas.spark.scratch import Stash
 from personas.spark.sources import Source
@@ -21,8 +24,9 @@ from personas.store import model_files
 from personas.store.files import StoredFile
 from personas.tasks.task import TASKS
 
+_NO_TERMS = Terms()
 _OWN_COLUMNS = {
-    *("row_id", "predictions", "model", "batch"),
+    *("row_id", "expected_cost", "predictions", "model", "batch"),
     *(name for task in TASKS.values() for name in task().columns(blends=True)),
 }
 
@@ -34,20 +38,26 @@ def perform(context: Context, all_predictions: bool = False) -> Facts:
 
 
 def select(
-    rows: DataFrame, model: StoredFile, passed: Sequence[tuple[str, str]], all_predictions: bool
+    rows: DataFrame,
+    model: StoredFile,
+    passed: Sequence[tuple[str, str]],
+    all_predictions: bool,
+    terms: Terms = _NO_TERMS,
 ) -> DataFrame:
     """`rows` has `row_id` and `features`. `passed` pairs other columns with their output names."""
     predictor = model_files.load(model)
     if all_predictions and not predictor.selector.space.task.has_predictions:
         raise SettingsError("a performance table has no predictions; the output has the ranking")
-    answers = predictor.columns
+    answers, limits = predictor.columns, terms.limits(predictor, partial(_features, rows))
     pool = predictor.pool.names if all_predictions else []
     slots = {f"predictions.{name}": f"p{position}" for position, name in enumerate(pool)}
     fields = [*answers, *slots.values()]
 
     def decide(batches: Iterator[tuple[pd.Series, pd.DataFrame]]) -> Iterator[pd.DataFrame]:
         for features, raw in batches:
-            chosen = model_files.load(model).select(matrix(features), raw, all_predictions)
+            chosen = replace(model_files.load(model), limits=limits).select(
+                matrix(features), raw, all_predictions
+            )
             yield chosen.rename(columns=slots)[fields]
 
     types = (
@@ -65,6 +75,11 @@ def select(
         *([F.struct(*predictions).alias("predictions")] if pool else []),
         F.lit(model_files.version_of(model)).alias("model"),
     )
+
+
+def _features(rows: DataFrame, most: int) -> np.ndarray:
+    drawn = collect(draw(rows.select("row_id", "features"), most, F.col("row_id").cast("string")))
+    return matrix(drawn["features"]) if len(drawn) else np.empty((0, 0))
 
 
 def new_rows(

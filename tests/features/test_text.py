@@ -1,0 +1,51 @@
+import os
+
+import numpy as np
+import pytest
+
+from personas.errors import SetupError
+from personas.features.schema import Column
+from personas.features.sentences import SentenceEncoder
+from personas.features.text import TextEncoding
+from support import prompts
+
+COLUMN = Column(name="prompt", slot="v0", kind="category", is_text=True)
+ODD = ["", "word " * 100_000, "これは何ですか", "¿qué es?", "?!"]
+
+
+def test_texts_of_one_subject_lie_together_and_odd_ones_get_numbers():
+    rows = prompts(300)
+    encoding = TextEncoding.fit(COLUMN, [*rows["prompt"], "何ですか"], None)
+    stored = TextEncoding.model_validate_json(encoding.model_dump_json())
+    coded = stored.encode([*rows["prompt"], *ODD])
+    assert coded.shape[1] == len(stored.parts)
+    assert ((coded >= 0) & (coded <= 1.5)).all()
+    np.testing.assert_array_equal(encoding.encode(ODD[2:3]), coded[[302]])
+    assert (coded[302, 1:] != 0.5).any()
+    apart = np.linalg.norm(coded[:300, None] - coded[:300], axis=2) + 9 * np.eye(300)
+    assert (rows["subject"].to_numpy()[apart.argmin(axis=1)] == rows["subject"]).mean() > 0.95
+
+
+@pytest.mark.exhaustive
+def test_a_pretrained_encoder_knows_meanings_and_its_own_revision(tmp_path):
+    from huggingface_hub import hf_hub_download
+
+    encoder = SentenceEncoder.find("Xenova/all-MiniLM-L6-v2")
+    texts = [
+        "a doctor treats the ill",
+        "physicians heal patients",
+        "the train leaves at noon",
+        *ODD,
+    ]
+    vectors = encoder.embed(texts)
+    assert vectors.shape == (8, encoder.width)
+    assert vectors[0] @ vectors[1] > 0.4 + vectors[0] @ vectors[2]
+    np.testing.assert_allclose(encoder.embed(texts[:1])[0], vectors[0], atol=1e-6)
+
+    (tmp_path / "onnx").mkdir()
+    for file in ("onnx/model.onnx", "tokenizer.json"):
+        os.symlink(hf_hub_download(encoder.name, file, revision=encoder.revision), tmp_path / file)
+    local = SentenceEncoder.find(str(tmp_path))
+    np.testing.assert_array_equal(local.embed(texts), vectors)
+    with pytest.raises(SetupError, match="has changed since training"):
+        local.model_copy(update={"revision": "0"}).embed(texts)
