@@ -47,8 +47,23 @@ def test_a_scenario_worked_by_hand(scenario):
 def test_the_command_prints_the_figures_or_names_what_is_missing(scenario, capsys):
     personas("aslib", scenario)
     assert ["oracle", "34.3", "1.000"] in map(str.split, capsys.readouterr().out.splitlines())
+    (scenario / "feature_values.arff").unlink()
+    assert "feature_values.arff is missing" in refusal(capsys, "aslib", scenario)
+
+
+def test_what_the_format_leaves_open(scenario, caplog):
+    description = scenario / "description.txt"
+    description.write_text(description.read_text().replace("time: 10", "time: '?'"))
     (scenario / "cv.arff").unlink()
-    assert "cv.arff is missing" in refusal(capsys, "aslib", scenario)
+    features = arff({"kind": "{x, y}", "size": "NUMERIC"}, "i,1,x,1\ni,2,x,3\nj,1,y,2\nk,1,?,?\n")
+    (scenario / "feature_values.arff").write_text(features)
+    status = arff({"step": "{ok, presolved}"}, "i,1,ok\nj,1,presolved\nk,1,ok\n")
+    (scenario / "feature_runstatus.arff").write_text(status)
+    read = read_scenario(str(scenario))
+    assert (read.cutoff, read.fold.nunique(), read.features.loc["i"].tolist()) == (10, 3, ["x", 2])
+    assert "b has no run on 1 instances" in caplog.text
+    result = cross_validate(read, lambda _, __, new: pd.Series("a", new.index))
+    assert result.charged == pytest.approx((3 + 2 + 100) / 3)
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ def cross_validate(scenario: Scenario, choose: Choose) -> Result:
 
     ours = charged = paid(picks)
     if scenario.cutoff:
-        total = ours + scenario.feature_costs.to_numpy()
+        total = np.where(scenario.presolved, 0, ours) + scenario.feature_costs.to_numpy()
         charged = np.where(
             total <= scenario.cutoff, total, np.maximum(ours, PENALTY * scenario.cutoff)
         )
@@ -62,7 +62,7 @@ def summarise(folder: str, seed: int) -> str:
     scenario = read_scenario(folder)
     result = cross_validate(scenario, personas_chooser(seed))
     rows = {"personas": result.personas}
-    if scenario.feature_costs.any():
+    if scenario.feature_costs.any() or scenario.presolved.any():
         rows["with feature costs"] = result.charged
     rows |= {"single best": result.single_best, "oracle": result.oracle}
     instances, algorithms = scenario.performance.shape

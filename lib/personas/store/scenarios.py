@@ -1,5 +1,6 @@
 """Read a scenario in the format of ASlib (Bischl et al., 2016)."""
 
+import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,11 @@ import yaml
 from personas.errors import InputError
 from personas.store import files
 
+log = logging.getLogger(__name__)
+
 PENALTY = 10
+
+_FOLDS = 10
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,7 @@ class Scenario:
     features: pd.DataFrame
     performance: pd.DataFrame  # runtimes are PAR10; a missing quality score is NaN
     feature_costs: pd.Series
+    presolved: pd.Series  # while its features were computed
     fold: pd.Series
 
 
@@ -46,25 +52,32 @@ def _scenario(folder: str) -> Scenario:
     )
     runs = _table(f"{folder}/algorithm_runs.arff")
     values, finished = runs[measure].astype(float), runs["runstatus"] == "ok"
-    cutoff = float(description["algorithm_cutoff_time"]) if kind == "runtime" else None
+    cutoff = None
+    if kind == "runtime":  # where none was set, the longest run shows what was waited for
+        stated = description.get("algorithm_cutoff_time")
+        cutoff = float(values.max() if stated in (None, "?") else stated)
     if cutoff:
         runs[measure] = values.where(finished & (values <= cutoff), PENALTY * cutoff)
     else:
         runs[measure] = values.where(finished)
     performance = runs.groupby(["instance_id", "algorithm"])[measure].mean().unstack()
+    absent = len(performance) - runs.groupby("algorithm")["instance_id"].nunique()
+    for algorithm, count in absent[absent > 0].items():
+        log.warning(f"{algorithm} has no run on {count:,} instances, which count as its failures")
     performance = performance.fillna(PENALTY * cutoff) if cutoff else performance.dropna(how="all")
 
     def by_instance(name: str) -> pd.DataFrame:
         table = _table(f"{folder}/{name}.arff").drop(columns="repetition").set_index("instance_id")
-        return table.astype(float).groupby(level=0).mean().reindex(performance.index)
+        repeats = table.infer_objects().groupby(level=0)
+        joined = repeats.first().assign(**repeats.mean(numeric_only=True))
+        return joined.reindex(performance.index)
 
     costs = pd.Series(0.0, performance.index)
     if cutoff and files.exists(f"{folder}/feature_costs.arff"):
-        costs = by_instance("feature_costs").sum(axis=1)
-    folds = _table(f"{folder}/cv.arff").sort_values("repetition", kind="stable")
-    fold = folds.groupby("instance_id")["fold"].first().reindex(performance.index)
-    if unplaced := int(np.isnan(fold).sum()):
-        raise InputError(f"{folder}/cv.arff gives no fold for {unplaced} instances")
+        costs = by_instance("feature_costs").astype(float).sum(axis=1)
+    presolved = pd.Series(False, performance.index)
+    if cutoff and files.exists(f"{folder}/feature_runstatus.arff"):
+        presolved = (by_instance("feature_runstatus") == "presolved").any(axis=1)
     return Scenario(
         name=str(description.get("scenario_id") or folder.rpartition("/")[2]),
         measure="PAR10" if cutoff else measure,
@@ -73,8 +86,20 @@ def _scenario(folder: str) -> Scenario:
         features=by_instance("feature_values"),
         performance=performance,
         feature_costs=costs,
-        fold=fold,
+        presolved=presolved,
+        fold=_folds(f"{folder}/cv.arff", performance.index),
     )
+
+
+def _folds(location: str, instances: pd.Index) -> pd.Series:
+    if not files.exists(location):
+        log.info(f"There is no cv.arff, so the instances are dealt into {_FOLDS} folds")
+        return pd.Series(np.random.default_rng(0).permutation(len(instances)) % _FOLDS, instances)
+    folds = _table(location).sort_values("repetition", kind="stable")
+    fold = folds.groupby("instance_id")["fold"].first().reindex(instances)
+    if unplaced := int(fold.isna().sum()):
+        raise InputError(f"{location} gives no fold for {unplaced} instances")
+    return fold
 
 
 def _first(value: Any) -> Any:
