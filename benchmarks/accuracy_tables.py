@@ -19,6 +19,8 @@ LINES = [
     ("Tuned boosting", "informed", "tuned_boosting"),
     ("Stack, free", "informed", "stack_free"),
     ("**`blend`**", "informed", "blend"),
+    ("Best constant", "informed", "constant"),
+    ("**`estimate`**", "informed", "estimate"),
     ("Oracle", "informed", "oracle"),
 ]
 
@@ -42,16 +44,16 @@ def print_tables(folder: Path) -> None:
 
     mae = "{:.5g}".format
     show(
-        "Percent below the single best MAE",
+        "Percent below the single best",
         cases,
         [
             *(line(*each, "reduction", percent) for each in LINES),
-            line("Coverage, %", "informed", "blend", "coverage", percent),
+            line("Coverage, %", "informed", "estimate", "coverage", percent),
             line("Seeds", "informed", "personas", "seed", str, "count"),
         ],
     )
     absolute = [("Single best", "informed", "single_best"), *LINES]
-    show("MAE", cases, [line(*each, "mae", mae) for each in absolute])
+    show("Loss", cases, [line(*each, "loss", mae) for each in absolute])
     ours = [each for each in LINES if each[2] == "personas"]
     show("Gap closed", cases, [line(*each, "gap_closed", "{:.2f}".format) for each in ours])
     show(

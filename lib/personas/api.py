@@ -154,14 +154,16 @@ class Run:
 
     def predict(
         self,
-        rows: pd.DataFrame,
+        rows: pd.DataFrame | Mapping[str, Any] | list[Mapping[str, Any]],
         all_predictions: bool = False,
         budget: float | None = None,
         exclude: Sequence[str] = (),
     ) -> pd.DataFrame:
-        """Select for a pandas DataFrame, without Spark or Java. The result has its index."""
+        """Select without Spark or Java, for a DataFrame with its index, or a dict for each row."""
+        if isinstance(rows, Mapping | list):
+            rows = pd.DataFrame([rows] if isinstance(rows, Mapping) else rows)
         if not isinstance(rows, pd.DataFrame):
-            raise SettingsError("predict takes a pandas DataFrame; for Spark, use select")
+            raise SettingsError("predict takes a pandas DataFrame or dicts; for Spark, use select")
         manifest = self._manifest()
         predictor, terms = model_files.load(manifest), Terms(budget, tuple(_listed(exclude)))
         features, raw = predictor.inputs.read(rows)

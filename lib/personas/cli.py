@@ -90,6 +90,8 @@ def _parser() -> argparse.ArgumentParser:
             **_STAGES,
             "status": "show which stages are current, and the models",
             "publish": "switch the model that select serves",
+            "update": "let the published model remember newly labelled rows",
+            "export": "write a model for MLflow, to serve without Spark",
             "explain": "say why a row got its algorithm",
             "aslib": "cross-validate on an ASlib scenario, in memory",
         }.items()
@@ -131,7 +133,13 @@ def _parser() -> argparse.ArgumentParser:
     add(starts, "--schema", "CATALOG.SCHEMA", "keep the run's tables there")
     add(f"demo {starts}", "--method", "METHOD", "informed (default), route or paper")
     add(f"demo inspect {starts}", "--config", "FILE", "settings in YAML, or paper or quick")
-    add(f"{stages} status publish explain", "--run", "RUN", "the run's folder", required=True)
+    add(
+        f"{stages} status publish update export explain",
+        "--run",
+        "RUN",
+        "the run's folder",
+        required=True,
+    )
     add(f"prepare {stages}", "--force", None, "redo the stage even if it is current")
     add("select", "--input", "SOURCE", "the new rows")
     add("select", "--output", "TABLE", "the Delta folder or catalog table to write")
@@ -144,17 +152,26 @@ def _parser() -> argparse.ArgumentParser:
     add("select", "--budget", "MEAN_COST", "the best picks within this mean cost", type=float)
     add("select", "--exclude", "A,B", "algorithms that must not be picked")
     add("select", "--max-drift", "SHARE", "fail, and write nothing, beyond this drift", type=_share)
+    add(
+        "select",
+        "--max-loss",
+        "RATIO",
+        "the same, beyond this multiple of the usual loss",
+        type=float,
+    )
+    add("update", "--input", "SOURCE", "rows with their labels", required=True)
+    add("export", "--output", "FOLDER", "a new or empty local folder", required=True)
     add("evaluate", "--selections", "TABLE", "the output of earlier selections")
     add("evaluate", "--labels", "SOURCE", "their ids and labels")
     add("evaluate", "--output", "TABLE", "with --labels: also write the figures here")
     add("report", "--learning-curve", None, "also refit the pool at five sizes")
     add("publish", "--model", "VERSION", "default: the newest")
     add("explain", "--input", "SOURCE", "where the row is, if it is not one of the run's")
-    add("explain", "--model", "VERSION", "default: the published one")
+    add("explain export", "--model", "VERSION", "default: the published one")
     add("explain", "--id", "VALUE", "the row's id", required=True)
     add("aslib", "folder", "FOLDER", "the scenario's folder")
     add("aslib", "--seed", "N", "default: 0", type=int, default=0)
-    setters = f"demo inspect {starts} select evaluate"
+    setters = f"demo inspect {starts} select evaluate update"
     add(setters, "--set", "KEY=VALUE", "change one setting", action="append", default=[])
     return parser
 

@@ -21,12 +21,13 @@ from personas.spark import (
     sources,
     status,
     tables,
+    update,
 )
 from personas.spark.frames import collect
 from personas.spark.inspection import inspect
 from personas.spark.pipeline import Pipeline
 from personas.spark.stages.reporting import with_loss
-from personas.store import catalog, model_files, publishing, results
+from personas.store import catalog, mlflow_model, model_files, publishing, results
 from personas.store.run_folder import RunFolder
 from personas.store.settings_files import read_config
 
@@ -40,6 +41,7 @@ _NEED_INPUT = (
     "allow_empty",
     "budget",
     "exclude",
+    "max_loss",
 )
 
 
@@ -59,6 +61,12 @@ def execute(arguments: Namespace) -> None:
             print(status.describe(RunFolder.open(arguments.run)))
         case "publish":
             _publish(arguments)
+        case "update":
+            _update(arguments)
+        case "export":
+            run = RunFolder.open(arguments.run)
+            mlflow_model.export(model_files.manifest(run.models, arguments.model), arguments.output)
+            print(f"The MLflow model is in {arguments.output}.")
         case "explain":
             _explain(arguments)
         case _:
@@ -110,6 +118,7 @@ def _select_new_rows(arguments: Namespace) -> None:
         arguments.max_drift,
         arguments.allow_empty,
         Terms(arguments.budget, tuple(arguments.exclude or ())),
+        arguments.max_loss,
     )
     outputs.check_apart(request.source, request.output)
     outputs.check_outside_runs(run, request.output)
@@ -136,6 +145,13 @@ def _judge(arguments: Namespace) -> None:
     )
     figures = serving.judge(spark, run, selections, labels, output)
     print(figures.to_string(index=False, float_format="{:.5g}".format, na_rep=""))
+
+
+def _update(arguments: Namespace) -> None:
+    source, reading = catalog.resolve(arguments.input), _for_reading(arguments)
+    with RunFolder.for_training(arguments.run) as run:
+        spark = session.find_or_start(sources.size_of(source), [run.root, source])
+        print(update.update(spark, run, reading, source))
 
 
 def _explain(arguments: Namespace) -> None:

@@ -1,6 +1,8 @@
 """Batches, drift, late labels, and which model is served."""
 
 import shutil
+import subprocess
+import sys
 
 import pandas as pd
 import pytest
@@ -58,7 +60,56 @@ def test_drift_can_fail_the_job(nightly, tmp_path, capsys):
     usual = table(tmp_path / "out")
     two_regimes(200).eval("x = x + 5").to_csv(tmp_path / "new.csv", index=False)
     assert "100.0% are unusual" in refusal(capsys, *nightly, "--max-drift", 0.25)
+    assert table(tmp_path / "out/_drift")["loss_ratio"][0] == pytest.approx(1, abs=0.3)
+    two_regimes(200).assign(x=0).to_csv(tmp_path / "new.csv", index=False)
+    assert "broken columns: x" in refusal(capsys, *nightly, "--max-loss", 1.5)
     assert len(table(tmp_path / "out")) == len(usual)
+
+
+def test_an_update_remembers_late_labels_once(run, tmp_path, capsys):
+    copy, late = shutil.copytree(run, tmp_path / "copy"), tmp_path / "late.csv"
+    # Every label has risen, which the intervals learn at once.
+    rows, later = (two_regimes(count, count).eval("y = y + 3") for count in (3_000, 300))
+    rows.assign(**{"Loan id": "n" + rows["Loan id"]}).to_csv(late, index=False)
+    for said in ("with 3,000 new or corrected rows", "has all 3,000 of these rows already"):
+        personas("update", "--run", copy, "--input", late)
+        assert said in capsys.readouterr().out
+    before, after = (load(copy, model).predict(later) for model in (1, None))
+    assert (after["blend"] - later["y"]).abs().mean() < 0.6 * (
+        before["blend"] - later["y"]
+    ).abs().mean()
+    assert later["y"].between(after["lower"], after["upper"]).mean() > 0.85
+    assert load(copy).verdict.endswith("measured on model 1, before any update.")
+
+
+def test_an_exported_model_answers_as_the_run_does(spark, run, tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.chdir(tmp_path)
+    from mlflow import pyfunc
+
+    personas("export", "--run", run, "--output", folder := tmp_path / "model")
+    assert "not a new or empty" in refusal(capsys, "export", "--run", run, "--output", folder)
+    assert not {"torch", "pyspark"} & set(
+        (folder / "requirements.txt").read_text().replace("=", " ").split()
+    )
+    new = NEW.drop(columns="y").astype({"day": str})
+    expected = load(run).predict(new.to_dict("records"))
+    assert load(run).predict(dict(new.iloc[0]))["algorithm"][0] == expected["algorithm"][0]
+
+    # A process of its own shows that it needs neither, and runs on its own copy of the code.
+    new.to_json(tmp_path / "new.json")
+    script = (
+        "import sys, mlflow.pyfunc, pandas; sys.modules.update(torch=None, pyspark=None);"
+        "found = mlflow.pyfunc.load_model('model').predict(pandas.read_json('new.json'));"
+        "found.to_parquet('found'); print(sys.modules['personas'].__file__)"
+    )
+    assert str(folder) in subprocess.check_output([sys.executable, "-c", script], text=True)
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "found"), expected)
+    udf = pyfunc.spark_udf(spark, str(folder), env_manager="local")
+    found = (
+        spark.createDataFrame(new).withColumn("answer", udf()).select("answer.estimate").toPandas()
+    )
+    assert found["estimate"].tolist() == pytest.approx(expected["estimate"].tolist())
 
 
 def test_a_worse_model_is_kept_and_can_be_published(run, run_arguments, nightly, tmp_path, capsys):

@@ -125,7 +125,7 @@ def _reason_to_leave_out(
         return None
     if column.kind == "category":
         if is_free_text(filled):
-            return "free text, which --text would use"
+            return "free text: --text would use it"
         if distinct > 0.9 * len(filled):
             return "id-like: nearly every value is different"
     elif column.kind == "number" and distinct == len(filled) and (filled % 1 == 0).all():

@@ -22,6 +22,8 @@ class IndexedRows:
     leftover: np.ndarray
     weight: np.ndarray | None = None
     keys: np.ndarray | None = None  # a hash of each row's id
+    labels: np.ndarray | None = None
+    added: np.ndarray | None = None  # the number of the update that brought it, or 0
 
 
 @dataclass(frozen=True)
@@ -127,6 +129,14 @@ class OfNumbers(Neighbourhoods):
     def _replayed(self, by: NeighbourRule) -> tuple[np.ndarray, np.ndarray]:
         nearest, weights = self.nearest(by)
         return self.indexed.leftover[nearest, 0], weights
+
+
+def stretch_needed(
+    chunks: list[OfNumbers], label: np.ndarray, policy: Policy, scale: float
+) -> np.ndarray:
+    """For each row's interval to take in its label."""
+    centre, below, above = np.hstack([near.reach(policy, scale) for near in chunks])
+    return np.where(label > centre, (label - centre) / above, (centre - label) / below)
 
 
 class OfClasses(Neighbourhoods):

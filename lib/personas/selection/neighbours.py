@@ -56,6 +56,18 @@ class NeighbourIndex:
     def to_bytes(self) -> bytes:
         return bytes(faiss.serialize_index(self.index))
 
+    def with_rows(self, positions: np.ndarray, embeddings: np.ndarray) -> "NeighbourIndex":
+        """A copy with these rows at these positions, which may follow on from its last."""
+        if not hasattr(self.index, "nlist"):
+            rows = max(self.index.ntotal, positions.max() + 1)
+            every = np.resize(self.index.reconstruct_n(0, self.index.ntotal), (rows, self.index.d))
+            every[positions] = embeddings
+            return self.exact(every)
+        copy = self.from_bytes(self.to_bytes())  # a mapped index cannot be changed
+        copy.index.remove_ids(positions)
+        copy.index.add_with_ids(embeddings, positions)
+        return copy
+
     def search_quickly(self, queries: np.ndarray, k: int) -> Neighbours:
         """For an exact index, where it does no harm that rounding follows the batch."""
         distances, positions = self.index.search(queries, k)

@@ -60,6 +60,12 @@ class Predictor:
         others = pd.DataFrame({f"predictions.{name}": values for name, values in each})
         return self.table(self.serve(features, raw, predictions)).join(others)
 
+    def losses(self, features: np.ndarray, raw: pd.DataFrame, label: np.ndarray) -> np.ndarray:
+        """Of each row's estimate. A row that nothing answers is as bad as the worst."""
+        estimate = np.concatenate([each.estimate for each in self.serve(features, raw)])
+        losses = np.ma.masked_invalid(self.selector.space.task.loss(label, estimate))
+        return np.asarray(losses.filled(losses.max() if losses.count() else np.inf))
+
     def table(self, parts: list[Served]) -> pd.DataFrame:
         return pd.concat(map(self._table, parts), ignore_index=True)
 

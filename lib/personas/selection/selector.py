@@ -7,6 +7,7 @@ import numpy as np
 
 from personas.selection.budget import Budgeting, Offers
 from personas.selection.decision import Decision, predicted
+from personas.selection.monitor import Monitor
 from personas.selection.neighbourhoods import OF_TASK, IndexedRows, Neighbourhoods
 from personas.selection.neighbours import NeighbourIndex
 from personas.selection.novelty import Novelty
@@ -47,6 +48,7 @@ class Selector:
     novelty: Novelty = field(default_factory=Novelty)
     decision: Decision = field(default_factory=Decision)
     budgeting: Budgeting | None = None
+    monitor: Monitor | None = None
 
     def look_up(
         self, features: np.ndarray, predictions: np.ndarray | None

@@ -1,14 +1,27 @@
 """How a selection's rows and picks differ from those of the model's validation rows."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from personas.selection.monitor import Monitor
 from personas.selection.predictor import Predictor
-from personas.spark.frames import collect
+from personas.spark.frames import (
+    collect,
+    label_number,
+    matrix,
+    raw_column,
+    raw_frame,
+    weight_column,
+)
+from personas.spark.samples import in_split, sample
+
+_KEPT_ROWS, _WATCHED_ROWS = 1_000, 5_000
 
 
 @dataclass(frozen=True)
@@ -20,6 +33,9 @@ class Drift:
     pick_shift: float
     pick_shares: dict[str, float]
     validation_pick_shares: dict[str, float]
+    loss_ratio: float
+    moved: str  # columns
+    broken: str
 
     @property
     def size(self) -> float:
@@ -31,21 +47,31 @@ class Drift:
             f"rows lie {self.distance:.2f} times as far from the indexed rows as in validation; "
             f"{self.unusual_share:.1%} are unusual, against {self.validation_unusual_share:.1%}; "
             f"{self.pick_shift:.1%} of picks have moved"
+            + f"; the loss should be {self.loss_ratio:.2f} times validation's"
+            * (not np.isnan(self.loss_ratio))
+            + f"; broken columns: {self.broken}" * bool(self.broken)
+            + f"; columns that moved: {self.moved}" * bool(self.moved)
         )
 
     def table(self, model: str) -> pd.DataFrame:
         return pd.DataFrame([{"model": model, "drift": self.size, **vars(self)}])
 
 
-def measure(selections: DataFrame, predictor: Predictor) -> Drift:
+def measure(new: DataFrame, selections: DataFrame, predictor: Predictor) -> Drift:
+    """`new` has the encoded rows behind the `selections`."""
     sums = selections.groupBy("algorithm").agg(
         F.count("*").alias("rows"),
         F.sum("remoteness").alias("far"),
         F.count_if("unusual").alias("odd"),
+        F.sum("expected_loss").alias("loss"),
+        F.count("expected_loss").alias("answered"),
     )
     totals, novelty = collect(sums).to_pandas().set_index("algorithm"), predictor.selector.novelty
     names, rows = predictor.pool.names, int(totals["rows"].sum())
     shares = totals["rows"].reindex(names, fill_value=0).to_numpy() / max(rows, 1)
+    usual, answered = predictor.selector.decision.usual_loss, totals["answered"].sum()
+    ratio = totals["loss"].sum() / answered / usual if usual and answered else np.nan
+    harm, moved, broken = _columns(new, predictor) if rows else (1, "", "")
     return Drift(
         rows=rows,
         distance=float(totals["far"].sum() / rows) if rows else np.nan,
@@ -54,4 +80,60 @@ def measure(selections: DataFrame, predictor: Predictor) -> Drift:
         pick_shift=novelty.pick_shift(shares) if rows else 0.0,
         pick_shares=dict(zip(names, shares.tolist(), strict=True)),
         validation_pick_shares=dict(zip(names, novelty.pick_shares, strict=True)),
+        loss_ratio=float(np.fmax(ratio, harm) if broken else ratio),
+        moved=moved,
+        broken=broken,
+    )
+
+
+def _columns(new: DataFrame, predictor: Predictor) -> tuple[float, str, str]:
+    """The harm that broken columns do, and the names of those that moved and of those."""
+    if not (monitor := predictor.selector.monitor):
+        return 1, "", ""
+    known = predictor.inputs.encoding.features
+    batch = sample(
+        new.select("row_id", "features", raw_column(new).alias("raw")), _WATCHED_ROWS, len(known)
+    )
+    features, raw = matrix(batch["features"]), raw_frame(batch)
+    # Every batch has new dates, and a text has no one value.
+    watched = [
+        at for at, each in enumerate(known) if each.column.kind != "date" and each.part != "text"
+    ]
+    changes, harm = monitor.changes(features, raw, watched), 1.0
+    if changes.broken and predictor.selector.space.task.has_predictions:
+        harm = monitor.harm(
+            features, raw, changes.broken, partial(predictor.losses, label=monitor.label)
+        )
+    titles: dict[int | str, str] = {at: known[at].column.title for at in watched}
+    titles |= {column.slot: column.name for column in predictor.inputs.raw}
+    moved, broken = (
+        ", ".join(dict.fromkeys(map(titles.__getitem__, each))) for each in vars(changes).values()
+    )
+    return harm, moved, broken
+
+
+def monitor_for(rows: DataFrame, predictor: Predictor) -> Monitor:
+    """`rows` is the run's table of them."""
+    columns = (
+        raw_column(rows).alias("raw"),
+        label_number(rows).alias("label"),
+        weight_column(rows).alias("weight"),
+    )
+    train, held = (
+        sample(
+            in_split(rows, split).select("row_id", "features", *columns),
+            _KEPT_ROWS,
+            len(predictor.inputs.encoding.features),
+        )
+        for split in ("train", "validation")
+    )
+    raw = pa.Table.from_pandas(
+        raw_frame(held)[[each.slot for each in predictor.inputs.raw]], preserve_index=False
+    )
+    return Monitor(
+        matrix(held["features"]),
+        raw,
+        held["label"].to_numpy(),
+        held["weight"].to_numpy(),
+        matrix(train["features"]),
     )

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pandas as pd
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from personas.analysis import hindsight
@@ -28,31 +28,64 @@ _SET_APART = "\x1f"  # starts a name that no header has
 
 def read_labels(source: Source, record: InputRecord, settings: Settings, stash: Stash) -> DataFrame:
     """`row_id`, `label` and `weight`."""
-    label = names.require(str(settings.data.label), source.names, "the run's --label")
-    weight = settings.data.weight and names.require(
-        settings.data.weight, source.names, "the run's --weight"
-    )
-    wanted = [label, *filter(None, [weight])]
     if not record.id and not names.find("row_id", source.names):
-        # The selections' ids are hashes of the rows as they were then, without a label.
-        unlabelled = source.renamed({label: _SET_APART})
-        rows, kept = new_rows(unlabelled, record, [_SET_APART, *wanted[1:]], settings, stash)
-        columns = ["row_id", *(column for column, _ in kept)]
-        rows = rows.select(*columns).toDF(*(f"c{at}" for at in range(len(columns))))
-        source = replace(source, rows=rows, names=["row_id", *wanted])
+        return labelled_rows(source, record, settings, stash).select("row_id", "label", "weight")
     key = names.require(record.id or "row_id", source.names, "the run's --id")
+    parsed = _with_labels(source, {"row_id": source.column(key)}, record, settings, stash)
+    reading.check_ids(parsed, key)
+    return parsed.where(F.col("label").isNotNull())
+
+
+def labelled_rows(
+    source: Source, record: InputRecord, settings: Settings, stash: Stash
+) -> DataFrame:
+    """Rows encoded as for a selection, with their `label` and `weight`."""
+    label, *weight = _roles(source, settings)
+    # Without --id, a selection's id is a hash of its row as it was then: without a label.
+    rows, passed = new_rows(
+        source.renamed({label: _SET_APART}), record, [_SET_APART, *weight], settings, stash
+    )
+    given = [column for column, _ in passed[-1 - len(weight) :]]
+    own = [name for name in ("row_id", "features", "raw") if name in rows.columns]
+    cells = rows.select(*own, *(F.col(column).alias(f"c{at}") for at, column in enumerate(given)))
+    source = replace(source, rows=cells, names=[label, *weight], zoned=())
+    labelled = _with_labels(source, {name: F.col(name) for name in own}, record, settings, stash)
+    return labelled.where(F.col("label").isNotNull())
+
+
+def _roles(source: Source, settings: Settings) -> list[str]:
+    roles = {"label": settings.data.label, "weight": settings.data.weight}
+    return [
+        names.require(name, source.names, f"the run's --{role}")
+        for role, name in roles.items()
+        if name
+    ]
+
+
+def _with_labels(
+    source: Source,
+    carried: dict[str, Column],
+    record: InputRecord,
+    settings: Settings,
+    stash: Stash,
+) -> DataFrame:
+    """The `carried` columns, `weight`, and `label`, which is null where a row has none."""
+    label, *weight = wanted = _roles(source, settings)
     kinds = dict.fromkeys(wanted, "number") | ({label: "category"} if record.classes else {})
-    carried, role = {"row_id": source.column(key)}, "--label or --weight" if weight else "--label"
-    schema = reading.typed_columns(source, kinds, role, settings.columns)
+    schema = reading.typed_columns(
+        source, kinds, "--label or --weight" if weight else "--label", settings.columns
+    )
     parsed = stash(reading.parse(source, schema, carried, apart=schema.columns))
     reading.report_losses(source, parsed, set(wanted))
-    reading.check_ids(parsed, key)
-    value = F.col(schema.column(label).slot)
-    weighs = F.col(schema.column(weight).slot) if weight else F.lit(1.0)
-    parsed = parsed.where(value.isNotNull() if record.classes else reading.is_finite(value))
-    if weight and (bad := parsed.where(~reading.is_finite(weighs) | (weighs < 0)).count()):
-        raise InputError(f"the weight {weight!r} is empty or negative in {bad:,} labelled rows")
-    return parsed.select("row_id", value.alias("label"), weighs.alias("weight"))
+    value, weighs = (
+        F.col(schema.column(label).slot),
+        F.col(schema.column(*weight).slot) if weight else F.lit(1.0),
+    )
+    value = value if record.classes else F.when(reading.is_finite(value), value)
+    is_bad = value.isNotNull() & (~reading.is_finite(weighs) | (weighs < 0))
+    if weight and (bad := parsed.where(is_bad).count()):
+        raise InputError(f"the weight {weight[0]!r} is empty or negative in {bad:,} labelled rows")
+    return parsed.select(*carried, value.alias("label"), weighs.alias("weight"))
 
 
 def judge(

@@ -33,6 +33,7 @@ class Request:
     max_drift: float | None = None
     allow_empty: bool = False
     terms: Terms = field(default_factory=Terms)
+    max_loss: float | None = None
 
 
 def select(spark: SparkSession, run: RunFolder, model: StoredFile, request: Request) -> None:
@@ -40,6 +41,8 @@ def select(spark: SparkSession, run: RunFolder, model: StoredFile, request: Requ
     drift_table, skipped_table = (
         catalog.beside(output, name) for name in ("drift", "skipped_lines")
     )
+    if request.max_loss is not None and predictor.selector.decision.usual_loss is None:
+        raise SettingsError("--max-loss needs a model of this release; run personas index --force")
     outputs.check_selection_table(spark, output, batch)
     if catalog.is_name(output):
         outputs.existing_columns(spark, drift_table, {"model", "pick_shift"}, "drift figures")
@@ -59,7 +62,7 @@ def select(spark: SparkSession, run: RunFolder, model: StoredFile, request: Requ
         chosen = scratch.stash(
             selection.select(rows, model, passed, request.all_predictions, request.terms)
         )
-        found = drift.measure(chosen, predictor)
+        found = drift.measure(rows, chosen, predictor)
         if found.rows:
             log.info(f"Drift {found.size:.3f}: {found}")
         elif not request.allow_empty:
@@ -68,6 +71,11 @@ def select(spark: SparkSession, run: RunFolder, model: StoredFile, request: Requ
             raise DriftError(
                 f"drift is {found.size:.3f}, over --max-drift {request.max_drift:g}, so nothing "
                 f"was written: {found}. Check the input, or train again"
+            )
+        if request.max_loss is not None and found.rows and not found.loss_ratio <= request.max_loss:
+            raise DriftError(
+                f"the loss is over --max-loss {request.max_loss:g}, so nothing was written: "
+                f"{found}. Check the input, or train again"
             )
         outputs.mark(output)
         tables.write(chosen, output, batch)

@@ -41,6 +41,7 @@ from personas.selection.cost_anchor import CostAnchor
 from personas.selection.decision import Decision
 from personas.selection.descriptions import Among, Between, Description, Topic
 from personas.selection.holdout import Holdout
+from personas.selection.monitor import Monitor
 from personas.selection.neighbourhoods import IndexedRows
 from personas.selection.neighbours import NeighbourIndex
 from personas.selection.novelty import Novelty
@@ -60,7 +61,7 @@ KINDS: dict[str, Any] = {
         *(Pool, PoolRows, Regressor, Classifier, Preparation, FittedModel, Forest),
         *(Space, EncoderInputs, Baseline, Binning, Encoder, Anchor, ClassAnchor, CostAnchor),
         *(Selector, IndexedRows, Policy, Novelty, Decision),
-        *(Budgeting, Offers, NeighbourRule),
+        *(Budgeting, Offers, NeighbourRule, Monitor),
         *(Personas, Profiler, Description, Between, Among, Topic),
         *(RawNeighbours, ErrorForest, Average, Stack, Refitted, TunedBoosting),
         *TASKS.values(),

@@ -102,9 +102,21 @@ def all_files(manifest_file: StoredFile) -> list[StoredFile]:
 
 def never_learnt(manifest_file: StoredFile, keys: np.ndarray) -> np.ndarray:
     """Which of these rows the model is known not to have been fitted on."""
-    learnt = np.load(io.BytesIO(_parts(manifest_file)["learnt.npy"].read()))
+    learnt = _learnt(manifest_file)
     is_known = (keys <= learnt.max()) | record(manifest_file)["learnt_every_key"]
     return np.asarray(is_known & ~np.isin(keys, learnt))
+
+
+def may_be_new(manifest_file: StoredFile, keys: np.ndarray) -> np.ndarray:
+    return ~np.isin(keys, _learnt(manifest_file))
+
+
+def learnt_with(manifest_file: StoredFile, keys: np.ndarray) -> np.ndarray:
+    return np.asarray(np.union1d(_learnt(manifest_file), keys)[:LEARNT_KEYS])
+
+
+def _learnt(manifest_file: StoredFile) -> np.ndarray:
+    return np.asarray(np.load(io.BytesIO(_parts(manifest_file)["learnt.npy"].read())))
 
 
 def inputs(manifest_file: StoredFile) -> InputRecord:

@@ -17,6 +17,23 @@ def keep_report(run: RunFolder, version: str, page: str) -> StoredFile:
     return StoredFile.create(_location(run, version, "html"), page.encode())
 
 
+def inherit(run: RunFolder, parent: str, version: str) -> None:
+    """An updated model has met no test rows of its own."""
+    if found := verdict(run, parent):
+        origin = f" That was measured on model {parent}, before any update."
+        keep_verdict(
+            run,
+            version,
+            found
+            | {
+                "verdict": found["verdict"] + origin * ("is_inherited" not in found),
+                "is_inherited": True,
+            },
+        )
+    if files.exists(_location(run, parent, "html")):
+        keep_report(run, version, report(run, parent))
+
+
 def verdict(run: RunFolder, version: str) -> dict[str, Any] | None:
     """`verdict`, `outcome`, and each persona's `descriptions` where they are known."""
     if files.exists(location := _location(run, version, "json")):

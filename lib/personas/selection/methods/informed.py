@@ -2,10 +2,8 @@
 
 from typing import Any, cast
 
-import numpy as np
-
 from personas.selection.methods.by_residuals import ByResiduals
-from personas.selection.neighbourhoods import Neighbourhoods, OfNumbers
+from personas.selection.neighbourhoods import Neighbourhoods, OfNumbers, stretch_needed
 from personas.selection.rules import Policy
 from personas.selection.space import Space
 from personas.selection.tuning import Trial
@@ -22,11 +20,12 @@ class Informed(ByResiduals):
     def decide(self, trial: Trial, space: Space) -> dict[str, Any]:
         select, rows = self.settings.select, trial.validation.examples
         blend = trial.choose(self.neighbour_rules(space), trial.blend_losses, select.confidence)
-        policy, chunks = trial.policy.model_copy(update={"blend": blend}), trial.chunks
-        centre, below, above = np.hstack(
-            [cast(OfNumbers, near).reach(policy, space.baseline.scale) for near in chunks]
+        policy, calibrates = (
+            trial.policy.model_copy(update={"blend": blend}),
+            trial.validation.calibrates,
         )
-        misses, calibrates = rows.label - centre, trial.validation.calibrates
-        needed = np.where(misses > 0, misses / above, -misses / below)
+        needed = stretch_needed(
+            cast(list[OfNumbers], trial.chunks), rows.label, policy, space.baseline.scale
+        )
         stretch = self.task.calibrate(needed[calibrates], rows.weight[calibrates], select.coverage)
         return super().decide(trial, space) | {"blend": blend, "stretch": stretch}

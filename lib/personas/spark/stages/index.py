@@ -20,7 +20,7 @@ from personas.selection.neighbourhoods import IndexedRows
 from personas.selection.predictor import Predictor
 from personas.selection.selector import Selector
 from personas.selection.space import Space
-from personas.spark import pricing, samples
+from personas.spark import drift, pricing, samples
 from personas.spark.context import Context, Facts
 from personas.spark.frames import algorithms, array_column, collect, id_key, lowest, matrix, uniform
 from personas.spark.training_rows import OnSpark
@@ -45,6 +45,8 @@ def perform(context: Context) -> Facts:
         inputs, run.part("pool").get(), _with_personas(selector, data, decoder), decoder
     )
 
+    monitor = drift.monitor_for(context.table("rows"), predictor)
+    predictor = replace(predictor, selector=replace(predictor.selector, monitor=monitor))
     holdout = run.part("holdout").get()
     penalties = {name: settings.select.cost_weight * price for name, price in prices.items()}
     judge = partial(holdout.losses, task=data.task, penalties=penalties)
@@ -80,13 +82,13 @@ def embed(errors: DataFrame, space: Shared[Space]) -> DataFrame:
     def place(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
             *arrays, _ = space.get().entries(samples.to_examples(batch, space.get().task))
-            columns = [batch["row_id"], *map(array_column, arrays), batch["weight"]]
-            yield pa.record_batch(columns, ["row_id", *_ARRAYS, "weight"])
+            columns = [batch["row_id"], *map(array_column, arrays), batch["weight"], batch["label"]]
+            yield pa.record_batch(columns, ["row_id", *_ARRAYS, "weight", "label"])
 
     rows = samples.example_columns(samples.in_split(errors, "train"))
     id_type = errors.schema["row_id"].dataType.simpleString()
     arrays = ", ".join(f"{name} array<float>" for name in _ARRAYS)
-    return rows.mapInArrow(place, f"row_id {id_type}, {arrays}, weight double")
+    return rows.mapInArrow(place, f"row_id {id_type}, {arrays}, weight double, label double")
 
 
 def _prices(context: Context, pool: list[str]) -> dict[str, float]:
@@ -103,12 +105,14 @@ def _build_selector(
     ticket = uniform(F.col("row_id").cast("string"), salt="index").alias("ticket")
     is_kept = F.col("ticket") < most / context.rows_in("train")
     table = collect(
-        embeddings.select(ticket, id_key().alias("key"), "weight", *_ARRAYS).where(is_kept)
+        embeddings.select(ticket, id_key().alias("key"), "weight", "label", *_ARRAYS).where(is_kept)
     )
     order = np.argsort(table["ticket"].to_numpy())[:most]
     vectors, errors, leftover = (matrix(table[name])[order] for name in _ARRAYS)
     weight = table["weight"].to_numpy()[order] if context.settings.data.weight else None
-    indexed = IndexedRows(errors, leftover, weight, table["key"].to_numpy()[order])
+    indexed = IndexedRows(
+        errors, leftover, weight, *(table[name].to_numpy()[order] for name in ("key", "label"))
+    )
     del table
 
     rivals = run.part("rivals").get() if run.has_part("rivals") else {}  # format 2 kept none

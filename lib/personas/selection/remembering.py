@@ -1,0 +1,71 @@
+"""Learn from late labels by remembering their rows. Nothing is refitted."""
+
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+import pandas as pd
+
+from personas.selection.neighbourhoods import IndexedRows, OfNumbers, stretch_needed
+from personas.selection.selector import Selector
+from personas.tasks.examples import Examples
+from personas.tasks.task import Classification
+
+_FEWEST_ROWS = 30  # to calibrate on
+
+
+def places_of(selector: Selector, keys: np.ndarray) -> np.ndarray:
+    """Each row's position in the index, or -1."""
+    return np.asarray(pd.Index(selector.indexed.keys).get_indexer(keys))
+
+
+def is_known(selector: Selector, rows: Examples, keys: np.ndarray) -> np.ndarray:
+    """Whether the index has the row already, with this label."""
+    places = places_of(selector, keys)
+    return np.asarray((places >= 0) & (np.asarray(selector.indexed.labels)[places] == rows.label))
+
+
+def remember(selector: Selector, rows: Examples, keys: np.ndarray, most: int) -> Selector:
+    """A row replaces its earlier self. In a full index, new ones take the places of the oldest."""
+    space, old, places = selector.space, selector.indexed, places_of(selector, keys)
+    size, is_new = len(old.errors), places < 0
+    ages = np.zeros(size, np.int32) if old.added is None else old.added
+    oldest = np.argsort(ages, kind="stable")
+    free = np.r_[size : min(size + is_new.sum(), most), oldest[~np.isin(oldest, places)]]
+    places[np.flatnonzero(is_new)[: len(free)]] = free[: is_new.sum()]
+    rows, keys, places = rows[places >= 0], keys[places >= 0], places[places >= 0]
+
+    def written(stored: np.ndarray, values: np.ndarray | int) -> np.ndarray:
+        grown = np.resize(stored, (max(size, places.max() + 1), *stored.shape[1:]))
+        grown[places] = values
+        return grown
+
+    placed = space.place(rows.features, rows.predictions)
+    indexed = IndexedRows(
+        written(old.errors, rows.errors),
+        written(old.leftover, space.leftover(rows, placed.expected)),
+        None if old.weight is None else written(old.weight, rows.weight),
+        written(np.asarray(old.keys), keys),
+        written(np.asarray(old.labels), rows.label),
+        written(ages, ages.max() + 1),
+    )
+    return replace(
+        selector, index=selector.index.with_rows(places, placed.embedding), indexed=indexed
+    )
+
+
+def recalibrate(selector: Selector, rows: Examples, estimate: np.ndarray) -> Selector:
+    """On rows that it has not learnt from, for which it gave this `estimate`."""
+    task, policy = selector.space.task, selector.policy
+    if len(rows) < _FEWEST_ROWS:
+        return selector
+    if isinstance(task, Classification):
+        of_label = estimate[np.arange(len(rows)), rows.label.astype(int)]
+        least = -task.calibrate(-of_label, rows.weight, policy.coverage)
+        return replace(selector, decision=replace(selector.decision, least_probability=least))
+    if not selector.space.inputs.sees_predictions:
+        return selector
+    chunks = cast(list[OfNumbers], list(selector.look_up(rows.features, rows.predictions)))
+    needed = stretch_needed(chunks, rows.label, policy, selector.space.baseline.scale)
+    stretch = task.calibrate(needed, rows.weight, policy.coverage)
+    return replace(selector, policy=policy.model_copy(update={"stretch": stretch}))
