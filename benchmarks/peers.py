@@ -44,10 +44,8 @@ def accuracies(location):
 
     run = personas.load(location)
     table = collect(samples.example_columns(run.errors, "split"))
-    rows, is_test = (
-        samples.to_examples(table, Classification()),
-        table["split"].to_numpy() == "test",
-    )
+    rows = samples.to_examples(table, Classification())
+    is_test = table["split"].to_numpy() == "test"
     scaled = StandardScaler().fit(rows.features[~is_test]).transform(rows.features.astype(float))
     features, label = np.column_stack([scaled, TINY * np.arange(len(rows))]), rows.label.astype(int)
     pool = [Stored(each) for each in rows.predictions.swapaxes(0, 1)]

@@ -155,10 +155,8 @@ def _update(arguments: Namespace) -> None:
 
 
 def _explain(arguments: Namespace) -> None:
-    run, source = (
-        RunFolder.open(arguments.run),
-        arguments.input and catalog.resolve(arguments.input),
-    )
+    run = RunFolder.open(arguments.run)
+    source = arguments.input and catalog.resolve(arguments.input)
     model = model_files.manifest(run.models, arguments.model)
     spark = session.find_or_start(0, [run.root, source or ""])
     print(explain.explain(spark, run, model, arguments.id, source))

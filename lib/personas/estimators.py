@@ -198,10 +198,8 @@ class _Informed(_Estimator):
         if self.selector_:
             predictor = Predictor(self.inputs_, members, self.selector_)
             served = predictor.serve(features, raw, predictions)
-            table, estimate = (
-                predictor.table(served),
-                np.concatenate([each.estimate for each in served]),
-            )
+            table = predictor.table(served)
+            estimate = np.concatenate([each.estimate for each in served])
         else:
             ranking = np.tile(self.standing_, (len(X), 1))
             choice, estimate = members.first_answer(ranking, features, raw, predictions)

@@ -39,11 +39,9 @@ def test_the_score_by_hand():
 
 
 def test_a_tilt_makes_the_high_quantiles_count_more():
-    outcomes, weights, truth = (
-        torch.linspace(-1, 1, 200),
-        torch.full((2, 200), 1 / 200),
-        torch.tensor([0.8, -0.8]),
-    )
+    outcomes = torch.linspace(-1, 1, 200)
+    weights = torch.full((2, 200), 1 / 200)
+    truth = torch.tensor([0.8, -0.8])
     np.testing.assert_allclose(
         crps(outcomes, weights, truth, 1e-9), crps(outcomes, weights, truth), rtol=1e-4
     )

@@ -18,7 +18,7 @@ import sys
 from pyspark.sql import SparkSession
 import lib.mine, personas
 from personas.cli import task
-from personas.storage.session import delta_package
+from personas.spark.session import delta_package
 
 spark = (
     SparkSession.builder.remote("local[1]")

@@ -70,11 +70,9 @@ def test_a_regressor_aims_at_the_quantile(name):
 @pytest.mark.parametrize("met", [2, 3])
 @pytest.mark.parametrize("name", CLASSIFIERS)
 def test_a_classifier_with_a_class_that_it_never_meets(name, met):
-    point, task, numbers = (
-        candidate(name, CLASSIFIERS),
-        Classification(classes=tuple("abcd")),
-        rows(900),
-    )
+    point = candidate(name, CLASSIFIERS)
+    task = Classification(classes=tuple("abcd"))
+    numbers = rows(900)
     pool_rows = replace(
         numbers, label=1 + np.floor(numbers.features[:, 0] * met), weight=np.ones(900)
     )
@@ -85,7 +83,7 @@ def test_a_classifier_with_a_class_that_it_never_meets(name, met):
 
 
 def test_in_time_a_trial_is_fitted_only_on_earlier_rows():
-    dated = replace(rows(9), is_by_time=True)
+    dated = replace(rows(9), period=rows(9).fold * 7)
     assert [(set(dated.fold[a]), set(dated.fold[b])) for a, b in dated.trials(3)] == [
         ({0}, {1}),
         ({0, 1}, {2}),

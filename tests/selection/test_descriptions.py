@@ -24,10 +24,8 @@ LOANS = pd.DataFrame(
 TABLE = pa.Table.from_pandas(LOANS)
 SCHEMA, _ = infer_schema(TABLE, Hints())
 ENCODING = Encoding.fit(SCHEMA.parse(TABLE), list(SCHEMA.columns), len(TABLE))
-FEATURES, DECODER = (
-    ENCODING.transform(SCHEMA.parse(TABLE)),
-    Decoder(ENCODING, spellings_in(TABLE, SCHEMA)),
-)
+FEATURES = ENCODING.transform(SCHEMA.parse(TABLE))
+DECODER = Decoder(ENCODING, spellings_in(TABLE, SCHEMA))
 
 
 @pytest.mark.parametrize(

@@ -13,10 +13,8 @@ from support import QUICK, assert_same, personas, table, two_regimes
 def partitions(spark):
     key = "spark.sql.shuffle.partitions"
     before = spark.conf.get(key)
-    spark.conf.set("spark.sql.adaptive.enabled", False)  # it would merge small partitions again
     yield lambda count: spark.conf.set(key, count)
     spark.conf.set(key, before)
-    spark.conf.unset("spark.sql.adaptive.enabled")
 
 
 def test_one_partition_and_seven_give_the_same_run(spark, partitions, tmp_path):
@@ -28,7 +26,7 @@ def test_one_partition_and_seven_give_the_same_run(spark, partitions, tmp_path):
         personas(
             *("run", "--input", source, "--label", "y", "--output", tmp_path / str(count), *QUICK),
             *("--set", "pool.algorithms=[lasso, random_forest, adaboost]"),
-            *("--set", "evaluate.rivals=[error_forest]"),
+            *("--set", "evaluate.rivals=[error_forest]", "--set", "train.min_steps=16"),
         )
     runs = tmp_path / "1", tmp_path / "7"
     for name in ("rows", "performance", "embeddings", "selections"):
@@ -38,10 +36,10 @@ def test_one_partition_and_seven_give_the_same_run(spark, partitions, tmp_path):
     assert_same(*runs, "personas", ("persona",))
 
 
-def test_test_rows_influence_nothing(run, source, tmp_path):
+def test_test_labels_influence_nothing(run, source, tmp_path):
     frame = pd.read_csv(source, dtype={"Loan id": str})
     is_test = frame["Loan id"].isin(table(run / "selections")["row_id"])
-    frame.loc[is_test, ["x", "y", "regime"]] = [1e3, -1e3, "only in test"]
+    frame.loc[is_test, "y"] = -1e3
     frame.to_csv(tmp_path / "changed.csv", index=False)
     changed = tmp_path / "run"
     arguments = ("--input", tmp_path / "changed.csv", "--label", "y", "--id", "Loan id", *QUICK)
@@ -52,5 +50,6 @@ def test_test_rows_influence_nothing(run, source, tmp_path):
     first, second = (model_files.load(model_files.manifest(f"{r}/models")) for r in (run, changed))
     assert first.inputs == second.inputs
     assert first.selector.policy == second.selector.policy
+    assert first.selector.decision.losses == second.selector.decision.losses
     np.testing.assert_array_equal(first.selector.indexed.leftover, second.selector.indexed.leftover)
     pd.testing.assert_frame_equal(first.predict(frame), second.predict(frame))

@@ -99,8 +99,9 @@ def test_an_exported_model_answers_as_the_run_does(spark, run, tmp_path, capsys,
     # A process of its own shows that it needs neither, and runs on its own copy of the code.
     new.to_json(tmp_path / "new.json")
     script = (
-        "import sys, mlflow.pyfunc, pandas; sys.modules.update(torch=None, pyspark=None);"
+        "import sys, mlflow.pyfunc, pandas;"
         "found = mlflow.pyfunc.load_model('model').predict(pandas.read_json('new.json'));"
+        "assert not {'torch', 'personas.spark'} & set(sys.modules);"
         "found.to_parquet('found'); print(sys.modules['personas'].__file__)"
     )
     assert str(folder) in subprocess.check_output([sys.executable, "-c", script], text=True)

@@ -2,14 +2,9 @@
 
 from dataclasses import dataclass, field
 
-import numpy as np
 import pandas as pd
 
-from personas.selection.neighbourhoods import Neighbourhoods
-from personas.selection.space import Space
-
 _COLUMNS_SHOWN = 8
-_TRIED_QUANTILES = [0.1, 0.3, 0.5, 0.7, 0.9]
 
 
 @dataclass(frozen=True)
@@ -60,23 +55,3 @@ class Explanation:
         )
 
     __repr__ = __str__
-
-
-def influence(space: Space, near: Neighbourhoods) -> np.ndarray:
-    """For one row, each feature's share in where it lands: how far other values would move it."""
-    width, binning = near.features.shape[1], space.inputs.binning
-    edges = np.tile([0.0, 1.0], (width, 1)) if binning is None else binning.edges[:width]
-    others = np.quantile(
-        edges, _TRIED_QUANTILES, axis=1, method="linear" if binning is None else "nearest"
-    )
-    moved = np.zeros(width)
-    for at in range(width):
-        varied = near.features.repeat(len(others) + 1, axis=0)
-        varied[1:, at] = others[:, at]
-        rest = (
-            None if each is None else each.repeat(len(varied), axis=0)
-            for each in (near.placed.expected, near.predictions)
-        )
-        embedded = space.join(space.parts(varied, *rest))  # type: ignore[arg-type]
-        moved[at] = np.linalg.norm(embedded[1:] - embedded[0], axis=1).mean()
-    return moved / (moved.sum() or 1)

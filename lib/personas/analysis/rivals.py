@@ -106,14 +106,10 @@ class Stack:
 
     @classmethod
     def fit(cls, train: Examples, baseline: Baseline, task: Regression, seed: int) -> "Stack":
-        inputs, residual = (
-            baseline.inputs(train.features, train.predictions),
-            baseline.residual(train),
-        )
-        parameters, weight = (
-            _STACK | task.loss.of_residuals.lightgbm,
-            train.weight / train.weight.mean(),
-        )
+        inputs = baseline.inputs(train.features, train.predictions)
+        residual = baseline.residual(train)
+        parameters = _STACK | task.loss.of_residuals.lightgbm
+        weight = train.weight / train.weight.mean()
         return cls(
             boosting.fit(inputs, residual, parameters, _STACK_ROUNDS, seed, weight=weight), baseline
         )

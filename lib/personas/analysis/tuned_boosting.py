@@ -130,10 +130,8 @@ class _Search:
         }
         table, target, weight = train
         rows = lightgbm.Dataset(table, target, weight=weight, categorical_feature=self.categories)
-        watched, stop = (
-            rows.create_valid(*self.held),
-            lightgbm.early_stopping(_PATIENCE, verbose=False),
-        )
+        watched = rows.create_valid(*self.held)
+        stop = lightgbm.early_stopping(_PATIENCE, verbose=False)
         return lightgbm.train(parameters, rows, self.rounds, [watched], callbacks=[stop])
 
     def _catboost(self, loss: Loss, train: Rows) -> Any:

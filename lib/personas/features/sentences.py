@@ -32,10 +32,8 @@ class SentenceEncoder(BaseModel, frozen=True):
     def embed(self, texts: Sequence[str]) -> np.ndarray:
         """Unit vectors. Only texts of equal length share a batch, so none is padded."""
         session, tokenizer = _loaded(self.name, self.revision, self.most_tokens)
-        tokens, by_length = (
-            [each.ids for each in map(tokenizer.encode, texts)],
-            defaultdict(list),
-        )
+        tokens = [each.ids for each in map(tokenizer.encode, texts)]
+        by_length = defaultdict(list)
         for position, ids in enumerate(tokens):
             by_length[len(ids)].append(position)
         vectors: dict[int, np.ndarray] = {}

@@ -17,11 +17,13 @@ class PoolRows:
     blocks: Blocks
     seed: int
     weight: np.ndarray | None = None
-    is_by_time: bool = False  # then the folds are stretches of time, in order
+    period: np.ndarray | None = None  # with --time
 
     def __getitem__(self, rows: np.ndarray | slice) -> "PoolRows":
-        parts = ("features", "label", "fold", *([] if self.weight is None else ["weight"]))
-        return replace(self, **{name: getattr(self, name)[rows] for name in parts})
+        arrays: dict[str, Any] = {
+            name: part for name, part in vars(self).items() if isinstance(part, np.ndarray)
+        }
+        return replace(self, **{name: part[rows] for name, part in arrays.items()})
 
     def __len__(self) -> int:
         return len(self.label)
@@ -41,8 +43,10 @@ class PoolRows:
 
     def trials(self, folds: int) -> list[tuple[np.ndarray, np.ndarray]]:
         """Which rows to fit on and which to judge on. In time, only earlier ones are fitted on."""
-        if self.is_by_time:
-            return [(self.fold < fold, self.fold == fold) for fold in range(1, folds)]
+        if self.period is not None:
+            periods, position = np.unique(self.period, return_inverse=True)
+            part = position * folds // len(periods)
+            return [(part < at, part == at) for at in range(1, folds)]
         return [(self.fold != fold, self.fold == fold) for fold in range(folds)]
 
     def teach(self, model: Any, inputs: np.ndarray, target: np.ndarray) -> Any:

@@ -115,10 +115,8 @@ def ranks(axes: Axes, shares: pd.DataFrame) -> None:
 
 
 def frontier(axes: Axes, points: pd.DataFrame) -> None:
-    routed, alone = (
-        points[points["budget"].notna()].sort_values("cost"),
-        points[points["budget"].isna()],
-    )
+    routed = points[points["budget"].notna()].sort_values("cost")
+    alone = points[points["budget"].isna()]
     axes.plot(routed["cost"], routed["score"], "-", color=COLOURS[0])
     axes.scatter(alone["cost"], alone["score"], c=GREY, s=14)
     for end, side in ((alone["score"].idxmax(), "right"), (alone["cost"].idxmin(), "left")):
@@ -150,10 +148,8 @@ def confusion(
 ) -> None:
     shown = np.sort(pd.Series(label.astype(int)).value_counts().index[:_MOST_CLASSES])
     table = pd.crosstab(label.astype(int), probabilities.argmax(axis=1), normalize="index")
-    table, names = (
-        table.reindex(index=shown, columns=shown, fill_value=0),
-        [classes[at] for at in shown],
-    )
+    table = table.reindex(index=shown, columns=shown, fill_value=0)
+    names = [classes[at] for at in shown]
     _heat_map(axes, table.set_axis(names))
     axes.set_xticks(
         range(len(names)), [_label(name, 12) for name in names], rotation=40, ha="right"

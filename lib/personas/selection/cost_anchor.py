@@ -36,10 +36,8 @@ class CostAnchor:
     def fit_linear(cls, train: Examples, baseline: Baseline) -> "CostAnchor":
         """For text, whose many dense features each say a little. Trees do badly on those."""
         level, features = train.errors.mean(axis=1, keepdims=True), train.features.astype(float)
-        strengths, weight = (
-            len(train) * features.var(axis=0).mean() * np.logspace(-3, 2, 16),
-            train.weight / train.weight.mean(),
-        )
+        strengths = len(train) * features.var(axis=0).mean() * np.logspace(-3, 2, 16)
+        weight = train.weight / train.weight.mean()
         # The contrasts decide the pick, so the noise of the level must not set their penalty.
         fits = [
             RidgeCV(strengths).fit(features, each, weight) for each in (train.errors - level, level)

@@ -169,10 +169,8 @@ def _condition(
     known = every[~np.isnan(every)]
     first, last = filled[[0, -1]].round(_digits(known, feature.column.kind)).tolist()
     if feature.column.kind != "category":
-        first, last = (
-            first if known.min() < filled[0] else -np.inf,
-            last if filled[-1] < known.max() else np.inf,
-        )
+        first = first if known.min() < filled[0] else -np.inf
+        last = last if filled[-1] < known.max() else np.inf
     if np.isinf(first) and np.isinf(last):
         return Among(at, (np.nan,), negated=True)
     return Between(at, first, last, or_empty=len(filled) < len(inside))

@@ -56,10 +56,8 @@ class Monitor:
         self, features: np.ndarray, raw: pd.DataFrame, broken: list[int | str], losses: Losses
     ) -> float:
         """The loss with those columns made like the batch's, as a multiple of the loss without."""
-        damaged, columns = (
-            self.features.copy(),
-            self.raw.to_pandas().reindex(range(len(self.label))),
-        )
+        damaged = self.features.copy()
+        columns = self.raw.to_pandas().reindex(range(len(self.label)))
         sound = np.average(losses(self.features, columns), weights=self.weight)
         for key in broken:
             if isinstance(key, str):

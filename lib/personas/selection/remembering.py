@@ -1,17 +1,36 @@
 """Learn from late labels by remembering their rows. Nothing is refitted."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import cast
 
 import numpy as np
 import pandas as pd
 
 from personas.selection.neighbourhoods import IndexedRows, OfNumbers, stretch_needed
+from personas.selection.predictor import Predictor
 from personas.selection.selector import Selector
 from personas.tasks.examples import Examples
 from personas.tasks.task import Classification
 
 _FEWEST_ROWS = 30  # to calibrate on
+
+
+@dataclass(frozen=True)
+class Late:
+    """Rows whose labels have come."""
+
+    rows: Examples
+    raw: pd.DataFrame
+    keys: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, chosen: np.ndarray | slice) -> "Late":
+        return Late(self.rows[chosen], self.raw.iloc[chosen], self.keys[chosen])
+
+    def losses(self, predictor: Predictor) -> np.ndarray:
+        return predictor.losses(self.rows.features, self.raw, self.rows.label)
 
 
 def places_of(selector: Selector, keys: np.ndarray) -> np.ndarray:
@@ -54,12 +73,14 @@ def remember(selector: Selector, rows: Examples, keys: np.ndarray, most: int) ->
     )
 
 
-def recalibrate(selector: Selector, rows: Examples, estimate: np.ndarray) -> Selector:
-    """On rows that it has not learnt from, for which it gave this `estimate`."""
+def recalibrate(predictor: Predictor, unseen: Late) -> Selector:
+    """The model meets rows that it has not seen as its successor will meet the next."""
+    selector, rows = predictor.selector, unseen.rows
     task, policy = selector.space.task, selector.policy
     if len(rows) < _FEWEST_ROWS:
         return selector
     if isinstance(task, Classification):
+        estimate = np.vstack([each.estimate for each in predictor.serve(rows.features, unseen.raw)])
         of_label = estimate[np.arange(len(rows)), rows.label.astype(int)]
         least = -task.calibrate(-of_label, rows.weight, policy.coverage)
         return replace(selector, decision=replace(selector.decision, least_probability=least))

@@ -37,10 +37,8 @@ class Terms:
     def limits(self, predictor: Predictor, sample: Callable[[int], np.ndarray]) -> Limits:
         """`sample` gives the features of up to so many of the batch's rows."""
         self.check(predictor)
-        excluded, budgeting = (
-            tuple(map(predictor.pool.names.index, self.exclude)),
-            predictor.selector.budgeting,
-        )
+        excluded = tuple(map(predictor.pool.names.index, self.exclude))
+        budgeting = predictor.selector.budgeting
         if self.budget is None:
             return Limits(None, excluded)
         assert budgeting

@@ -1,6 +1,6 @@
 """Why a row gets its algorithm from a model: one of the run's rows, or a new one."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,12 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from personas.analysis.cards import number
-from personas.analysis.explanations import Explanation, influence
+from personas.analysis.cases import Case, Row
+from personas.analysis.explanations import Explanation
 from personas.errors import InputError
 from personas.features import names
 from personas.features.decoding import Decoder
 from personas.features.inputs import InputRecord
-from personas.selection.neighbourhoods import Neighbourhoods
 from personas.selection.predictor import Predictor
 from personas.spark import reading, serving, sources, tables
 from personas.spark.frames import collect, id_key, matrix, raw_column, raw_frame
@@ -26,15 +25,6 @@ from personas.store.files import StoredFile
 from personas.store.run_folder import RunFolder
 
 _NEIGHBOURS = 5
-_COLUMNS_NAMED = 3
-
-
-@dataclass(frozen=True)
-class _Row:
-    split: str
-    key: int | None  # if it may be among its own neighbours
-    features: np.ndarray
-    raw: pd.DataFrame
 
 
 def explain(
@@ -42,75 +32,24 @@ def explain(
 ) -> Explanation:
     """`source` is a location or a DataFrame."""
     predictor, version = model_files.load(model), model_files.version_of(model)
-    selector, task, stored = (
-        predictor.selector,
-        predictor.selector.space.task,
-        run.part("decoder").get(),
-    )
+    rows, stored = tables.read(spark, run.table("rows")), run.part("decoder").get()
     decoder = predictor.decoder or Decoder(predictor.inputs.encoding, stored.spellings)
-    rows = tables.read(spark, run.table("rows"))
     if source is None:
         row = _row_of_the_run(rows, run, predictor, str(row_id))
     else:
         row = _new_row(spark, run, predictor.inputs, source, str(row_id))
 
-    has_answers = task.has_predictions or (source is None and len(row.raw.columns))
-    predictions = predictor.pool.predict(row.features, row.raw) if has_answers else None
-    [found] = selector.look_up(row.features, predictions)
-    [chosen] = predictor.select(row.features, row.raw).to_dict("records")
-    rule, pool = selector.policy.pick, pd.Index(predictor.pool.names, name="algorithm")
-    algorithms = pd.DataFrame(
-        {"expected_error": found.expected_errors(rule, selector.policy)[0]}, pool
+    case = Case(replace(predictor, decoder=decoder), row)
+    near = _neighbours(rows, case)
+    features = (
+        matrix(near["features"]) if len(near) else np.empty((0, len(stored.encoding.features)))
     )
-    if predictions is not None:
-        algorithms["prediction" if task.has_predictions else "value"] = task.shown(predictions[0])
-    algorithms = algorithms.iloc[found.ranking(rule, selector.policy)[0]]
-    expected = algorithms["expected_error"]
-    pick = chosen["algorithm"] or expected.index[0]
-
-    neighbours, near = _neighbours(rows, found, row, predictor)
-    known = (
-        stored.recoded(matrix(near["features"]), decoder.encoding)
-        if len(near)
-        else row.features[:0]
-    )
-    values = _in_words(np.vstack([row.features, known]), ["this row", *neighbours.index], decoder)
-    titles = list(map(decoder.title, range(row.features.shape[1])))
-    shares = (
-        pd.Series(influence(selector.space, found)).groupby(list(map(titles.index, titles))).sum()
-    )
-    shares = shares.sort_values(ascending=False, kind="stable")
-    telling = [
-        f"{decoder.title(at)} ({decoder.text(at, decoder.values(row.features, at)[0])})"
-        for at in shares.index[:_COLUMNS_NAMED]
-    ]
-    beyond = np.array(selector.novelty.watched, int)[selector.novelty.out_of_range(row.features)[0]]
-    return Explanation(
-        row_id=str(row_id),
-        split=row.split,
-        model=version,
-        algorithm=chosen["algorithm"],
-        reason=(
-            f"It was picked by the rule {rule.rule}, among {rule.k} neighbours."
-            if rule
-            else "Validation showed no gain from selection, so every row gets the single best."
-        ),
-        margin=float(expected.drop(pick).iloc[0] - expected[pick]),
-        algorithms=algorithms,
-        neighbours=neighbours,
-        values=values,
-        persona=int(chosen["persona"]),
-        description=_description(spark, run, version, predictor, int(chosen["persona"])),
-        distance=chosen["remoteness"],
-        unusual=bool(chosen["unusual"]),
-        out_of_range=list(map(decoder.title, beyond)),
-        estimate=chosen["estimate"],
-        influence=shares.rename(decoder.title).to_dict(),
-        summary=_summary(telling, neighbours, algorithms, pick, chosen["estimate"], predictor),
-    )
+    known = near.select(["row_id", "key", "label"]).to_pandas()
+    description = _description(spark, run, version, predictor, int(case.chosen["persona"]))
+    return case.explained(version, description, known, stored.recoded(features, decoder.encoding))
 
 
-def _row_of_the_run(rows: DataFrame, run: RunFolder, predictor: Predictor, row_id: str) -> _Row:
+def _row_of_the_run(rows: DataFrame, run: RunFolder, predictor: Predictor, row_id: str) -> Row:
     matching = rows.where(F.col("row_id").cast("string") == row_id)
     row = collect(
         matching.select("split", "features", raw_column(rows).alias("raw"), id_key().alias("key"))
@@ -129,12 +68,12 @@ def _row_of_the_run(rows: DataFrame, run: RunFolder, predictor: Predictor, row_i
     ):
         slot = now.get(names.find(column.name, list(now)) or "")
         raw[column.slot] = given[slot] if slot else np.nan
-    return _Row(row["split"][0].as_py(), row["key"][0].as_py(), features, raw)
+    return Row(row_id, row["split"][0].as_py(), row["key"][0].as_py(), features, raw)
 
 
 def _new_row(
     spark: SparkSession, run: RunFolder, inputs: InputRecord, source: Any, row_id: str
-) -> _Row:
+) -> Row:
     with scratch_in(run.serving_scratch()) as scratch:
         if isinstance(source, str):
             opened = sources.open_source(
@@ -151,29 +90,15 @@ def _new_row(
         raise InputError(
             f"the input has no row with the id {row_id!r}; a selection has it as row_id"
         )
-    return _Row("new", None, matrix(row["features"]), raw_frame(row))
+    return Row(row_id, "new", None, matrix(row["features"]), raw_frame(row))
 
 
-def _neighbours(
-    rows: DataFrame, found: Neighbourhoods, row: _Row, predictor: Predictor
-) -> tuple[pd.DataFrame, pa.Table]:
-    """Nearest first, and their rows. Those that the run no longer has are passed over."""
-    selector, positions = predictor.selector, found.neighbours.positions[0]
-    assert selector.indexed.keys is not None
-    keys = pd.Index(selector.indexed.keys[positions])
+def _neighbours(rows: DataFrame, case: Case) -> pa.Table:
+    """The nearest few, in order. Those that the run no longer has are passed over."""
+    others = [key for key in case.keys.tolist() if key != case.row.key]
     keyed = rows.select("row_id", id_key().alias("key"), "label", "features")
-    near = collect(keyed.where(F.col("key").isin([key for key in keys.tolist() if key != row.key])))
-    places = keys.get_indexer(near["key"].to_numpy())
-    near, places = near.take(places.argsort()[:_NEIGHBOURS]), np.sort(places)[:_NEIGHBOURS]
-    table = {
-        "distance": np.sqrt(found.neighbours.distances[0, places], dtype=float)
-        / selector.novelty.mean,
-        "label": near["label"].to_numpy(),
-        "best_algorithm": np.array(predictor.pool.names)[
-            selector.indexed.errors[positions[places]].argmin(axis=1)
-        ],
-    }
-    return pd.DataFrame(table, pd.Index(near["row_id"].to_pylist(), name="row_id")), near
+    near = collect(keyed.where(F.col("key").isin(others)))
+    return near.take(case.keys.get_indexer(near["key"].to_numpy()).argsort()[:_NEIGHBOURS])
 
 
 def _description(
@@ -187,47 +112,3 @@ def _description(
         table = tables.read(spark, run.table("personas"))
         return str(table.where(F.col("persona") == persona).select("description").collect()[0][0])
     return "its description was not kept"
-
-
-def _summary(
-    telling: list[str],
-    neighbours: pd.DataFrame,
-    algorithms: pd.DataFrame,
-    pick: str,
-    estimate: Any,
-    predictor: Predictor,
-) -> str:
-    task, labels, expected = (
-        predictor.selector.space.task,
-        neighbours["label"],
-        algorithms["expected_error"],
-    )
-    runner_up = expected.drop(pick).index[0]
-    said = f"Its neighbours are chiefly the rows that are like it in {', '.join(telling)}"
-    if len(labels) and task.has_predictions:
-        counts = (f"{rows} {name}" for name, rows in labels.value_counts().items())
-        spread = (
-            ", ".join(counts)
-            if labels.dtype == object
-            else f"{number(labels.min(), 4)} to {number(labels.max(), 4)}"
-        )
-        said += f"; the {len(labels)} nearest turned out {spread}"
-    is_ahead = predictor.selector.policy.pick and expected[pick] <= expected[runner_up]
-    said += (
-        f". Among them {pick} should do better than"
-        if is_ahead
-        else f". The rule puts {pick} before"
-    )
-    said += f" {runner_up}, with an expected {task.words[0]} of {number(expected[pick])}"
-    said += f" against {number(expected[runner_up])}"
-    shown = estimate if isinstance(estimate, str | None) else number(estimate, 4)
-    return f"{said}. The estimate is {shown}."
-
-
-def _in_words(features: np.ndarray, headings: list[object], decoder: Decoder) -> pd.DataFrame:
-    cells = {
-        decoder.title(at): [decoder.text(at, value) for value in decoder.values(features, at)]
-        for at, feature in enumerate(decoder.encoding.features)
-        if feature.part == "value"
-    }
-    return pd.DataFrame(cells, headings).T

@@ -77,10 +77,8 @@ def _with_labels(
     )
     parsed = stash(reading.parse(source, schema, carried, apart=schema.columns))
     reading.report_losses(source, parsed, set(wanted))
-    value, weighs = (
-        F.col(schema.column(label).slot),
-        F.col(schema.column(*weight).slot) if weight else F.lit(1.0),
-    )
+    value = F.col(schema.column(label).slot)
+    weighs = F.col(schema.column(*weight).slot) if weight else F.lit(1.0)
     value = value if record.classes else F.when(reading.is_finite(value), value)
     is_bad = value.isNotNull() & (~reading.is_finite(weighs) | (weighs < 0))
     if weight and (bad := parsed.where(is_bad).count()):
@@ -97,10 +95,8 @@ def judge(
     # Where one side's ids are numbers, they have lost any leading zeros.
     as_number = any(dict(side.dtypes)["row_id"] != "string" for side in (selections, labels))
     row_id = reading.id_text(F.col("row_id"), as_number).alias("row_id")
-    served, labels = (
-        selections.select(row_id, *keys, *own),
-        labels.select(row_id, "label", "weight"),
-    )
+    served = selections.select(row_id, *keys, *own)
+    labels = labels.select(row_id, "label", "weight")
 
     def measure(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:

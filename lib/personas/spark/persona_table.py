@@ -24,11 +24,9 @@ _COLUMNS = (
 
 
 def persona_table(context: Context, predictor: Predictor) -> pd.DataFrame:
-    personas, space, decoder = (
-        predictor.selector.personas,
-        predictor.selector.space,
-        context.run.part("decoder").get(),
-    )
+    personas = predictor.selector.personas
+    space = predictor.selector.space
+    decoder = context.run.part("decoder").get()
     assert personas
     assigned = context.table("selections").select("row_id", "persona")
     test = samples.in_split(context.table("errors"), "test").join(assigned, "row_id", "inner")

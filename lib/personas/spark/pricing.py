@@ -32,10 +32,8 @@ def with_budgeting(selector: Selector, context: Context) -> Selector:
     settings = context.settings
     if not (settings.data.scores and (context.inputs.prices or settings.select.costs)):
         return selector
-    rule, train = (
-        selector.policy.pick or context.method.neighbour_rules(selector.space)[0],
-        _rows(context, "train"),
-    )
+    rule = selector.policy.pick or context.method.neighbour_rules(selector.space)[0]
+    train = _rows(context, "train")
     budgeting = Budgeting(rule, train.costs[0])
     if context.inputs.prices:
         if (faults := (train.costs < 0).any(axis=0) | np.isnan(train.costs).all(axis=0)).any():

@@ -15,7 +15,7 @@ SPLITS = ("pool", "train", "validation", "test")
 
 HASH_BLOCKS = 1_000  # the periods of train rows are numbered from here
 
-_TRAIN_PERIODS = 40
+_TRAIN_PERIODS, _PERIODS_A_STRETCH = 40, 4
 _TIME_BLOCKS = 20
 _TIME_SAMPLE = 200_000
 
@@ -67,14 +67,18 @@ def deal(rows: DataFrame, count: int, settings: SplitSettings) -> Deal:
     train_starts = _starts(times[times < validation_from], _TRAIN_PERIODS)
     early = hash_block
     if len(train_starts) >= FOLDS:
-        early = HASH_BLOCKS + F.ceil(_period(train_starts[1:]) * _TRAIN_PERIODS / len(train_starts))
+        step = min(_TRAIN_PERIODS / len(train_starts), _PERIODS_A_STRETCH)
+        early = HASH_BLOCKS + F.ceil(_period(train_starts[1:]) * step)
     return Deal(split, F.when(is_early, early).otherwise(late), tuple(late_starts.tolist()))
 
 
 def fold_of(folds: int) -> Column:
-    """A unit stays in one fold. With --time, the folds of train rows are stretches of it."""
+    """A unit stays in one fold. With --time, folds take turns at stretches of it.
+
+    A stretch is about as long as validation. Longer ones would leave a fold without whole seasons.
+    """
     period = F.col("block") - HASH_BLOCKS
-    in_time = F.floor(period * folds / _TRAIN_PERIODS)
+    in_time = F.floor(period / _PERIODS_A_STRETCH) % folds
     return F.when(period >= 0, in_time).otherwise(F.pmod("unit", F.lit(folds)))
 
 

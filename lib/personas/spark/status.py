@@ -40,10 +40,8 @@ def describe(run: RunFolder) -> str:
             ]
         )
 
-    live, models = (
-        model_files.published(run.models),
-        [["model", "method", "serves", "validation error", "test rows", ""]],
-    )
+    live = model_files.published(run.models)
+    models = [["model", "method", "serves", "validation error", "test rows", ""]]
     for version in model_files.versions(run.models):
         facts = model_files.record(model_files.manifest(run.models, version))
         error = f"{facts['validation_error']:.5g}"

@@ -8,81 +8,47 @@ import pandas as pd
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
+from personas.config import Settings
 from personas.errors import InputError, RunError, SettingsError
 from personas.features.classes import positions_among
 from personas.selection import remembering
 from personas.selection.predictor import Predictor
+from personas.selection.remembering import Late
 from personas.selection.significance import is_real
 from personas.spark import late_labels, samples, serving, sources
 from personas.spark.frames import id_key, matrix, raw_column, raw_frame
 from personas.spark.scratch import scratch_in
 from personas.store import files, model_files, publishing, results
+from personas.store.files import StoredFile
 from personas.store.run_folder import RunFolder
-from personas.tasks.examples import Examples, has_answer
 
 log = logging.getLogger(__name__)
 
 _MOST_ROWS = 500_000
-_JUDGED_ROWS = 5_000
+_JUDGED_ROWS = 20_000
+_INHERITED = ("target", "loss", "validation_error", "index", "settings")
 
 
 def update(spark: SparkSession, run: RunFolder, reading: RunFolder, location: str) -> str:
     """`reading` is the run with any overrides of how the source is read. Returns what happened."""
     manifest = model_files.manifest(run.models)
-    old, record, parent = (
-        model_files.load(manifest),
-        model_files.record(manifest),
-        model_files.version_of(manifest),
-    )
+    old, parent = model_files.load(manifest), model_files.version_of(manifest)
     if not old.selector.space.task.has_predictions:
         raise SettingsError("update needs a run with a label, and this is a performance table")
     if old.selector.indexed.labels is None:
         raise RunError("update needs a model of this release; run personas index --force")
-    rows, raw, keys = _labelled(spark, reading, old, location)
-    fresh = ~remembering.is_known(old.selector, rows, keys)
-    if not fresh.any():
-        return f"Model {parent} has all {len(rows):,} of these rows already."
-    rows, raw, keys, most = rows[fresh], raw[fresh], keys[fresh], run.settings.index.max_rows
+    given = _labelled(spark, reading, old, location)
+    if not len(late := given[~remembering.is_known(old.selector, given.rows, given.keys)]):
+        return f"Model {parent} has all {len(given):,} of these rows already."
 
-    # A quarter of the unseen rows judge a trial that remembers only the others.
-    is_unseen = (remembering.places_of(old.selector, keys) < 0) & model_files.may_be_new(
-        manifest, keys
-    )
-    judges = is_unseen & (rows.block % 4 == 0) & (is_unseen.cumsum() <= 4 * _JUDGED_ROWS)
-    is_worse, figures = False, ""
-    if judges.any() and not judges.all():
-        trial = replace(
-            old, selector=remembering.remember(old.selector, rows[~judges], keys[~judges], most)
-        )
-        held = rows[judges]
-        before, after = (
-            each.losses(held.features, raw[judges], held.label) for each in (old, trial)
-        )
-        is_worse = is_real(
-            after - before * (1 + run.settings.publish.tolerance),
-            held,
-            run.settings.select.confidence,
-        )
-        figures = f" On {len(held):,} of them, remembering the others took the loss from "
-        figures += f"{held.mean(before):.5g} to {held.mean(after):.5g}."
-
-    selector, recent = old.selector, np.flatnonzero(is_unseen)[: 4 * _JUDGED_ROWS]
-    if len(recent):  # the old model meets these as the new one will meet the next
-        served = old.serve(rows.features[recent], raw.iloc[recent])
-        selector = remembering.recalibrate(
-            selector, rows[recent], np.concatenate([each.estimate for each in served])
-        )
-    new = replace(old, selector=remembering.remember(selector, rows, keys, most))
-    facts = {
-        key: record[key] for key in ("target", "loss", "validation_error", "index", "settings")
-    }
-    origin = files.stamp([manifest.digest, keys.tolist(), rows.label.tolist()])
-    learnt = model_files.learnt_with(manifest, keys)
-    version = model_files.save(
-        run.models, new, learnt, facts | {"origin": origin, "parent": parent}
-    )
-    results.inherit(run, parent, version)
-    said = f"Model {version} is model {parent} with {len(rows):,} new or corrected rows.{figures}"
+    is_unseen = remembering.places_of(old.selector, late.keys) < 0
+    is_unseen &= model_files.may_be_new(manifest, late.keys)
+    is_unseen &= is_unseen.cumsum() <= _JUDGED_ROWS
+    is_worse, figures = _trial(old, late, is_unseen & (late.rows.block % 4 == 0), run.settings)
+    calibrated = remembering.recalibrate(old, late[is_unseen])
+    selector = remembering.remember(calibrated, late.rows, late.keys, run.settings.index.max_rows)
+    version = _save(run, manifest, replace(old, selector=selector), late)
+    said = f"Model {version} is model {parent} with {len(late):,} new or corrected rows.{figures}"
     if is_worse:
         return f"{said} That is worse beyond the noise, so it is kept but not published."
     run.check_claim()
@@ -90,56 +56,57 @@ def update(spark: SparkSession, run: RunFolder, reading: RunFolder, location: st
     return f"{said} It is published."
 
 
-def _labelled(
-    spark: SparkSession, run: RunFolder, predictor: Predictor, location: str
-) -> tuple[Examples, pd.DataFrame, np.ndarray]:
-    """Those that the pool answers, in a random order, with their raw columns and keys."""
+def _trial(old: Predictor, late: Late, judges: np.ndarray, settings: Settings) -> tuple[bool, str]:
+    """Whether remembering the other rows harms the `judges`, and the figures in words."""
+    held, others = late[judges], late[~judges]
+    if not (len(held) and len(others)):
+        return False, ""
+    selector = remembering.remember(old.selector, others.rows, others.keys, settings.index.max_rows)
+    before, after = held.losses(old), held.losses(replace(old, selector=selector))
+    harm = after - before * (1 + settings.publish.tolerance)
+    return is_real(harm, held.rows, settings.select.confidence), (
+        f" On {len(held):,} of them, remembering the others took the loss from "
+        f"{held.rows.mean(before):.5g} to {held.rows.mean(after):.5g}."
+    )
+
+
+def _save(run: RunFolder, parent: StoredFile, predictor: Predictor, late: Late) -> str:
+    record, name = model_files.record(parent), model_files.version_of(parent)
+    facts = {key: record[key] for key in _INHERITED} | {"parent": name}
+    facts["origin"] = files.stamp([parent.digest, late.keys.tolist(), late.rows.label.tolist()])
+    version = model_files.save(
+        run.models, predictor, model_files.learnt_with(parent, late.keys), facts
+    )
+    results.inherit(run, name, version)
+    return version
+
+
+def _labelled(spark: SparkSession, run: RunFolder, predictor: Predictor, location: str) -> Late:
+    """Those that can be learnt from, in a random order."""
     inputs, task = predictor.inputs, predictor.selector.space.task
     with scratch_in(run.scratch) as scratch, sources.unchanged(location):
         source = sources.open_source(
             spark, location, serving.csv_settings(run, inputs), scratch.stash
         )
-        labelled = scratch.stash(
-            late_labels.labelled_rows(source, inputs, run.settings, scratch.stash).where(
-                F.col("weight") > 0
-            )
-        )
-        columns = (
-            "features",
-            "label",
-            "weight",
-            raw_column(labelled).alias("raw"),
-            id_key().alias("key"),
-        )
-        table = samples.sample(
-            labelled.select("row_id", *columns), _MOST_ROWS, len(inputs.encoding.features)
-        )
-        if not (total := labelled.count()):
+        rows = late_labels.labelled_rows(source, inputs, run.settings, scratch.stash)
+        rows = scratch.stash(rows.where(F.col("weight") > 0))
+        if not (total := rows.count()):
             raise InputError(f"no row of {location} has a value for {run.settings.data.label!r}")
-    features, raw, keys, label = (
-        matrix(table["features"]),
-        raw_frame(table),
-        table["key"].to_numpy(),
-        table["label"].to_numpy(),
-    )
-    label = positions_among(label, inputs.classes).astype(float) if inputs.classes else label
-    predictions = predictor.pool.predict(features, raw)
-    usable = has_answer(predictions).any(axis=1) & (
-        label >= (0 if inputs.classes else task.loss.lowest)
-    )
-    if usable.sum() < total:
-        log.warning(
-            f"Left out {total - usable.sum():,} of {total:,} rows: they are beyond the most that "
-            "one update takes, have no prediction, or have a label that the model cannot give"
-        )
-    if not usable.any():
-        raise InputError("no row can be learnt from; check the label and the prediction columns")
+        rows = rows.withColumns({"raw": raw_column(rows), "key": id_key()})
+        table = samples.sample(rows, _MOST_ROWS, len(inputs.encoding.features))
+
+    features, raw, label = matrix(table["features"]), raw_frame(table), table["label"].to_numpy()
+    if inputs.classes:
+        label = positions_among(label, inputs.classes).astype(float)
     twins = pd.util.hash_pandas_object(pd.DataFrame(features), index=False).to_numpy()
-    parts = {"fold": keys * 0, "block": twins, "weight": table["weight"].to_numpy()}
-    rows = task.examples(
-        features[usable],
-        predictions[usable],
-        label[usable],
-        **{name: each[usable] for name, each in parts.items()},
-    )
-    return rows, raw[usable], keys[usable]
+    parts = {"fold": twins * 0, "block": twins, "weight": table["weight"].to_numpy()}
+    known = task.examples(features, predictor.pool.predict(features, raw), label, **parts)
+    is_usable = known.answered.any(axis=1) & (label >= (0 if inputs.classes else task.loss.lowest))
+    if not is_usable.any():
+        raise InputError("no row can be learnt from; check the label and the prediction columns")
+    if left_out := total - is_usable.sum():
+        log.warning(
+            f"Left out {left_out:,} of {total:,} rows: they are beyond the most that one update "
+            "takes, have no prediction, or have a label that the model cannot give"
+        )
+    return Late(known, raw, table["key"].to_numpy())[is_usable]

@@ -28,10 +28,8 @@ def export(manifest: StoredFile, output: str) -> None:
     predictor, number = model_files.load(manifest), model_files.version_of(manifest)
     with tempfile.TemporaryDirectory() as folder:
         # Saved afresh, so that a model of an earlier format stands without its run.
-        settings, models = (
-            model_files.record(manifest)["settings"] | {"device": "cpu"},
-            f"{folder}/models",
-        )
+        settings = model_files.record(manifest)["settings"] | {"device": "cpu"}
+        models = f"{folder}/models"
         model_files.save(models, predictor, np.empty(0), {"origin": number, "settings": settings})
         save_model(
             output,
@@ -78,10 +76,8 @@ def _signature(predictor: Predictor) -> Any:
 class _Served:
     def __init__(self, models: str) -> None:
         manifest = model_files.manifest(files.absolute(models), "1")
-        self.predictor, self.version = (
-            model_files.load(manifest),
-            model_files.record(manifest)["origin"],
-        )
+        self.predictor = model_files.load(manifest)
+        self.version = model_files.record(manifest)["origin"]
 
     def predict(self, rows: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         chosen = self.predictor.select(*self.predictor.inputs.read(rows))

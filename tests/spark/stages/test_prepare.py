@@ -63,6 +63,13 @@ def test_text_and_booleans_are_classes_and_numbers_on_request(prepared, label, m
     assert rows["class_number"].tolist() == [0, 1] * 1_000
 
 
+def test_the_features_of_test_rows_shape_no_encoding(prepared):
+    table = TABLE.assign(customer=TABLE["id"])
+    rows, result = prepared(table, "data.id=id", "data.group=customer")
+    table.loc[rows["split"] == "test", ["x", "regime"]] = [1e3, "only in test"]
+    assert prepared(table, "data.id=id", "data.group=customer")[1].record == result.record
+
+
 def test_time_runs_forward(prepared):
     rows, result = prepared(TABLE, "data.id=id", "data.time=day")
     days = TABLE.groupby(rows["split"])["day"]

@@ -20,10 +20,8 @@ class Informed(ByResiduals):
     def decide(self, trial: Trial, space: Space) -> dict[str, Any]:
         select, rows = self.settings.select, trial.validation.examples
         blend = trial.choose(self.neighbour_rules(space), trial.blend_losses, select.confidence)
-        policy, calibrates = (
-            trial.policy.model_copy(update={"blend": blend}),
-            trial.validation.calibrates,
-        )
+        policy = trial.policy.model_copy(update={"blend": blend})
+        calibrates = trial.validation.calibrates
         needed = stretch_needed(
             cast(list[OfNumbers], trial.chunks), rows.label, policy, space.baseline.scale
         )

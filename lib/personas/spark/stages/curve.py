@@ -21,11 +21,9 @@ _FEWEST_ROWS = 12
 
 def perform(context: Context) -> Facts:
     """The validation loss after fitting on train rows, up to twice as many as the pool has."""
-    rows, pool, settings = (
-        context.table("rows"),
-        context.run.part("pool_rows").get(),
-        context.settings,
-    )
+    rows = context.table("rows")
+    pool = context.run.part("pool_rows").get()
+    settings = context.settings
     grid = members.to_fit(settings, custom_models.stored(context.run), context.inputs.encoding)
     chosen, task = context.current["fit"]["parameters"], context.method.task
     if not (tuned := [each for each in grid if chosen.get(each.algorithm) == each.parameters]):

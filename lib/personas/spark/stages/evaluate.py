@@ -21,11 +21,9 @@ from personas.store import model_files, results
 
 def perform(context: Context) -> Facts:
     errors, predictor = context.table("errors"), model_files.load(context.model)
-    sums, names, selector = (
-        _sums(context, errors, predictor),
-        predictor.pool.names,
-        predictor.selector,
-    )
+    sums = _sums(context, errors, predictor)
+    names = predictor.pool.names
+    selector = predictor.selector
     overall = sums.drop(columns="block").groupby("selector", sort=False).sum(min_count=1)
     means = overall.div(overall["weight"], axis=0)
     table = means[["mae"]].join(

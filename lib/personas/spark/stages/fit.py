@@ -70,10 +70,9 @@ def drawn_rows(
     label, weight, fold, block = (
         table[name].to_numpy() for name in ("label", "weight", "fold", "block")
     )
-    weight, is_by_time = weight if settings.data.weight else None, bool(block.min() >= HASH_BLOCKS)
-    drawn = PoolRows(
-        matrix(table["features"]), label, fold, blocks, settings.seed, weight, is_by_time
-    )
+    weight = weight if settings.data.weight else None
+    period = block if block.min() >= HASH_BLOCKS else None
+    drawn = PoolRows(matrix(table["features"]), label, fold, blocks, settings.seed, weight, period)
     return drawn, raw_frame(table)
 
 

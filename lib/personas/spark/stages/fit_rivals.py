@@ -44,17 +44,16 @@ def _every_row(context: Context, train: Examples) -> PoolRows:
         features=np.vstack([pool.features, train.features]),
         label=np.r_[pool.label, train.label],
         fold=np.r_[pool.fold, train.fold],
+        period=None,
         weight=weight if context.settings.data.weight else None,
     )
 
 
 def _answers(data: OnSpark, rivals: dict[str, Rival], example: Examples) -> DataFrame:
     """One column a rival: the algorithm that it picks, or what it predicts."""
-    test, names, task = (
-        samples.in_split(data.errors, "test"),
-        np.array(algorithms(data.errors)),
-        data.task,
-    )
+    test = samples.in_split(data.errors, "test")
+    names = np.array(algorithms(data.errors))
+    task = data.task
     shared = data.context.scratch.share(rivals)
 
     def column(values: np.ndarray) -> pa.Array:

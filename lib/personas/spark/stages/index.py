@@ -50,10 +50,8 @@ def perform(context: Context) -> Facts:
     holdout = run.part("holdout").get()
     penalties = {name: settings.select.cost_weight * price for name, price in prices.items()}
     judge = partial(holdout.losses, task=data.task, penalties=penalties)
-    losses, target = (
-        judge(predictor),
-        settings.data.label or ("-scores" if settings.data.scores else "-costs"),
-    )
+    losses = judge(predictor)
+    target = settings.data.label or ("-scores" if settings.data.scores else "-costs")
     described = {
         "origin": context.origin,
         "target": names.normalise(target) + " classes" * settings.has_classes,
