@@ -27,6 +27,7 @@ def test_jobs_fit_databricks_own_model(name):
         assert [each.task_key for each in task.depends_on] == [earlier.task_key]
 
 
+@pytest.mark.exhaustive
 def test_both_jobs_run_on_catalog_tables(spark, tmp_path, monkeypatch, capsys):
     spark.sql("CREATE SCHEMA lending")
     spark.createDataFrame(loans(600)).write.saveAsTable("lending.loans")

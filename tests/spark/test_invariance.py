@@ -17,6 +17,7 @@ def partitions(spark):
     spark.conf.set(key, before)
 
 
+@pytest.mark.exhaustive
 def test_one_partition_and_seven_give_the_same_run(spark, partitions, tmp_path):
     frame = spark.createDataFrame(two_regimes(1_000).drop(columns="Loan id"))
     for count in (1, 7):

@@ -21,6 +21,7 @@ split:
   pool_rows: 50000
 
 pool:
+  cross_fit: false
   grids:
     catboost: {depth: [6, 8, 10], iterations: [600, 1000]}
     random_forest: {n_estimators: [80], max_depth: [7], max_features: [0.6, 1.0]}
