@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from personas import load
 from personas.spark import tables
 from personas.store import model_files
 from support import QUICK, assert_same, personas, table, two_regimes
@@ -53,4 +54,4 @@ def test_test_labels_influence_nothing(run, source, tmp_path):
     assert first.selector.policy == second.selector.policy
     assert first.selector.decision.losses == second.selector.decision.losses
     np.testing.assert_array_equal(first.selector.indexed.leftover, second.selector.indexed.leftover)
-    pd.testing.assert_frame_equal(first.predict(frame), second.predict(frame))
+    pd.testing.assert_frame_equal(load(run).predict(frame), load(changed).predict(frame))
