@@ -26,7 +26,14 @@ FOR_TINY_TABLES = {
     "spark.databricks.delta.stats.skipping": "false",
     "spark.databricks.delta.writeChecksumFile.enabled": "false",
 }
-FIRST = ("test_invariance", "test_own", "test_notebooks", "test_reading", "test_installs")
+FIRST = (
+    "test_invariance",
+    "test_own",
+    "test_notebooks",
+    "test_reading",
+    "test_installs",
+    "test_databricks",
+)
 
 
 def pytest_addoption(parser):
