@@ -24,7 +24,7 @@ from personas.pool import in_memory
 from personas.pool.algorithms import Pool
 from personas.selection.methods import method_for
 from personas.selection.methods.route import RouteByErrors
-from personas.selection.predictor import Predictor
+from personas.selection.predictor import Predictor, estimates
 from personas.selection.training_data import InMemory
 from personas.store import archive, format2
 from personas.tasks.examples import FOLDS, Validation
@@ -199,7 +199,7 @@ class _Informed(_Estimator):
             predictor = Predictor(self.inputs_, members, self.selector_)
             served = predictor.serve(features, raw, predictions)
             table = predictor.table(served)
-            estimate = np.concatenate([each.estimate for each in served])
+            estimate = estimates(served)
         else:
             ranking = np.tile(self.standing_, (len(X), 1))
             choice, estimate = members.first_answer(ranking, features, raw, predictions)

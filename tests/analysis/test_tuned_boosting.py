@@ -32,6 +32,11 @@ def test_it_learns_categories_and_gaps_in_the_labels_own_units(loss):
     )
 
 
+def test_a_large_offset_in_the_label_costs_no_precision():
+    label = 1e6 + 1e3 * (LEVEL % 2 + np.where(X < 0, 2, X))
+    assert np.abs(answers(label, Regression()) - label[2_500:]).mean() < 30
+
+
 def test_it_aims_at_the_quantile():
     label = LEVEL % 2 + RNG.normal(size=3_000)
     below = label[2_500:] < answers(label, Regression(loss_named("quantile:0.9")))

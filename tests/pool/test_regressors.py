@@ -36,12 +36,12 @@ def candidate(name, recipes=REGRESSORS):
     return grid_points(name, GRIDS.get(name, recipes[name].grid), recipes[name])[-1]
 
 
-def check_the_contract(point, pool_rows, task):
+def check_the_contract(point, pool_rows, task, rtol=1e-12):
     model = point.fit(pool_rows, task)
     predicted = model.predict(ODD)
     assert np.isfinite(predicted).all()
     np.testing.assert_array_equal(point.fit(pool_rows, task).predict(ODD), predicted)
-    np.testing.assert_allclose(model.predict(ODD[2:]), predicted[2:], rtol=1e-9)
+    np.testing.assert_allclose(model.predict(ODD[2:]), predicted[2:], rtol=rtol)
     stored = archive.dumps(model)
     assert b"personas." not in stored
     np.testing.assert_array_equal(archive.loads(stored).predict(ODD), predicted)
@@ -77,7 +77,7 @@ def test_a_classifier_with_a_class_that_it_never_meets(name, met):
         numbers, label=1 + np.floor(numbers.features[:, 0] * met), weight=np.ones(900)
     )
     assert point.trial(pool_rows[:600], pool_rows[600:], task).loss < 0.7 * np.log(met)
-    probabilities = check_the_contract(point, pool_rows, task)
+    probabilities = check_the_contract(point, pool_rows, task, rtol=1e-9)
     assert probabilities.sum(axis=1) == pytest.approx(1)
     assert 0 < probabilities[:, 0].max() < 0.01
 

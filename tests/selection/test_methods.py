@@ -50,6 +50,7 @@ def test_it_nears_the_oracle_and_finds_the_personas(method, selector):
     selection, test = decide(method, selector), planted(method, 2_000, 1)
     single_best, oracle = test.errors.mean(axis=0).min(), test.errors.min(axis=1).mean()
     assert (single_best - test.errors_by(selection.ranking).mean()) / (single_best - oracle) > 0.9
+    assert len(selector.personas.best) == 3
     assert selector.decision.serves in ("personas", "blend")
     assert adjusted_rand_score((3 * test.features[:, 0]).astype(int), selection.persona) > 0.8
 

@@ -102,7 +102,7 @@ def test_the_best_of_many_idle_rivals_is_seldom_served():
     rows, rng = in_blocks(np.arange(200)), np.random.default_rng(0)
     names = ["single_best", *"abcdefghijkl"]
     trials = ({name: rng.normal(size=200) for name in names} for _ in range(200))
-    assert np.mean([choose(each, rows, 0.9)[1] != "single_best" for each in trials]) < 0.12
+    assert np.mean([choose(each, rows, 0.9) != "single_best" for each in trials]) < 0.12
 
 
 def test_a_coverage_that_cannot_be_promised_is_named(caplog):

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from personas.selection.significance import FEWEST_BLOCKS, effective_blocks, margin
+from personas.analysis.metrics import doubt
 from personas.selection.traits import Difference, Group
 from personas.tasks.examples import Baseline
 from personas.tasks.task import Task
 
-_CONFIDENCE, _OF_A_DIFFERENCE = 0.975, 0.995  # the second is one of several tried
+_OF_A_DIFFERENCE = 0.995  # a high confidence, because several are tried
 _MOST_NAMED = 3
 
 
@@ -31,20 +31,15 @@ class Cards:
             return record
         errors, by_block = own.errors, own.sums[:, 2:]
 
-        def doubt(other: int) -> float:
-            can_tell = round(effective_blocks(own.sizes)) >= FEWEST_BLOCKS
-            return (
-                margin(by_block[:, other] - by_block[:, best], own.sizes, _CONFIDENCE)
-                if can_tell
-                else np.nan
-            )
+        def noise(other: int) -> float:
+            return doubt(by_block[:, other] - by_block[:, best], own.sizes)
 
         # Where the single best leads, it must beat the runner-up.
         rival = (
             next(int(at) for at in np.argsort(errors) if at != best) if best == single else single
         )
         unit = errors[single] or np.nan
-        gain, reach = 1 - errors[best] / unit, doubt(single) / unit
+        gain, reach = 1 - errors[best] / unit, noise(single) / unit
         rest = Group(sum(each.sums for each in self.groups) - own.sums)
         found = [
             each for each in own.differences(rest, single, _OF_A_DIFFERENCE) if each.strength >= 1
@@ -63,7 +58,7 @@ class Cards:
             "gain": gain,
             "gain_low": gain - reach,
             "gain_high": gain + reach,
-            "confident": bool(errors[rival] - errors[best] > doubt(rival)),
+            "confident": bool(errors[rival] - errors[best] > noise(rival)),
             "bias": -own.bias * self.baseline.scale if own.sums[:, 1].any() else np.nan,
             "differs": " ".join(sentences),
             "holds": holds or bool(found),

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from personas.selection.budget import Offers
-from personas.selection.significance import FEWEST_BLOCKS, effective_blocks
+from personas.selection.significance import can_tell
 
 _BUDGETS = 41
 _RESAMPLES = 1_000
@@ -45,7 +45,7 @@ def trace(
             "budget": np.r_[budgets, np.full(len(names), np.nan)],
         }
     )
-    if round(effective_blocks(sums[:, 0, 0])) < FEWEST_BLOCKS:
+    if not can_tell(sums[:, 0, 0]):
         return table, "Nor can they tell what a budget saves."
 
     def saving(totals: np.ndarray) -> float:

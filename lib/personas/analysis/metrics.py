@@ -5,9 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from personas.selection.significance import FEWEST_BLOCKS, effective_blocks, margin
+from personas.selection.significance import can_tell, margin
 
 CONFIDENCE = 0.975  # on each side
+
+
+def doubt(sums: np.ndarray, sizes: np.ndarray, confidence: float = CONFIDENCE) -> float:
+    """How far a mean on test rows may be off, or NaN if their blocks are too few to tell."""
+    return margin(sums, sizes, confidence) if can_tell(sizes) else np.nan
 
 
 @dataclass(frozen=True)
@@ -32,10 +37,10 @@ class Totals:
 
     @property
     def can_tell(self) -> bool:
-        return round(effective_blocks(self.sizes)) >= FEWEST_BLOCKS
+        return can_tell(self.sizes)
 
     def doubt(self, sums: pd.Series, confidence: float = CONFIDENCE) -> float:
-        return margin(sums.to_numpy(), self.sizes, confidence) if self.can_tell else np.nan
+        return doubt(sums.to_numpy(), self.sizes, confidence)
 
     def beats(self, one: str, other: str, confidence: float = CONFIDENCE) -> bool:
         """Beyond the noise."""

@@ -14,7 +14,7 @@ from personas.pool import boosting
 from personas.pool.labelled import PoolRows
 from personas.tasks.examples import Examples
 from personas.tasks.losses import Loss, NumberLoss, SquaredError
-from personas.tasks.probabilities import over_all_classes
+from personas.tasks.probabilities import over_all_classes, with_doubt
 from personas.tasks.task import Classification, Task
 
 _PATIENCE = 100
@@ -70,9 +70,7 @@ class TunedBoosting:
         if self.known is None:
             return np.asarray(self.model.predict(table) * self.scale + self.centre)
         given = getattr(self.model, "predict_proba", self.model.predict)(table)
-        return (1 - _DOUBT) * over_all_classes(
-            given, self.known, self.classes
-        ) + _DOUBT / self.classes
+        return with_doubt(over_all_classes(given, self.known, self.classes), _DOUBT)
 
     def _rows(self, features: np.ndarray, label: np.ndarray, weight: np.ndarray) -> Rows:
         if self.known is None:

@@ -18,6 +18,7 @@ from personas.errors import SettingsError
 from personas.pool.classifiers import Classifier
 from personas.pool.custom import CustomEstimator, FittedModel
 from personas.pool.labelled import PoolRows
+from personas.pool.preparation import PreparedModel
 from personas.pool.regressors import Grid, Recipe, Regressor
 from personas.tasks.examples import has_answer
 from personas.tasks.task import Regression, Task
@@ -36,7 +37,7 @@ class Figures(NamedTuple):
     @classmethod
     def of(cls, rows: PoolRows, predicted: np.ndarray, task: Task, shift: float = 0) -> "Figures":
         """On the rows that have a prediction."""
-        if (answered := has_answer(predicted[:, None])[:, 0]).sum() < 2:
+        if (answered := has_answer(predicted)).sum() < 2:
             raise ValueError("it gives no predictions, or only NaN")
         rows, predicted = rows[answered], predicted[answered] + shift
         loss = float(task.loss(rows.label, predicted) @ rows.shares)
@@ -106,7 +107,7 @@ class Pool:
     def _prepared_alike(self) -> list[list[str]]:
         groups = defaultdict(list)
         for name, model in self.models.items():
-            if isinstance(model, Regressor | Classifier):
+            if isinstance(model, PreparedModel):
                 key = joblib.hash((model.preparation, model.positions), coerce_mmap=True)
                 groups[key].append(name)
         return list(groups.values())
@@ -125,7 +126,7 @@ class Pool:
                 else:
                     given = known[rows, position]
                 answers = np.empty((len(rows), *given.shape[1:])) if answers is None else answers
-                answers[rows], waiting[rows] = given, ~has_answer(given[:, None])[:, 0]
+                answers[rows], waiting[rows] = given, ~has_answer(given)
         return choice, np.asarray(answers)
 
     def microseconds_a_row(self, features: np.ndarray, raw: pd.DataFrame) -> dict[str, float]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from personas.tasks.examples import FOLDS, Examples
+from personas.tasks.examples import FOLDS, Examples, by_fold
 from personas.tasks.losses import Loss
 
 REPEATABLE = {"deterministic": True, "force_col_wise": True, "verbose": -1}
@@ -79,6 +79,5 @@ def held_out(
     if fold is None:
         estimates = np.mean([model.predict(inputs, **options) for model in models], axis=0)
     else:
-        parts = [models[k].predict(inputs[fold == k], **options) for k in np.unique(fold)]
-        estimates = np.concatenate(parts)[np.argsort(fold, kind="stable").argsort()]
+        estimates = by_fold(fold, lambda k, rows: models[k].predict(inputs[rows], **options))
     return np.asarray(estimates).reshape(len(inputs), -1)

@@ -13,20 +13,20 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.neural_network import MLPClassifier
 
 from personas.pool.labelled import PoolRows
-from personas.pool.preparation import Preparation
+from personas.pool.preparation import Preparation, PreparedModel
 from personas.pool.regressors import CATBOOST, Recipe
-from personas.tasks.probabilities import over_all_classes
+from personas.tasks.probabilities import DOUBT, over_all_classes, with_doubt
 from personas.tasks.task import Classification, Task
 
 
 @dataclass(frozen=True)
-class Classifier:
+class Classifier(PreparedModel):
     preparation: Preparation
     estimator: Any
     known: np.ndarray  # the positions of the classes that it has met
     classes: int
-    doubt: float  # the probability that is spread over all classes, so that none is ruled out
-    positions: list[int] | None = None  # of the features that it reads, if not all
+    doubt: float
+    positions: list[int] | None = None
 
     @classmethod
     def fit(
@@ -40,23 +40,16 @@ class Classifier:
             features, label * (len(known) == 2), levels, is_tree
         )
         model = rows.teach(model if len(known) > 1 else DummyClassifier(), prepared, label)
-        doubt = max(1 / (len(rows) + 1), 1e-3)
+        doubt = max(1 / (len(rows) + 1), DOUBT)
         stored = getattr(model, "booster_", model)  # LightGBM's has a format of its own
         return cls(preparation, stored, known, len(task.classes), doubt, positions)
-
-    def predict(self, features: np.ndarray) -> np.ndarray:
-        return self.predict_prepared(self.prepare(features))
-
-    def prepare(self, features: np.ndarray) -> np.ndarray:
-        own = features if self.positions is None else features[:, self.positions]
-        return self.preparation.transform(own)
 
     def predict_prepared(self, prepared: np.ndarray) -> np.ndarray:
         return probabilities(self.estimator, prepared, self.known, self.classes, self.doubt)
 
 
 def probabilities(
-    model: Any, inputs: Any, known: np.ndarray, classes: int, doubt: float
+    model: Any, inputs: Any, known: np.ndarray, classes: int, doubt: float = DOUBT
 ) -> np.ndarray:
     """Of all classes, from a model that has met those `known` and may only name one."""
     given = np.asarray(getattr(model, "predict_proba", model.predict)(inputs))
@@ -64,7 +57,7 @@ def probabilities(
         given = np.eye(len(known))[
             np.searchsorted(getattr(model, "classes_", range(len(known))), given.ravel())
         ]
-    return (1 - doubt) * over_all_classes(given, known, classes) + doubt / classes
+    return with_doubt(over_all_classes(given, known, classes), doubt)
 
 
 class ClassRecipe(Recipe):

@@ -21,10 +21,9 @@ from personas.pool.classifiers import Classifier
 from personas.pool.labelled import PoolRows
 from personas.pool.preparation import Preparation
 from personas.pool.regressors import Regressor
-from personas.tasks.probabilities import over_all_classes
+from personas.tasks.probabilities import over_all_classes, with_doubt
 from personas.tasks.task import Classification, Task
 
-_DOUBT = 1e-3
 _LAST_DAY = pd.Timedelta.max.days  # pandas has no date later than 2262
 
 
@@ -100,7 +99,7 @@ class FittedModel:
         """Probabilities from answers that are only a class."""
         count, positions = len(self.classes), positions_among(predicted, self.classes)
         certain = np.vstack([np.eye(count), np.full(count, np.nan)])[positions]
-        return np.asarray((1 - _DOUBT) * certain + _DOUBT / count)
+        return with_doubt(certain)
 
 
 def _typed(column: Column, raw: pd.DataFrame) -> pd.Series:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,10 @@ from sklearn.utils import _safe_indexing
 from personas.features.twins import is_common
 from personas.pool import custom
 from personas.pool.classifiers import probabilities
+from personas.tasks.examples import by_fold
 from personas.tasks.task import Classification, Task
 
 _FOLDS = 5
-_DOUBT = 1e-3
 
 
 def usual(task: Task) -> dict[str, Any]:
@@ -49,7 +50,7 @@ def units(twins: np.ndarray, seed: int) -> np.ndarray:
 
 def predict(model: Any, X: Any, task: Task) -> np.ndarray:
     if isinstance(task, Classification):
-        return probabilities(model, X, np.asarray(model.classes_, int), len(task.classes), _DOUBT)
+        return probabilities(model, X, np.asarray(model.classes_, int), len(task.classes))
     return task.shown(np.ravel(model.predict(X)).astype(float))
 
 
@@ -69,15 +70,15 @@ def cross_fit(
         model = DummyClassifier() if is_one_class else custom.seeded(estimator, seed)
         return model.fit(_safe_indexing(X, rows), label[rows])
 
+    def held_out(estimator: Any, k: int, rows: np.ndarray) -> np.ndarray:
+        return predict(fitted(estimator, ~rows), _safe_indexing(X, rows), task)
+
     pool, predictions, failures = {}, [], {}
     for name, estimator in estimators.items():
         try:
-            parts = [
-                predict(fitted(estimator, fold != k), _safe_indexing(X, fold == k), task)
-                for k in np.unique(fold)
-            ]
+            out_of_fold = by_fold(fold, partial(held_out, estimator))
             pool[name] = fitted(estimator, fold >= 0)
-            predictions.append(np.concatenate(parts)[np.argsort(fold, kind="stable").argsort()])
+            predictions.append(out_of_fold)
         except Exception as error:  # one bad estimator must not sink the others
             failures[name] = error
     if not predictions:

@@ -1,5 +1,6 @@
-"""What a regressor gets to see of the feature matrix."""
+"""What a model of the pool gets to see of the feature matrix."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
@@ -72,6 +73,23 @@ class Preparation:
         # Codes go in as numbers too: sorted levels such as A1 to G5 often carry an order.
         flags = [self.one_hot.transform(extended[:, self.discrete])] if self.discrete else []
         return np.hstack([self.scaler.transform(extended), *flags])
+
+
+class PreparedModel(ABC):
+    """It predicts in two steps, since the first is the costlier and several models share it."""
+
+    preparation: Preparation
+    positions: list[int] | None  # of the features that it reads, if not all
+
+    def predict(self, features: np.ndarray) -> np.ndarray:
+        return self.predict_prepared(self.prepare(features))
+
+    def prepare(self, features: np.ndarray) -> np.ndarray:
+        own = features if self.positions is None else features[:, self.positions]
+        return self.preparation.transform(own)
+
+    @abstractmethod
+    def predict_prepared(self, prepared: np.ndarray) -> np.ndarray: ...
 
 
 def _doubles(features: np.ndarray) -> np.ndarray:

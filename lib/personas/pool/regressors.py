@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
 from personas.pool.labelled import PoolRows
-from personas.pool.preparation import Preparation
+from personas.pool.preparation import Preparation, PreparedModel
 from personas.tasks.task import Regression, Task
 
 Grid = dict[str, list[Any]]
@@ -131,22 +131,13 @@ REGRESSORS = {
 
 
 @dataclass(frozen=True)
-class Regressor:
-    """It predicts in two steps, since the first is the costlier and several regressors share it."""
-
+class Regressor(PreparedModel):
     preparation: Preparation
     estimator: Any
     label_mean: float = 0
     label_scale: float = 1
-    positions: list[int] | None = None  # of the features that it reads, if not all
+    positions: list[int] | None = None
     lowest: float | None = None  # under a loss that allows no prediction below it
-
-    def predict(self, features: np.ndarray) -> np.ndarray:
-        return self.predict_prepared(self.prepare(features))
-
-    def prepare(self, features: np.ndarray) -> np.ndarray:
-        own = features if self.positions is None else features[:, self.positions]
-        return self.preparation.transform(own)
 
     def predict_prepared(self, prepared: np.ndarray) -> np.ndarray:
         values = np.ravel(self.estimator.predict(prepared)) * self.label_scale + self.label_mean

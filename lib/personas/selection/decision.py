@@ -33,7 +33,6 @@ class Decision:
     serves: str = "personas"  # a selector of the metrics
     rival: Rival | None = None  # if that is what it serves
     constant: np.ndarray | None = None
-    plain: str = "single_best"  # or the constant, if that is better: what a gain must beat
     losses: dict[str, float] = field(default_factory=dict)  # of all that could have been served
     is_forced: bool = False
     power: float = 1  # that calibrates the probabilities
@@ -67,8 +66,8 @@ def charges(selector: str, answer: np.ndarray, penalties: np.ndarray) -> np.ndar
     return penalties[answer] if answer.dtype.kind == "i" else np.inf
 
 
-def choose(losses: Mapping[str, np.ndarray], rows: Examples, confidence: float) -> tuple[str, str]:
-    """The plain choice, and what to serve. Each step away from it must gain beyond the noise."""
+def choose(losses: Mapping[str, np.ndarray], rows: Examples, confidence: float) -> str:
+    """What to serve. Each step away from the plain choice must gain beyond the noise."""
     means = {name: float(rows.mean(each)) for name, each in losses.items()}
     plain = chosen = min((name for name in PLAIN if name in means), key=means.__getitem__)
     rivals = [name for name in means if name not in (*PLAIN, *OURS)]
@@ -77,7 +76,7 @@ def choose(losses: Mapping[str, np.ndarray], rows: Examples, confidence: float) 
         gains = (losses[other] - losses[best] for other in {plain, chosen})
         if all(is_real(each, rows, corrected(confidence, len(group))) for each in gains):
             chosen = best
-    return plain, chosen
+    return chosen
 
 
 def with_calibration(
@@ -95,7 +94,5 @@ def with_calibration(
     power = float(minimize_scalar(lambda each: rows.mean(surprise(each)), bounds=(0.05, 3)).x)
     if is_real(surprise(1) - surprise(power), rows, 0.95):
         decision = replace(decision, power=power)
-    of_label = decision.calibrated(estimate[calibrates])[
-        np.arange(len(held)), held.label.astype(int)
-    ]
-    return replace(decision, least_probability=-task.calibrate(-of_label, held.weight, coverage))
+    least = task.least_probability(decision.calibrated(estimate[calibrates]), held, coverage)
+    return replace(decision, least_probability=least)

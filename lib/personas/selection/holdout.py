@@ -10,7 +10,7 @@ import pyarrow as pa
 from personas.features import cells
 from personas.features.classes import positions_among
 from personas.features.schema import plain
-from personas.selection.predictor import Predictor
+from personas.selection.predictor import Predictor, estimates
 from personas.tasks.probabilities import over_all_classes
 from personas.tasks.task import Classification, Task
 
@@ -44,7 +44,7 @@ class Holdout:
         for each in (each for each in inputs.encoding.features if each.levels):
             parsed[each.column.slot] = cells.as_learnt(plain(parsed[each.column.slot]), each.levels)
         served = predictor.serve(inputs.encoding.transform(pa.table(parsed)), raw)
-        estimate, names = np.concatenate([each.estimate for each in served]), predictor.pool.names
+        estimate, names = estimates(served), predictor.pool.names
         sources = [each.source for each in served if each.source is not None]
         prices = np.array([penalties.get(name, 0) for name in names])
         if sources:

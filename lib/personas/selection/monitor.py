@@ -34,6 +34,8 @@ class Monitor:
 
     def changes(self, features: np.ndarray, raw: pd.DataFrame, watched: list[int]) -> "Changes":
         """Features go by their position, and the columns that users' models read by their slot."""
+        if len(features) < _FEWEST_ROWS:
+            return Changes([], [])
         kept = self.raw.to_pandas().select_dtypes("number")
         pairs: dict[int | str, tuple[np.ndarray, np.ndarray]] = {
             **{
@@ -45,8 +47,6 @@ class Monitor:
             },
             **{slot: (kept[slot].to_numpy(float), raw[slot].to_numpy(float)) for slot in kept},
         }
-        if len(features) < _FEWEST_ROWS:
-            return Changes([], [])
         broken = [key for key, pair in pairs.items() if _is_broken(*pair)]
         return Changes(
             [key for key, pair in pairs.items() if key not in broken and _has_moved(*pair)], broken

@@ -32,6 +32,10 @@ class Served:
     expected_cost: np.ndarray | None
 
 
+def estimates(served: list[Served]) -> np.ndarray:
+    return np.concatenate([each.estimate for each in served])
+
+
 @dataclass(frozen=True)
 class Predictor:
     inputs: InputRecord
@@ -62,7 +66,7 @@ class Predictor:
 
     def losses(self, features: np.ndarray, raw: pd.DataFrame, label: np.ndarray) -> np.ndarray:
         """Of each row's estimate. A row that nothing answers is as bad as the worst."""
-        estimate = np.concatenate([each.estimate for each in self.serve(features, raw)])
+        estimate = estimates(self.serve(features, raw))
         losses = np.ma.masked_invalid(self.selector.space.task.loss(label, estimate))
         return np.asarray(losses.filled(losses.max() if losses.count() else np.inf))
 
@@ -120,9 +124,9 @@ class Predictor:
                 picked if answer is selection.ranking else run(self.limits.allowed(answer))
             )
         estimate = decision.calibrated(estimate)
-        expected = near.expected_loss(estimate, picked, policy) * decision.loss_factor
-        expected = expected if self.selector.space.task.has_predictions else picked[1]
-        cost = None
+        expected, cost = picked[1], None
+        if self.selector.space.task.has_predictions:
+            expected = near.expected_loss(estimate, picked, policy) * decision.loss_factor
         if budgeting:
             cost = budgeting.costs(near.features)[np.arange(len(estimate)), source]
         return Served(selection, *picked, blend, estimate, source, expected, cost)
@@ -147,6 +151,6 @@ class Predictor:
                 served.estimate, self.selector.decision.in_set(served.estimate)
             )
         table = pd.DataFrame({name: found[name] for name in self.columns})
-        if (silent := ~has_answer(served.prediction[:, None])[:, 0]).any():
+        if (silent := ~has_answer(served.prediction)).any():
             table.loc[silent, table.columns.difference(["persona", "remoteness", "unusual"])] = None
         return table

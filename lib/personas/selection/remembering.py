@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from personas.selection.neighbourhoods import IndexedRows, OfNumbers, stretch_needed
-from personas.selection.predictor import Predictor
+from personas.selection.predictor import Predictor, estimates
 from personas.selection.selector import Selector
 from personas.tasks.examples import Examples
 from personas.tasks.task import Classification
@@ -80,9 +80,8 @@ def recalibrate(predictor: Predictor, unseen: Late) -> Selector:
     if len(rows) < _FEWEST_ROWS:
         return selector
     if isinstance(task, Classification):
-        estimate = np.vstack([each.estimate for each in predictor.serve(rows.features, unseen.raw)])
-        of_label = estimate[np.arange(len(rows)), rows.label.astype(int)]
-        least = -task.calibrate(-of_label, rows.weight, policy.coverage)
+        estimate = estimates(predictor.serve(rows.features, unseen.raw))
+        least = task.least_probability(estimate, rows, policy.coverage)
         return replace(selector, decision=replace(selector.decision, least_probability=least))
     if not selector.space.inputs.sees_predictions:
         return selector

@@ -5,12 +5,17 @@ from scipy import stats
 
 from personas.tasks.examples import Examples
 
-FEWEST_BLOCKS = 8  # with fewer, their spread says too little about the next one
+_FEWEST_BLOCKS = 8  # with fewer, their spread says too little about the next one
 
 
 def effective_blocks(sizes: np.ndarray) -> float:
     """Kish's count: one large block among small ones counts as little more than one."""
     return float(sizes.sum() ** 2 / np.square(sizes).sum()) if sizes.any() else 0.0
+
+
+def can_tell(sizes: np.ndarray) -> bool:
+    """Whether blocks of these sizes are enough for an interval."""
+    return round(effective_blocks(sizes)) >= _FEWEST_BLOCKS
 
 
 def influence(sums: np.ndarray, sizes: np.ndarray) -> np.ndarray:

@@ -81,13 +81,12 @@ def decide(
         for name, answer in answers.items()
     }
     losses = {name: each for name, each in charged.items() if np.isfinite(each).all()}
-    plain, serves = deciding.choose(losses, rows, settings.confidence)
+    serves = deciding.choose(losses, rows, settings.confidence)
     serves = deciding.SERVED_BY_SETTING.get(settings.serve, serves)
     decision = replace(
         selector.decision,
         serves=serves,
         rival=rivals.get(serves),
-        plain=plain,
         losses={name: float(rows.mean(each)) for name, each in losses.items()},
         is_forced=settings.serve != "auto",
     )

@@ -9,6 +9,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from personas.features.inputs import InputRecord
 from personas.selection.monitor import Monitor
 from personas.selection.predictor import Predictor
 from personas.spark.frames import (
@@ -112,7 +113,7 @@ def _columns(new: DataFrame, predictor: Predictor) -> tuple[float, str, str]:
     return harm, moved, broken
 
 
-def monitor_for(rows: DataFrame, predictor: Predictor) -> Monitor:
+def monitor_for(rows: DataFrame, inputs: InputRecord) -> Monitor:
     """`rows` is the run's table of them."""
     columns = (
         raw_column(rows).alias("raw"),
@@ -123,12 +124,12 @@ def monitor_for(rows: DataFrame, predictor: Predictor) -> Monitor:
         sample(
             in_split(rows, split).select("row_id", "features", *columns),
             _KEPT_ROWS,
-            len(predictor.inputs.encoding.features),
+            len(inputs.encoding.features),
         )
         for split in ("train", "validation")
     )
     raw = pa.Table.from_pandas(
-        raw_frame(held)[[each.slot for each in predictor.inputs.raw]], preserve_index=False
+        raw_frame(held)[[each.slot for each in inputs.raw]], preserve_index=False
     )
     return Monitor(
         matrix(held["features"]),

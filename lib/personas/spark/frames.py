@@ -12,7 +12,7 @@ from pyspark.sql import types as T
 from pyspark.sql.pandas.types import to_arrow_schema
 
 from personas.features.packing import from_bytes
-from personas.features.schema import plain
+from personas.features.schema import Schema, plain
 
 _MANTISSA = 2**53
 _MOST_SAMPLERS = 64
@@ -78,6 +78,10 @@ def array_column(values: np.ndarray) -> pa.Array:
 def raw_column(rows: DataFrame) -> Column:
     """What the user's own models read. A UDF cannot take an empty struct, hence the filler."""
     return F.col("raw") if "raw" in rows.columns else F.struct(F.lit(0).alias("none"))
+
+
+def raw_array(schema: Schema, names: Iterable[str]) -> Column:
+    return F.array(*(F.col("raw")[schema.column(name).slot] for name in names))
 
 
 def label_number(rows: DataFrame) -> Column:

@@ -1,5 +1,6 @@
 """Scored rows in memory, and the single best algorithm that they are measured against."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -72,9 +73,15 @@ class Validation:
         return self.examples[~self.calibrates]
 
 
-def has_answer(predictions: np.ndarray) -> np.ndarray:
-    """By row and algorithm."""
-    return np.asarray(np.isfinite(predictions).reshape(*predictions.shape[:2], -1).all(axis=2))
+def has_answer(predictions: np.ndarray, axes: int = 1) -> np.ndarray:
+    """By row, or with two `axes` by row and algorithm. Any further axis is the classes."""
+    return np.asarray(np.isfinite(predictions).all(axis=tuple(range(axes, predictions.ndim))))
+
+
+def by_fold(fold: np.ndarray, predict: Callable[[int, np.ndarray], np.ndarray]) -> np.ndarray:
+    """What `predict` gives for each fold and the mask of its rows, back in the rows' order."""
+    parts = [predict(k, fold == k) for k in np.unique(fold)]
+    return np.concatenate(parts)[np.argsort(fold, kind="stable").argsort()]
 
 
 def with_stand_ins(predictions: np.ndarray) -> np.ndarray:

@@ -3,6 +3,8 @@
 import numpy as np
 from scipy.special import softmax
 
+DOUBT = 1e-3  # the least that a model of the pool is given
+
 _LEAST = 1e-6
 
 
@@ -13,6 +15,11 @@ def logits(probabilities: np.ndarray) -> np.ndarray:
 def sharpened(probabilities: np.ndarray, power: float) -> np.ndarray:
     """Temperature scaling. A power below 1 makes them less sure."""
     return probabilities if power == 1 else softmax(power * logits(probabilities), axis=-1)
+
+
+def with_doubt(probabilities: np.ndarray, doubt: float = DOUBT) -> np.ndarray:
+    """Spread that much evenly over the classes, so that none is ruled out."""
+    return np.asarray((1 - doubt) * probabilities + doubt / probabilities.shape[-1])
 
 
 def over_all_classes(given: np.ndarray, positions: np.ndarray, classes: int) -> np.ndarray:

@@ -39,7 +39,7 @@ class Task(ABC):
     ) -> Examples:
         """`parts` has `fold` and `block`, and perhaps `errors` and `weight`."""
         # That a run will fail is not known beforehand, so no other algorithm can step in.
-        answered = has_answer(answers) | (not self.has_predictions)
+        answered = has_answer(answers, axes=2) | (not self.has_predictions)
         errors = parts.pop("errors") if "errors" in parts else self.errors(answers, label)
         weight = parts.pop("weight", np.ones(len(label)))
         known = with_stand_ins(answers)
@@ -148,6 +148,11 @@ class Classification(Task):
             None if np.isnan(row[0]) else dict(zip(self.classes, row, strict=True))
             for row in values.tolist()
         ]
+
+    def least_probability(self, estimate: np.ndarray, rows: Examples, coverage: float) -> float:
+        """That a class needs to be in a set, for the sets to have this `coverage`."""
+        of_label = estimate[np.arange(len(rows)), rows.label.astype(int)]
+        return -self.calibrate(-of_label, rows.weight, coverage)
 
     def sets(self, values: np.ndarray, inside: np.ndarray) -> list[list[str]]:
         """The classes marked `inside`, likeliest first."""

@@ -41,12 +41,10 @@ def perform(context: Context) -> Facts:
     if not data.task.has_predictions:  # new rows come without costs
         inputs = inputs.model_copy(update={"raw": ()})
         selector = pricing.with_budgeting(selector, context)
-    predictor = Predictor(
-        inputs, run.part("pool").get(), _with_personas(selector, data, decoder), decoder
-    )
+    monitor = drift.monitor_for(context.table("rows"), inputs)
+    selector = replace(_with_personas(selector, data, decoder), monitor=monitor)
+    predictor = Predictor(inputs, run.part("pool").get(), selector, decoder)
 
-    monitor = drift.monitor_for(context.table("rows"), predictor)
-    predictor = replace(predictor, selector=replace(predictor.selector, monitor=monitor))
     holdout = run.part("holdout").get()
     penalties = {name: settings.select.cost_weight * price for name, price in prices.items()}
     judge = partial(holdout.losses, task=data.task, penalties=penalties)

@@ -150,7 +150,7 @@ def sample_parsed(parsed: DataFrame, schema: Schema, *keys: str) -> pa.Table:
 def learn_encoding(
     seen: pa.Table, survey: surveying.Survey, rows: int, settings: Settings
 ) -> Encoding:
-    if survey.label and len(seen[survey.schema.column(survey.label).slot].drop_null().unique()) < 2:
+    if survey.label and len(seen[survey.slot(survey.label)].drop_null().unique()) < 2:
         raise InputError(f"the label {survey.label!r} is constant or empty; choose one that varies")
     encoder = SentenceEncoder.find(settings.text.encoder) if settings.text.encoder else None
     return Encoding.fit(seen, survey.candidates, rows, settings.columns.max_empty_share, encoder)

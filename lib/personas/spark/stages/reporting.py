@@ -7,7 +7,7 @@ import pandas as pd
 from pyspark.sql import functions as F
 
 from personas.report.contents import ReportData
-from personas.selection.predictor import Predictor
+from personas.selection.predictor import Predictor, estimates
 from personas.spark import samples
 from personas.spark.context import Context, Facts
 from personas.spark.frames import collect, matrix
@@ -81,7 +81,7 @@ def _probabilities(predictor: Predictor, rows: Examples) -> np.ndarray | None:
     if not predictor.inputs.classes:
         return None
     served = predictor.serve(rows.features, pd.DataFrame(index=range(len(rows))), rows.predictions)
-    return np.concatenate([each.estimate for each in served])
+    return estimates(served)
 
 
 def with_loss(table: pd.DataFrame) -> pd.DataFrame:

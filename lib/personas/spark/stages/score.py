@@ -17,11 +17,12 @@ from personas.features.inputs import InputRecord
 from personas.features.packing import bytes_column
 from personas.pool.algorithms import Pool
 from personas.spark.context import Context, Facts
-from personas.spark.frames import algorithms, label_number, matrix, raw_column
+from personas.spark.frames import algorithms, label_number, matrix, raw_array, raw_column
 from personas.spark.reading import is_finite
 from personas.spark.samples import in_split, sample
 from personas.spark.splits import fold_of
 from personas.store.shared import Shared
+from personas.tasks.examples import by_fold
 from personas.tasks.not_run import NotRun
 from personas.tasks.task import Task
 
@@ -66,9 +67,8 @@ def score(
     ) -> Iterator[pd.DataFrame]:
         pools = [*fold_pools.get(), pool.get()]
         for features, raw, label, fold in batches:
-            values, at = matrix(features), fold.to_numpy()
-            parts = [pools[k].predict(values[at == k], raw[at == k]) for k in np.unique(at)]
-            predicted = np.concatenate(parts)[np.argsort(at, kind="stable").argsort()]
+            values = matrix(features)
+            predicted = _held_out(pools, values, raw, fold.to_numpy())
             losses = task.loss(label.to_numpy()[:, None], predicted)
             if not_run:
                 costs = not_run.filled(predicted) * (-1 if maximises else 1)
@@ -112,8 +112,14 @@ def score(
     )
 
 
+def _held_out(
+    pools: list[Pool], features: np.ndarray, raw: pd.DataFrame, fold: np.ndarray
+) -> np.ndarray:
+    return by_fold(fold, lambda k, rows: pools[k].predict(features[rows], raw[rows]))
+
+
 def _not_run(rows: DataFrame, inputs: InputRecord) -> NotRun:
-    given = F.array(*(F.col("raw")[inputs.table.column(name).slot] for name in inputs.answers))
+    given = raw_array(inputs.table, inputs.answers)
     train = in_split(rows, "train").select("row_id", given.alias("results"))
     return NotRun.of(matrix(sample(train, _SURVEYED_ROWS, len(inputs.answers))["results"]))
 
