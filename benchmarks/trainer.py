@@ -1,8 +1,9 @@
-"""Pairs a second through the Petastorm stream, against the same trainer fed from memory.
+"""Rows a second in training: on one core, and on the device from memory and through Petastorm.
 
-python benchmarks/trainer.py [--device cuda] [--batch-pairs N] [--steps 1200]
+python benchmarks/trainer.py [--device cuda] [--steps 800] [--columns 74]
 
-The pairs are synthetic. It needs neither Java, FAISS nor CatBoost.
+The rows are synthetic, and their batches are drawn beforehand. The time includes each round's plan
+and validation. It needs neither Spark nor Java.
 """
 
 import argparse
@@ -10,61 +11,80 @@ import statistics
 import tempfile
 import time
 from contextlib import closing
-from itertools import cycle
+from itertools import cycle, islice
 
 import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
 
-from personas.config import PairSettings, Training
+from personas.config import Training
+from personas.embedding.batches import BATCH_ROWS, SHARD_BATCHES, Lesson
 from personas.embedding.encoder import BINS
-from personas.embedding.pair_rules import as_shard
-from personas.embedding.trainer import batch_pairs, choose_device, train_encoder
-from personas.selection.methods.paper import Paper
-from personas.selection.methods.route import RouteByErrors
-from personas.store.pair_stream import SHARD_VALUES, PairStream
+from personas.embedding.neighbour_trainer import Rows, train_encoders
+from personas.embedding.objectives import crps
+from personas.embedding.trainer import choose_device
+from personas.store.pair_stream import PairStream
 
-SHARDS = 12
+POPULATION, SAMPLE_ROWS = 250_000, 50_000
+LESSONS = [Lesson([0]), Lesson([0], sharpness=3.3)]  # two encoders, as `informed` has
+CORE_STEPS = 160
 REPEATS = 3
 
 
-def shard(columns, targets, seed):
-    rng, pairs = np.random.default_rng(seed), SHARD_VALUES // (2 * (columns + targets + 2))
-    left, right = rng.uniform(0, BINS, (2, pairs, columns + targets))
-    return as_shard(left, right, rng.random(pairs) < 0.5)
+def synthetic(count, columns, seed):
+    inputs = np.random.default_rng(seed).uniform(0, BINS, (count, columns))
+    target, tag = np.sin(inputs[:, 0] / 5) + inputs[:, 1] / BINS, np.arange(count)
+    return np.column_stack([inputs, target, np.ones(count), tag, tag]).astype(np.float32)
 
 
-def pairs_a_second(blocks, held_out, targets, settings, device):
+def rows_a_second(draw, sample, steps, device):
+    rows = Rows(draw, POPULATION, sample, sample[:BATCH_ROWS], sample.shape[1] - 4, crps)
+    settings = Training(layers=[128, 32], min_steps=steps, learning_rate=0.01)
     start = time.perf_counter()
-    _, history = train_encoder(blocks, 0, held_out, targets, settings, device, seed=0)
-    return history[-1].step * settings.batch_pairs / (time.perf_counter() - start)
+    trained = train_encoders(rows, LESSONS, settings, device, seed=0)
+    done = sum(history[-1].step for _, history in trained)
+    return done * BATCH_ROWS / (time.perf_counter() - start)
+
+
+def measure(device, steps, columns):
+    sample = synthetic(SAMPLE_ROWS, columns, 0)
+    shards = [
+        synthetic(SHARD_BATCHES * BATCH_ROWS, columns, seed).reshape(SHARD_BATCHES, BATCH_ROWS, -1)
+        for seed in range(1, 7)
+    ]
+
+    def from_memory(plan):
+        return islice(cycle(shards), len(plan) // SHARD_BATCHES)
+
+    def streamed(plan):
+        with closing(stream.shards()) as read:
+            yield from islice(read, len(plan) // SHARD_BATCHES)
+
+    with tempfile.TemporaryDirectory() as folder:
+        stream = PairStream(folder, shards[0].shape[1:])
+        for number, shard in enumerate(shards):
+            stream.write_shard(number, shard)
+        rates = [  # in turns, and by the median, which leaves out the warm-up
+            [rows_a_second(draw, sample, steps, device) for draw in (from_memory, streamed)]
+            for _ in range(REPEATS)
+        ]
+    memory, through = map(statistics.median, zip(*rates, strict=True))
+    with threadpool_limits(1):
+        core = rows_a_second(from_memory, sample, CORE_STEPS, torch.device("cpu"))
+    print(
+        f"Rows a second: one core {core:,.0f}; {device.type} from memory {memory:,.0f}, "
+        f"streamed {through:,.0f}. Streamed is {through / core:.1f} times one core, "
+        f"and {through / memory:.0%} of the speed from memory."
+    )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda"])
-    parser.add_argument("--batch-pairs", type=int, help="by default, as for two million pairs")
-    parser.add_argument("--steps", type=int, default=1_200)
+    parser.add_argument("--steps", type=int, default=800, help="a multiple of 80")
     parser.add_argument("--columns", type=int, default=74)
     arguments = parser.parse_args()
-    device = choose_device(arguments.device)
-
-    print(f"| Network, on {device.type} | From memory | Streamed | Ratio |")
-    for name, method, targets in ("paper", Paper, 0), ("route, on regrets", RouteByErrors, 1):
-        usual = Training(**method.usual)
-        size = arguments.batch_pairs or batch_pairs(usual, PairSettings().count, device)
-        steps = dict.fromkeys(["min_steps", "patience"], arguments.steps)
-        settings = usual.model_copy(update={"batch_pairs": size, **steps})
-        shards = [shard(arguments.columns, targets, seed) for seed in range(SHARDS)]
-        given = shards[0][:500], targets, settings, device
-        with tempfile.TemporaryDirectory() as folder:
-            stream = PairStream(folder, shards[0].shape[1:])
-            for number, pairs in enumerate(shards):
-                stream.write_shard(number, pairs)
-            rates = []
-            for _ in range(REPEATS):  # in turns, and by the median, which leaves out the warm-up
-                with closing(stream.shards()) as blocks:
-                    rates.append([pairs_a_second(fed, *given) for fed in (cycle(shards), blocks)])
-        memory, streamed = map(statistics.median, zip(*rates, strict=True))
-        print(f"| `{name}` | {memory:,.0f} | {streamed:,.0f} | {streamed / memory:.2f} |")
+    measure(choose_device(arguments.device), arguments.steps, arguments.columns)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ import shutil
 import pytest
 from hypothesis import settings
 
-from personas.spark import session
 from support import QUICK, personas, two_regimes
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -55,6 +54,8 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
+    from personas.spark import session  # the GPU tests run without Spark
+
     warehouse = str(tmp_path_factory.mktemp("warehouse"))
     return session.start_local(True, FOR_TINY_TABLES | {"spark.sql.warehouse.dir": warehouse})
 
@@ -93,5 +94,7 @@ def rerun(run, run_arguments):
 
 @pytest.fixture
 def new_york(spark):
+    from personas.spark import session
+
     with session.configured(spark, {"spark.sql.session.timeZone": "America/New_York"}):
         yield

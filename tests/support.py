@@ -8,10 +8,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from pyspark.sql import SparkSession
 
 from personas import cli
-from personas.spark import tables
 from personas.tasks.examples import FOLDS
 from personas.tasks.task import Classification, Regression
 
@@ -42,7 +40,9 @@ def refusal(capsys, *arguments):
 
 
 def table(location):
-    frame = tables.read(SparkSession.getActiveSession(), str(location)).toArrow().to_pandas()
+    from personas.spark import session, tables
+
+    frame = tables.read(session.find_or_start(), str(location)).toArrow().to_pandas()
     return frame.sort_values("row_id", ignore_index=True) if "row_id" in frame else frame
 
 

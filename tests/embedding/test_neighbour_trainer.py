@@ -26,7 +26,7 @@ def grouped(seed, tag=None):
 def train(values, device="cpu", **resuming):
     def draw(plan):
         members = plan.members(values[:, :2], np.arange(len(values)))
-        return (values[in_order(batch)["key"]] for _, batch in members.groupby("batch"))
+        yield values[members["key"].to_numpy()[in_order(members, plan.size)]]
 
     rows = Rows(draw, len(values), values, values[:50], columns=2, objective=crps)
     return train_encoders(rows, [Lesson([0])], SETTINGS, torch.device(device), 0, **resuming)[0]
@@ -36,6 +36,29 @@ def test_the_score_by_hand():
     weights = torch.tensor([[0.5, 0.5, 0], [0, 0, 1], [0, 0, 1]])
     scores = crps(torch.tensor([0.0, 2, 5]), weights, torch.tensor([1.0, 5, 1]))
     assert scores.tolist() == [0.5, 0, 4]
+
+
+def test_the_slope_of_the_score_is_that_of_its_definition():
+    generator = torch.Generator().manual_seed(0)
+    outcomes, truth = torch.randn(30, generator=generator).sort().values, torch.linspace(-3, 3, 4)
+    logits = torch.randn(4, 30, generator=generator, requires_grad=True)
+    weights = logits.softmax(dim=1)
+    miss = (weights * (outcomes - truth[:, None]).abs()).sum(dim=1)
+    spread = (weights @ (outcomes - outcomes[:, None]).abs() * weights).sum(dim=1)
+    slopes = [
+        torch.autograd.grad(scores.sum(), logits, retain_graph=True)[0]
+        for scores in (crps(outcomes, weights, truth), miss - spread / 2)
+    ]
+    np.testing.assert_allclose(*slopes, atol=1e-6)
+
+
+@pytest.mark.gpu
+@HAS_GPU
+def test_a_gpu_learns_what_the_processor_does():
+    on_gpu, on_cpu = (train(grouped(0), device)[1] for device in ("cuda", "cpu"))
+    assert [check.train_loss for check in on_gpu] == pytest.approx(
+        [check.train_loss for check in on_cpu], rel=0.03
+    )
 
 
 def test_a_tilt_makes_the_high_quantiles_count_more():
@@ -84,8 +107,8 @@ def test_a_mined_batch_is_a_neighbourhood_and_a_random_one_is_not():
     inputs, keys = rng.integers(100, size=(20_000, 1)), np.arange(20_000)
     plan = BatchPlan.draw([Encoder([np.eye(1)], [np.zeros(1)])], inputs[:5_000], len(keys), 2, [0])
     members = plan.members(inputs, keys)
-    batches = [in_order(batch)["key"].to_numpy() for _, batch in members.groupby("batch")]
-    assert list(map(len, batches)) == [BATCH_ROWS] * 4
+    batches = members["key"].to_numpy()[in_order(members, plan.size)]
+    assert [len(set(batch)) for batch in batches] == [BATCH_ROWS] * 4
     assert [np.ptp(inputs[batch]) < 10 for batch in batches] == [False, True] * 2
     assert len(set(batches[0]) & set(batches[2])) < BATCH_ROWS / 5
     assert len(members) < 1.5 * 4 * BATCH_ROWS

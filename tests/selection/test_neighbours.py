@@ -62,6 +62,12 @@ def test_distances_do_not_depend_on_the_batch():
     np.testing.assert_array_equal(together[:1], index.search(batch[:1], 5).distances)
 
 
+def test_device_cpu_never_asks_for_a_gpu(monkeypatch, reopened):
+    monkeypatch.setattr(faiss, "get_num_gpus", asked := Mock())
+    reopened(build_index(VECTORS, QUERIES, 16, IVF, "cpu")[0])
+    assert not asked.called
+
+
 def test_the_gpu_branch_fills_there_and_comes_back(monkeypatch):
     """With a test double: this shows the order of the calls, not that a GPU accepts them."""
     moves = []
@@ -70,7 +76,7 @@ def test_the_gpu_branch_fills_there_and_comes_back(monkeypatch):
         return lambda *arguments: moves.append((direction, arguments[-1].ntotal)) or arguments[-1]
 
     monkeypatch.setattr(faiss, "get_num_gpus", lambda: 1)
-    monkeypatch.setattr(faiss, "StandardGpuResources", object, raising=False)
+    monkeypatch.setattr(faiss, "StandardGpuResources", Mock, raising=False)
     monkeypatch.setattr(faiss, "index_cpu_to_gpu", move("to gpu"), raising=False)
     monkeypatch.setattr(faiss, "index_gpu_to_cpu", move("to cpu"), raising=False)
     assert build_index(VECTORS, QUERIES, 16, IVF, "auto")[1]["device"] == "cuda"
@@ -100,3 +106,9 @@ def test_an_index_built_on_a_gpu_can_be_stored_and_searched_there(settings, reop
     searched = reopened(index, "cuda")
     assert searched.on_gpu is not None
     assert true_recall(searched, 16) >= 0.945
+    together = searched.search(np.tile(QUERIES, (30, 1)), 16)
+    for row in range(20):
+        alone = searched.search(QUERIES[row : row + 1], 16)
+        for at in (row, 4_200 + row):
+            np.testing.assert_array_equal(alone.positions[0], together.positions[at])
+            np.testing.assert_array_equal(alone.distances[0], together.distances[at])

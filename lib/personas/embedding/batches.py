@@ -12,6 +12,7 @@ import pandas as pd
 from personas.embedding.encoder import Encoder
 
 BATCH_ROWS = 1_536
+SHARD_BATCHES = 20  # a file for each would be read more slowly than a GPU learns
 
 _SURPLUS = 1.25  # the limits come from a sample, and should still let a whole batch through
 _GRAIN = 1e-4  # squared distances are rounded to this, and equal ones go by the hash
@@ -34,6 +35,7 @@ class BatchPlan:
     encoders: list[Encoder]
     centres: list[np.ndarray]  # by encoder, one for each turn
     salts: np.ndarray  # by batch
+    size: int  # of a batch
     limits: np.ndarray | float = np.inf  # by batch: a row with a higher priority is not in it
 
     @classmethod
@@ -49,8 +51,8 @@ class BatchPlan:
         rng = np.random.default_rng(seed)
         centres = [each.embed(sample[rng.integers(len(sample), size=turns)]) for each in encoders]
         salts = rng.integers(2**63, size=turns * (1 + len(encoders)), dtype=np.uint64)
-        plan, share = cls(encoders, centres, salts * 2 + 1), _SURPLUS * BATCH_ROWS / population
-        if share >= 1:
+        plan = cls(encoders, centres, salts * 2 + 1, min(BATCH_ROWS, population))
+        if (share := _SURPLUS * BATCH_ROWS / population) >= 1:
             return plan
         return replace(
             plan,
@@ -80,6 +82,10 @@ class BatchPlan:
         return np.asarray(hashed)
 
 
-def in_order(members: pd.DataFrame) -> pd.DataFrame:
-    """The rows of one batch. The first are its queries: in a mined batch, the most central."""
-    return members.sort_values(["priority", "key"])[:BATCH_ROWS]
+def in_order(members: pd.DataFrame, size: int) -> np.ndarray:
+    """The positions in `members` of each batch's rows. A batch that falls short starts again.
+
+    The first are its queries: in a mined batch, the most central.
+    """
+    ranked = members.reset_index(drop=True).sort_values(["priority", "key"])
+    return np.array([np.resize(batch.index, size) for _, batch in ranked.groupby("batch")])

@@ -9,15 +9,16 @@ tag are hidden from each other.
 import copy
 import io
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import astuple, dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from personas.config import Training
+from personas.embedding.backward import Backward
 from personas.embedding.batches import BatchPlan, Lesson
 from personas.embedding.encoder import Encoder
 from personas.embedding.network import NeighbourNetwork
@@ -34,7 +35,7 @@ _HIDDEN = -1e9  # a finite number, since a query may have no candidate left
 
 @dataclass(frozen=True)
 class Rows:
-    """Rows to train on. `draw` yields a plan's batches in order."""
+    """Rows to train on. `draw` yields a plan's batches in order, several at a time."""
 
     draw: Callable[[BatchPlan], Iterable[np.ndarray]]
     population: int
@@ -42,6 +43,22 @@ class Rows:
     validation: np.ndarray
     columns: int  # the number of inputs
     objective: Objective
+
+
+class _BatchLoss(nn.Module):
+    def __init__(self, network: NeighbourNetwork, rows: Rows) -> None:
+        super().__init__()
+        self.network, self.columns, self.objective = network, rows.columns, rows.objective
+
+    def forward(self, batch: Tensor, target: Tensor) -> Tensor:
+        outcomes, order = target.sort(stable=True)
+        embedded, weight = self.network(batch[:, : self.columns]), batch[:, -3]
+        asking, asked = batch[:_QUERIES, -2:].T[..., None], batch[order, -2:].T.contiguous()
+        hidden = (asking[0] == asked[0]) | (asking[1] == asked[1])
+        prior = torch.where(hidden, _HIDDEN, weight[order].log())
+        weights = (prior - distances(embedded[:_QUERIES], embedded[order])).softmax(dim=1)
+        counts = weight[:_QUERIES] * (prior.amax(dim=1) > _HIDDEN)
+        return (self.objective(outcomes, weights, target[:_QUERIES]) * counts).mean()
 
 
 class _Learner:
@@ -59,23 +76,14 @@ class _Learner:
         )
         self.history: list[Check] = []
         self.best = copy.deepcopy(self.network)
+        self.backward = Backward(_BatchLoss(self.network, rows))
 
     def step(self, batch: Tensor) -> None:
         turn = self.schedule.last_epoch // 2
-        target = batch[:, self.targets[turn % len(self.targets)]]
-        outcomes, order = target.sort(stable=True)
-        embedded, tags = self.network(batch[:, : self.columns]), batch[:, -2:].T
-        weight = batch[:, -3]
-        asking, asked = tags[:, :_QUERIES, None], tags[:, order]
-        hidden = (asking[0] == asked[0]) | (asking[1] == asked[1])
-        nearness = weight[order].log() - distances(embedded[:_QUERIES], embedded[order])
-        weights = nearness.masked_fill(hidden, _HIDDEN).softmax(dim=1)
-        loss = (self.objective(outcomes, weights, target[:_QUERIES]) * weight[:_QUERIES]).mean()
-        self.optimiser.zero_grad()
-        loss.backward()
+        loss = self.backward(batch, batch[:, self.targets[turn % len(self.targets)]])
         self.optimiser.step()
         self.schedule.step()
-        self.losses.append(loss.detach())  # kept on the device, so that no step waits for the host
+        self.losses.append(loss)  # kept on the device, so that no step waits for the host
 
     @torch.no_grad()
     def check(self, sample: Tensor, validation: Tensor, is_whole: bool) -> Check:
@@ -157,12 +165,19 @@ def train_encoders(
         encoders = [each.network.export() for each in active]
         plan = BatchPlan.draw(encoders, planned, rows.population, turns, seed=[seed, number])
         takers = [active, *([each] for each in active)] * turns
-        for batch, takes_it in zip(rows.draw(plan), takers, strict=True):
-            on_device = torch.tensor(batch).to(device, non_blocking=True)
+        for batch, takes_it in zip(_on(device, rows.draw(plan)), takers, strict=True):
             for learner in takes_it:
-                learner.step(on_device)
+                learner.step(batch)
         checks = [learner.check(sample, validation, is_whole) for learner in active]
         if on_check:
             torch.save([learner.state() for learner in learners], buffer := io.BytesIO())
             on_check(min(checks, key=lambda check: check.validation_loss), buffer.getvalue())
     return [(learner.best.export(), learner.history) for learner in learners]
+
+
+def _on(device: torch.device, shards: Iterable[np.ndarray]) -> Iterator[Tensor]:
+    for shard in shards:
+        # From pinned memory, the copy runs behind the steps that are queued.
+        host = torch.empty(shard.shape, pin_memory=device.type == "cuda")
+        host.numpy()[:] = shard
+        yield from host.to(device, non_blocking=True)

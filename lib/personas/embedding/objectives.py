@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -28,8 +29,7 @@ def residual_loss(predicted: Tensor, targets: Tensor, weight: Tensor) -> Tensor:
 
 
 def distances(queries: Tensor, candidates: Tensor) -> Tensor:
-    lengths = queries.square().sum(dim=1, keepdim=True) + candidates.square().sum(dim=1)
-    return lengths.addmm(queries, candidates.T, alpha=-2).clamp_min(1e-6).sqrt()
+    return torch.cdist(queries, candidates, compute_mode="use_mm_for_euclid_dist")
 
 
 def crps(outcomes: Tensor, weights: Tensor, truth: Tensor, tilt: float = 0) -> Tensor:
@@ -38,11 +38,16 @@ def crps(outcomes: Tensor, weights: Tensor, truth: Tensor, tilt: float = 0) -> T
     The continuous ranked probability score: the expected miss, less half the expected spread. It is
     the mean pinball loss over all quantiles, and a `tilt` of up to 1 favours the high ones.
     """
-    below, gaps, misses = weights.cumsum(dim=1)[:, :-1], outcomes.diff(), outcomes - truth[:, None]
+    misses = outcomes - truth[:, None]
     if not tilt:
-        return (weights * misses.abs()).sum(dim=1) - (below * (1 - below) * gaps).sum(dim=1)
+        # The score is quadratic in the weights. Its slope costs far less than autograd would.
+        fixed, heights = weights.detach(), outcomes - outcomes[..., outcomes.shape[-1] // 2, None]
+        below, total = fixed.cumsum(dim=1), (fixed * heights).cumsum(dim=1)
+        spreads = below.mul_(2).sub_(1).mul_(heights).sub_(total, alpha=2).add_(total[:, -1:])
+        slope = misses.abs_().sub_(spreads)
+        return torch.linalg.vecdot(weights, slope) + torch.linalg.vecdot(fixed, spreads) / 2
     # Each outcome is the quantile for a stretch of levels, whose middle stands for them all.
-    level = functional.pad(below, (1, 0)) + weights / 2
+    level = weights.cumsum(dim=1) - weights / 2
     pinball = misses * ((misses > 0).float() - level)
     return 2 * (weights * (1 + tilt * (2 * level - 1)) * pinball).sum(dim=1)
 

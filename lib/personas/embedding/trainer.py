@@ -45,10 +45,10 @@ class Check:
 
 
 def choose_device(setting: str) -> torch.device:
-    available = torch.cuda.is_available()
+    available = setting != "cpu" and torch.cuda.is_available()
     if setting == "cuda" and not available:
         raise SettingsError("device is cuda, and PyTorch finds no GPU; set device to auto or cpu")
-    return torch.device("cuda" if available and setting != "cpu" else "cpu")
+    return torch.device("cuda" if available else "cpu")
 
 
 def batch_pairs(settings: Training, pairs: int, device: torch.device) -> int:

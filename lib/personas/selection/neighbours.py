@@ -15,6 +15,7 @@ from personas.errors import SettingsError
 
 _POINTS_A_LIST = 40
 _GPU_LIMIT = 2_048  # of k, and of the lists probed
+_GPU_QUERIES = 2_000
 _GPU_SCRATCH_BYTES = 256 << 20  # FAISS would take 1.5 GB in each worker
 
 
@@ -43,11 +44,7 @@ class NeighbourIndex:
         if device == "cpu" or faiss.get_num_gpus() == 0:
             return cls(faiss.read_index(path, faiss.IO_FLAG_MMAP_IFC))
         index = faiss.read_index(path)
-        if getattr(index, "nprobe", 0) > _GPU_LIMIT:
-            return cls(index)
-        resources = faiss.StandardGpuResources()
-        resources.setTempMemory(_GPU_SCRATCH_BYTES)
-        return cls(index, faiss.index_cpu_to_gpu(resources, 0, index))
+        return cls(index, None if getattr(index, "nprobe", 0) > _GPU_LIMIT else _to_gpu(index))
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "NeighbourIndex":
@@ -77,14 +74,24 @@ class NeighbourIndex:
         """`k` real neighbours a query, or every row of a smaller index."""
         k = min(k, self.index.ntotal)
         with _direct_distances():
-            searched = self.index if self.on_gpu is None or k > _GPU_LIMIT else self.on_gpu
-            distances, positions = searched.search(queries, k)
+            if self.on_gpu is None or k > _GPU_LIMIT:
+                distances, positions = self.index.search(queries, k)
+            else:
+                distances, positions = self._search_on_gpu(queries, k)
             if (short := positions[:, -1] < 0).any():  # the probed lists held too few rows
                 everywhere = faiss.SearchParametersIVF()
                 everywhere.nprobe = self.index.nlist
                 found = self.index.search(queries[short], k, params=everywhere)
                 distances[short], positions[short] = found
         return Neighbours(positions, distances.clip(0))
+
+    def _search_on_gpu(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """cuBLAS rounds by the shape of a product, so every search gets the same shape."""
+        starts = range(0, len(queries), _GPU_QUERIES)
+        padded = np.resize(queries, (len(starts), _GPU_QUERIES, queries.shape[1]))
+        found = zip(*(self.on_gpu.search(each, k) for each in padded), strict=True)
+        distances, positions = (np.vstack(parts)[: len(queries)] for parts in found)
+        return distances, positions
 
 
 def build_index(
@@ -99,8 +106,7 @@ def build_index(
         index.cp.niter = 10
     on_gpu = uses_gpu(device)
     if on_gpu:
-        resources = faiss.StandardGpuResources()
-        index = faiss.index_cpu_to_gpu(resources, 0, index)
+        index = _to_gpu(index)
     if is_exact:
         index.add(embeddings)
     else:
@@ -135,10 +141,17 @@ def _without_surplus_twins(embeddings: np.ndarray, most: int) -> np.ndarray:
 
 
 def uses_gpu(device: str) -> bool:
-    available = faiss.get_num_gpus() > 0
+    available = device != "cpu" and faiss.get_num_gpus() > 0
     if device == "cuda" and not available:
         raise SettingsError("device is cuda, and FAISS finds no GPU; set device to auto or cpu")
-    return bool(available and device != "cpu")
+    return bool(available)
+
+
+def _to_gpu(index: Any) -> Any:
+    resources = faiss.StandardGpuResources()
+    resources.setTempMemory(_GPU_SCRATCH_BYTES)
+    resources.setPinnedMemory(0)  # 256 MiB of the host's in each worker, for very large batches
+    return faiss.index_cpu_to_gpu(resources, 0, index)
 
 
 @contextmanager

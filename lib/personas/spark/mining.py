@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
-from personas.embedding.batches import BatchPlan, in_order
+from personas.embedding.batches import SHARD_BATCHES, BatchPlan, in_order
 from personas.features.packing import bytes_column, from_bytes
 from personas.spark import samples
 from personas.spark.frames import id_key, spread, uniform
@@ -56,15 +57,23 @@ class Miner:
 
         rows = self.rows.where(uniform("key", salt=str(plan.salts[0])) < self.share)
         members = rows.mapInArrow(enrol, "key long, batch long, priority double")
-        joined = members.join(rows.hint("merge"), "key", "inner")
+        # A row travels once to each shard, however many of its batches it is in.
+        places = members.groupBy("key", F.floor(F.col("batch") / SHARD_BATCHES).alias("shard")).agg(
+            F.collect_list("batch").alias("batch"), F.collect_list("priority").alias("priority")
+        )
+        joined = places.join(rows.hint("merge"), "key", "inner")
         with scratch_in(self.scratch.folder) as scratch:
-            stream = PairStream(scratch.folder, (width,))
+            stream = PairStream(scratch.folder, (plan.size, width))
 
-            def write(batch: pd.DataFrame) -> pd.DataFrame:
-                values = from_bytes(pa.array(in_order(batch)["values"]), np.float32)
-                stream.write_shard(int(batch["batch"].iloc[0]), values)
-                return pd.DataFrame({"rows": [len(values)]})
+            def write(shard: pd.DataFrame) -> pd.DataFrame:
+                row = np.repeat(np.arange(len(shard)), shard["batch"].map(len))
+                own = {name: np.concatenate(shard[name].tolist()) for name in ("batch", "priority")}
+                order = in_order(pd.DataFrame(own).assign(key=shard["key"].array[row]), plan.size)
+                values = from_bytes(pa.array(shard["values"]), np.float32)
+                stream.write_shard(int(shard["shard"].iloc[0]), values[row[order]])
+                return pd.DataFrame({"batches": [len(order)]})
 
-            spread(joined, "batch").groupBy("batch").applyInPandas(write, "rows long").collect()
+            written = spread(joined, "shard").groupBy("shard").applyInPandas(write, "batches long")
+            count = len(written.collect())
             with closing(stream.shards()) as shards:
-                yield from islice(shards, len(plan))
+                yield from islice(shards, count)

@@ -23,10 +23,10 @@ _SCHEMA = pa.schema([pa.field("pairs", pa.float32(), nullable=False)])
 
 @dataclass(frozen=True)
 class PairStream:
-    """A shard is a float32 array: of pairs with two ends, or of a batch's rows, all paired."""
+    """A shard is a float32 array: of pairs with two ends, or of batches of rows, all paired."""
 
     folder: str
-    shape: tuple[int, ...]  # of one pair or row
+    shape: tuple[int, ...]  # of one pair or batch
 
     def write_shard(self, number: int, shard: np.ndarray) -> None:
         # One plain column without nulls, so that reading it is little more than a copy.

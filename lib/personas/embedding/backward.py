@@ -1,0 +1,43 @@
+"""A loss and its gradients. On a GPU they are recorded once as a CUDA graph, and replayed.
+
+A step is some 150 small kernels. Launched one by one from Python, they would leave the GPU idle.
+"""
+
+import torch
+from torch import Tensor, nn
+
+_WARM_UPS = 3
+
+
+class Backward:
+    """A call overwrites the gradients of the module's parameters. The inputs keep their shapes."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self.module = module
+        self.graph: torch.cuda.CUDAGraph | None = None
+
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        if not inputs[0].is_cuda:
+            return self._run(*inputs)
+        self.graph = self.graph or self._record(*inputs)
+        for slot, given in zip(self.slots, inputs, strict=True):
+            slot.copy_(given)
+        self.graph.replay()
+        return self.loss.clone()
+
+    def _run(self, *inputs: Tensor) -> Tensor:
+        self.module.zero_grad()
+        loss: Tensor = self.module(*inputs)
+        loss.backward()
+        return loss.detach()
+
+    def _record(self, *inputs: Tensor) -> torch.cuda.CUDAGraph:
+        self.slots = [each.clone() for each in inputs]
+        graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):  # libraries set themselves up on first use
+            for _ in range(_WARM_UPS):
+                self._run(*self.slots)
+        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+            self.loss = self._run(*self.slots)
+        return graph
