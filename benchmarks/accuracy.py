@@ -95,6 +95,7 @@ def measure(data: Path, work: Path, name: str, seed: int, variant: str, rivals) 
         pd.read_csv(data / "classes/electricity.csv.gz").to_csv(source, index_label="order")
     arguments = ["--input", str(source), "--label", case.label, "--output", str(run)]
     arguments += ["--set", f"evaluate.rivals=[{','.join(rivals)}]"] if rivals is not None else []
+    shutil.rmtree(run / "models", ignore_errors=True)  # or the new model would meet the old
     if cli.main(["run", *arguments, "--set", f"seed={seed}", *case.arguments, *VARIANTS[variant]]):
         raise SystemExit(1)
     metrics = tables.read(session.find_or_start(), str(run / "metrics")).toPandas()
@@ -103,7 +104,6 @@ def measure(data: Path, work: Path, name: str, seed: int, variant: str, rivals) 
         "stages": json.loads((run / "run.json").read_text())["stages"],
     }
     result.write_text(json.dumps(record))
-    shutil.rmtree(run / "models")
 
 
 def main() -> None:

@@ -149,6 +149,7 @@ def _parser() -> argparse.ArgumentParser:
     add("select", "--batch", "KEY", "add this batch to the output, or replace it there")
     add("select", "--allow-empty", None, "let no rows replace earlier selections", default=None)
     add("select", "--model", "VERSION", "default: the published one")
+    add("select", "--shadow", "VERSION", "also run this challenger, or newest, beside it")
     add("select", "--budget", "MEAN_COST", "the best picks within this mean cost", type=float)
     add("select", "--exclude", "A,B", "algorithms that must not be picked")
     add("select", "--max-drift", "SHARE", "fail, and write nothing, beyond this drift", type=_share)
@@ -161,9 +162,10 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("update", "--input", "SOURCE", "rows with their labels", required=True)
     add("export", "--output", "FOLDER", "a new or empty local folder", required=True)
-    add("evaluate", "--selections", "TABLE", "the output of earlier selections")
-    add("evaluate", "--labels", "SOURCE", "their ids and labels")
+    add("evaluate report", "--selections", "TABLE", "the output of earlier selections")
+    add("evaluate report", "--labels", "SOURCE", "their ids and labels")
     add("evaluate", "--output", "TABLE", "with --labels: also write the figures here")
+    add("report", "--output", "FILE", "with --selections: default RUN/batches.html")
     add("report", "--learning-curve", None, "also refit the pool at five sizes")
     add("publish", "--model", "VERSION", "default: the newest")
     add("explain", "--input", "SOURCE", "where the row is, if it is not one of the run's")
@@ -171,7 +173,7 @@ def _parser() -> argparse.ArgumentParser:
     add("explain", "--id", "VALUE", "the row's id", required=True)
     add("aslib", "folder", "FOLDER", "the scenario's folder")
     add("aslib", "--seed", "N", "default: 0", type=int, default=0)
-    setters = f"demo inspect {starts} select evaluate update"
+    setters = f"demo inspect {starts} select evaluate report update"
     add(setters, "--set", "KEY=VALUE", "change one setting", action="append", default=[])
     return parser
 

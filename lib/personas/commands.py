@@ -1,5 +1,6 @@
 """What each command does. Whatever can be checked without Spark is checked before it starts."""
 
+import logging
 import tempfile
 from argparse import Namespace
 from pathlib import Path
@@ -13,6 +14,7 @@ from personas.selection.methods import method_for
 from personas.selection.terms import Terms
 from personas.spark import (
     explain,
+    history,
     outputs,
     pipeline,
     scratch,
@@ -27,9 +29,12 @@ from personas.spark.frames import collect
 from personas.spark.inspection import inspect
 from personas.spark.pipeline import Pipeline
 from personas.spark.stages.reporting import with_loss
-from personas.store import catalog, mlflow_model, model_files, publishing, results
+from personas.store import catalog, files, mlflow_model, model_files, publishing, results
+from personas.store.files import StoredFile
 from personas.store.run_folder import RunFolder
 from personas.store.settings_files import read_config
+
+log = logging.getLogger(__name__)
 
 _NEED_INPUT = (
     "keep",
@@ -42,6 +47,7 @@ _NEED_INPUT = (
     "budget",
     "exclude",
     "max_loss",
+    "shadow",
 )
 
 
@@ -57,6 +63,8 @@ def execute(arguments: Namespace) -> None:
             _select_new_rows(arguments)
         case "evaluate" if arguments.labels or arguments.selections or arguments.output:
             _judge(arguments)
+        case "report" if arguments.selections or arguments.labels or arguments.output:
+            _report_batches(arguments)
         case "status":
             print(status.describe(RunFolder.open(arguments.run)))
         case "publish":
@@ -108,6 +116,7 @@ def _select_new_rows(arguments: Namespace) -> None:
     if arguments.batch == "" or arguments.where == "":
         raise SettingsError("--batch or --where is empty; is a variable unset?")
     run = _for_reading(arguments)
+    model = model_files.manifest(run.models, arguments.model)
     request = serving.Request(
         catalog.resolve(arguments.input),
         catalog.resolve(arguments.output),
@@ -119,15 +128,25 @@ def _select_new_rows(arguments: Namespace) -> None:
         arguments.allow_empty,
         Terms(arguments.budget, tuple(arguments.exclude or ())),
         arguments.max_loss,
+        _challenger(run, arguments.shadow, model),
     )
     outputs.check_apart(request.source, request.output)
     outputs.check_outside_runs(run, request.output)
-    model = model_files.manifest(run.models, arguments.model)
     request.terms.check(model_files.load(model))
     locations = [run.root, request.source, request.output]
     serving.select(
         session.find_or_start(sources.size_of(request.source), locations), run, model, request
     )
+
+
+def _challenger(run: RunFolder, asked: str | None, served: StoredFile) -> StoredFile | None:
+    if asked is None:
+        return None
+    version = model_files.versions(run.models)[-1] if asked == "newest" else asked
+    if (model := model_files.manifest(run.models, version)) == served:
+        log.info(f"Model {version} is the one served, so nothing runs in shadow")
+        return None
+    return model
 
 
 def _judge(arguments: Namespace) -> None:
@@ -143,8 +162,34 @@ def _judge(arguments: Namespace) -> None:
     spark = session.find_or_start(
         sources.size_of(labels), [run.root, selections, labels, output or ""]
     )
-    figures = serving.judge(spark, run, selections, labels, output)
-    print(figures.to_string(index=False, float_format="{:.5g}".format, na_rep=""))
+    if output:
+        outputs.existing_columns(spark, output, {"model", "labelled", "mae"}, "such figures")
+    judged = history.judge(spark, run, selections, labels)
+    if output:
+        outputs.mark(output)
+        tables.write(tables.from_pandas(spark, judged.figures), output)
+    figures = judged.figures.to_string(index=False, float_format="{:.5g}".format, na_rep="")
+    print(figures, *judged.challenges, sep="\n")
+
+
+def _report_batches(arguments: Namespace) -> None:
+    from personas.report import batches  # matplotlib is slow to import
+
+    if not arguments.selections:
+        raise SettingsError("report takes --labels and --output only with --selections")
+    run, selections = _for_reading(arguments), catalog.resolve(arguments.selections)
+    labels = arguments.labels and catalog.resolve(arguments.labels)
+    output = files.absolute(arguments.output or f"{run.root}/batches.html")
+    if not output.endswith(".html") or output == run.report:
+        raise SettingsError("--output must name an .html file, other than the run's report")
+    outputs.check_outside_runs(run, output)
+    spark = session.find_or_start(0, [run.root, selections, labels or ""])
+    drift = history.drift_of(spark, selections)
+    judged = history.judge(spark, run, selections, labels) if labels else None
+    late = (judged.figures, judged.challenges) if judged else (None, [])
+    page = batches.render(drift, *late, history.published_task(run).heading, run.settings)
+    files.write(output, page.encode())
+    print(f"The page is {output}")
 
 
 def _update(arguments: Namespace) -> None:

@@ -37,6 +37,10 @@ def test_batches_append_replace_and_take_their_labels_later(run, nightly, tmp_pa
     drift = table(tmp_path / "out/_drift").set_index("batch")
     assert drift["rows"].to_dict() == sizes
     assert "would erase" in refusal(capsys, *nightly)
+    by_batch = ("report", "--run", run, "--selections", tmp_path / "out", "--output")
+    personas(*by_batch, tmp_path / "page.html")
+    assert "<td>it&#39;s ${env:HOME}" in (tmp_path / "page.html").read_text()
+    assert "must name an .html file" in refusal(capsys, *by_batch, tmp_path / "new.csv")
 
     NEW[["y", "Loan id"]][:200].to_csv(tmp_path / "labels.csv", index=False)
     late = ("--selections", tmp_path / "out", "--labels", tmp_path / "labels.csv")
@@ -137,6 +141,20 @@ def test_a_worse_model_is_kept_and_can_be_published(run, run_arguments, nightly,
     served = table(tmp_path / "out").groupby("batch").first()
     assert served["model"].to_dict() == {"published": "1", "pinned": "2"}
     assert served.at["pinned", "predictions"]["mlp"] is None
+
+    NEW.to_csv(labels := tmp_path / "labels.csv", index=False)
+    late = ("--run", copy, "--selections", tmp_path / "out", "--labels", labels)
+    personas(*nightly, "--run", copy, "--batch", "published", "--shadow", "newest")
+    assert table(tmp_path / "out").groupby("batch")["model"].unique()["published"] == ["1"]
+    personas("evaluate", *late, "--output", tmp_path / "figures")
+    assert "model 2 is worse than what was served: on the same 300 rows" in capsys.readouterr().out
+    [shadow] = table(tmp_path / "figures").query("shadow").to_dict("records")
+    old, new = ((load(copy, at).predict(NEW)["estimate"] - NEW["y"]).abs() for at in (1, 2))
+    assert shadow["versus_served"] == pytest.approx((new - old).mean())
+    reach = shadow["versus_served_high"] - shadow["versus_served"]
+    assert reach == pytest.approx(1.96 * (new - old).sem(), rel=0.15)
+    personas("report", *late)
+    assert "model 2 is worse" in (copy / "batches.html").read_text()
 
     for arguments, expected in [((), "2"), (("--model", 1), "1")]:
         personas("publish", "--run", copy, *arguments)

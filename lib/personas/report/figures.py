@@ -199,6 +199,31 @@ def learning_curve(axes: Axes, points: pd.DataFrame, pool_rows: int) -> None:
     _legend(axes, list(lines.values()), list(lines))
 
 
+def over_time(axes: Axes, table: pd.DataFrame, label: str, aim: float = np.nan) -> None:
+    """One line a column. The index names the batches or periods."""
+    places = _list_across(axes, table.index)
+    lines = [
+        axes.plot(places, values, "o-", color=_colour(at), markersize=3)[0]
+        for at, (_, values) in enumerate(table.items())
+    ]
+    if not np.isnan(aim):
+        axes.axhline(aim, color=GREY, linestyle="--")
+    axes.set_ylabel(label)
+    _legend(axes, lines, list(table))
+
+
+def shares_over_time(axes: Axes, shares: pd.DataFrame) -> None:
+    common = shares.sum().nlargest(len(COLOURS)).index
+    places, floors = _list_across(axes, shares.index), shares[common].cumsum(axis=1) - shares
+    axes.bar(places, shares.sum(axis=1), 0.9, color=GREY)
+    drawn = [
+        axes.bar(places, shares[name], 0.9, floors[name], color=_colour(at))
+        for at, name in enumerate(common)
+    ]
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    _legend(axes, drawn, list(common))
+
+
 def bars(axes: Axes, values: pd.Series, label: str, pattern: str) -> None:
     drawn = axes.barh(_list_down(axes, values.index), values.clip(lower=0), 0.7, color=COLOURS[0])
     axes.bar_label(drawn, [pattern.format(value) for value in values], padding=3, size=8)
@@ -224,6 +249,14 @@ def _list_down(axes: Axes, names: Sequence[str], longest: int = _LONGEST_NAME) -
     axes.set_ylim(len(names) - 0.5, -0.5)
     axes.tick_params(axis="y", length=0)
     _figure(axes).set_figheight(max(2.6, 1.1 + 0.24 * len(names)))
+    return places
+
+
+def _list_across(axes: Axes, names: Sequence[str]) -> np.ndarray:
+    places, step = np.arange(len(names)), len(names) // 7 + 1
+    axes.set_xticks(
+        places[::step], [_label(name, 16) for name in names[::step]], rotation=30, ha="right"
+    )
     return places
 
 

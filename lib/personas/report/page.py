@@ -1,10 +1,8 @@
-"""Fill the report's template. It escapes every value, so that users' text stays text."""
+"""The report of a training run."""
 
 from collections import defaultdict
 from typing import Any
 
-import jinja2
-import numpy as np
 import pandas as pd
 from sklearn.preprocessing import scale
 
@@ -12,6 +10,7 @@ from personas.config import Settings
 from personas.report import figures
 from personas.report.contents import ReportData
 from personas.report.figures import picture
+from personas.report.templates import template
 from personas.selection.methods import method_for
 
 _SELECTORS = {
@@ -46,7 +45,7 @@ def render(shown: ReportData, stages: dict[str, dict[str, Any]], settings: Setti
     for column, reason in stages["prepare"]["left_out"].items():
         left_out[reason].append(column)
     regressors = shown.regressors.assign(could_go=shown.regressors["pick_rise"] < _NEGLIGIBLE_RISE)
-    return _template().render(
+    return template("page.html").render(
         settings=settings,
         stages=stages,
         shown=shown,
@@ -113,25 +112,3 @@ def _pictures(
 
 def _ranked(errors: list[tuple[str, float | None]]) -> list[tuple[str, float]]:
     return sorted(((name, e) for name, e in errors if e is not None), key=lambda pair: pair[1])
-
-
-def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("personas.report", ""),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"percent": _percent, "number": _number, "count": "{:,}".format}
-    return environment.get_template("page.html")
-
-
-def _percent(share: float | None, digits: int = 1) -> str:
-    return "" if pd.isna(share) else f"{round(100 * (share or 0), digits) + 0:.{digits}f}%"
-
-
-def _number(value: float | None, digits: int = 4) -> str:
-    if value is None or np.isnan(value):
-        return ""
-    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value:.{digits}g}"

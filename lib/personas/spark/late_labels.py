@@ -1,10 +1,8 @@
-"""Judge selections that were served earlier, now that their labels have arrived."""
+"""Read labels that arrived after their rows were served, and join them to those selections."""
 
-import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-import pandas as pd
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -15,13 +13,10 @@ from personas.errors import InputError
 from personas.features import names
 from personas.features.inputs import InputRecord
 from personas.spark import reading
-from personas.spark.frames import collect
 from personas.spark.scratch import Stash
 from personas.spark.sources import Source
 from personas.spark.stages.select import new_rows
 from personas.tasks.task import Task
-
-log = logging.getLogger(__name__)
 
 _SET_APART = "\x1f"  # starts a name that no header has
 
@@ -86,16 +81,19 @@ def _with_labels(
     return parsed.select(*carried, value.alias("label"), weighs.alias("weight"))
 
 
-def judge(
+def measured(
     selections: DataFrame, labels: DataFrame, standings: dict[str, list[str]], task: Task
-) -> pd.DataFrame:
-    """One row for each model and batch. `standings` has each model's algorithms, the best first."""
-    keys = [name for name in ("model", "batch") if name in selections.columns]
+) -> tuple[DataFrame, int]:
+    """Each selection's `hindsight.SUMS`, and the number of labels that match none.
+
+    `standings` has each model's algorithms, the best first.
+    """
+    keys = [name for name in ("row_id", "model", "batch") if name in selections.columns]
     own = [name for name in hindsight.READS if name in selections.columns]
     # Where one side's ids are numbers, they have lost any leading zeros.
     as_number = any(dict(side.dtypes)["row_id"] != "string" for side in (selections, labels))
     row_id = reading.id_text(F.col("row_id"), as_number).alias("row_id")
-    served = selections.select(row_id, *keys, *own)
+    served = selections.select(row_id, *keys[1:], *own)
     labels = labels.select(row_id, "label", "weight")
 
     def measure(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -107,15 +105,5 @@ def judge(
             )
 
     fields = [*(f"{key} string" for key in keys), *(f"{name} double" for name in hindsight.SUMS)]
-    measured = served.join(labels, "row_id", "left").mapInArrow(measure, ", ".join(fields))
-    sums = measured.groupBy(*keys).agg(*(F.sum(name).alias(name) for name in hindsight.SUMS))
-    table = hindsight.summarised(
-        collect(sums).to_pandas().set_index(keys).sort_index()
-    ).reset_index()
-    if not table["labelled"].any():
-        raise InputError(
-            "no id of the labels is among the selections; check that they are spelt alike"
-        )
-    if unmatched := labels.join(served, "row_id", "left_anti").count():
-        log.warning(f"{unmatched:,} labels have an id that is not among the selections")
-    return table
+    by_row = served.join(labels, "row_id", "left").mapInArrow(measure, ", ".join(fields))
+    return by_row, labels.join(served, "row_id", "left_anti").count()

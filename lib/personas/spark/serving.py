@@ -4,16 +4,14 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
 
 from personas.config import CsvSettings, Settings
-from personas.errors import DriftError, InputError, SettingsError
+from personas.errors import DriftError, PersonasError, SettingsError
 from personas.features.inputs import InputRecord
-from personas.selection.methods import method_for
 from personas.selection.terms import Terms
-from personas.spark import drift, late_labels, outputs, reading, reshape, sources, tables
-from personas.spark.scratch import scratch_in
+from personas.spark import drift, outputs, reading, reshape, sources, tables
+from personas.spark.scratch import Stash, scratch_in
 from personas.spark.stages import select as selection
 from personas.store import catalog, model_files
 from personas.store.files import StoredFile
@@ -34,16 +32,18 @@ class Request:
     allow_empty: bool = False
     terms: Terms = field(default_factory=Terms)
     max_loss: float | None = None
+    shadow: StoredFile | None = None  # a challenger
 
 
 def select(spark: SparkSession, run: RunFolder, model: StoredFile, request: Request) -> None:
     predictor, output, batch = model_files.load(model), request.output, request.batch
-    drift_table, skipped_table = (
-        catalog.beside(output, name) for name in ("drift", "skipped_lines")
+    drift_table, skipped_table, shadow_table = (
+        catalog.beside(output, name) for name in ("drift", "skipped_lines", "shadow")
     )
     if request.max_loss is not None and predictor.selector.decision.usual_loss is None:
         raise SettingsError("--max-loss needs a model of this release; run personas index --force")
-    outputs.check_selection_table(spark, output, batch)
+    for table in (output, shadow_table) if request.shadow else (output,):
+        outputs.check_selection_table(spark, table, batch)
     if catalog.is_name(output):
         outputs.existing_columns(spark, drift_table, {"model", "pick_shift"}, "drift figures")
         outputs.existing_columns(spark, skipped_table, {"kind", "file", "text"}, "skipped lines")
@@ -56,27 +56,14 @@ def select(spark: SparkSession, run: RunFolder, model: StoredFile, request: Requ
                 hints = reading.hints(source, run.settings.columns, predictor.inputs.types)
                 hints = predictor.inputs.with_learnt(hints, source.names)
                 source = reshape.where(source, request.where, hints)
-            rows, passed = selection.new_rows(
-                source, predictor.inputs, request.keep, run.settings, scratch.stash
-            )
-        chosen = scratch.stash(
-            selection.select(rows, model, passed, request.all_predictions, request.terms)
-        )
+            rows, chosen = _selected(source, model, request, run.settings, scratch.stash)
+            shadowed = _in_shadow(source, request, run.settings, scratch.stash)
         found = drift.measure(rows, chosen, predictor)
         if found.rows:
             log.info(f"Drift {found.size:.3f}: {found}")
+            _guard(found, request)
         elif not request.allow_empty:
             outputs.check_nothing_is_erased(spark, output, batch)
-        if request.max_drift is not None and found.size > request.max_drift:
-            raise DriftError(
-                f"drift is {found.size:.3f}, over --max-drift {request.max_drift:g}, so nothing "
-                f"was written: {found}. Check the input, or train again"
-            )
-        if request.max_loss is not None and found.rows and not found.loss_ratio <= request.max_loss:
-            raise DriftError(
-                f"the loss is over --max-loss {request.max_loss:g}, so nothing was written: "
-                f"{found}. Check the input, or train again"
-            )
         outputs.mark(output)
         tables.write(chosen, output, batch)
         version = model_files.version_of(model)
@@ -84,7 +71,44 @@ def select(spark: SparkSession, run: RunFolder, model: StoredFile, request: Requ
         if (lines := source.lines_to_keep(skipped_table)) is not None:
             tables.write(lines, skipped_table, batch)
             log.info(f"Skipped lines are in the Delta table {skipped_table}")
+        if shadowed is not None:
+            outputs.mark(shadow_table)
+            tables.write(shadowed, shadow_table, batch)
+            log.info(f"The challenger's selections are in {shadow_table}")
     log.info(f"Wrote {found.rows:,} selections by model {version} to {output}")
+
+
+def _selected(
+    source: sources.Source, model: StoredFile, request: Request, settings: Settings, stash: Stash
+) -> tuple[DataFrame, DataFrame]:
+    """The rows as this model encodes them, and its selections."""
+    inputs = model_files.load(model).inputs
+    rows, passed = selection.new_rows(source, inputs, request.keep, settings, stash)
+    chosen = selection.select(rows, model, passed, request.all_predictions, request.terms)
+    return rows, stash(chosen)
+
+
+def _in_shadow(
+    source: sources.Source, request: Request, settings: Settings, stash: Stash
+) -> DataFrame | None:
+    """A challenger that cannot take the rows must not hold up the model that is served."""
+    if request.shadow is None:
+        return None
+    try:
+        return _selected(source, request.shadow, request, settings, stash)[1]
+    except PersonasError as error:
+        log.warning(f"Model {model_files.version_of(request.shadow)} is not run in shadow: {error}")
+        return None
+
+
+def _guard(found: drift.Drift, request: Request) -> None:
+    outcome = f"so nothing was written: {found}. Check the input, or train again"
+    if request.max_drift is not None and found.size > request.max_drift:
+        raise DriftError(
+            f"drift is {found.size:.3f}, over --max-drift {request.max_drift:g}, {outcome}"
+        )
+    if request.max_loss is not None and not found.loss_ratio <= request.max_loss:
+        raise DriftError(f"the loss is over --max-loss {request.max_loss:g}, {outcome}")
 
 
 def select_frame(
@@ -101,33 +125,6 @@ def select_frame(
         sources.from_frame(frame), record, keep, run.settings, lambda f: f
     )
     return selection.select(rows, model, passed, all_predictions, terms)
-
-
-def judge(
-    spark: SparkSession, run: RunFolder, selections: str, labels: str, output: str | None
-) -> pd.DataFrame:
-    if run.settings.data.performance:
-        raise SettingsError("--labels needs a run with a label, and this is a performance table")
-    if not tables.is_table(selections):
-        raise InputError(f"there is no table at {selections}; give the --output of a select")
-    outputs.existing_columns(spark, selections, outputs.SELECTION_COLUMNS, "selections")
-    if output:
-        outputs.existing_columns(spark, output, {"model", "labelled", "mae"}, "such figures")
-    published = model_files.manifest(run.models)
-    inputs, loss = model_files.inputs(published), model_files.record(published).get("loss")
-    task = method_for(Settings(loss=loss), inputs.classes).task
-    standings = {
-        version: model_files.record(model_files.manifest(run.models, version))["standing"]
-        for version in model_files.versions(run.models)
-    }
-    with scratch_in(run.serving_scratch()) as scratch:
-        source = sources.open_source(spark, labels, csv_settings(run, inputs), scratch.stash)
-        known = late_labels.read_labels(source, inputs, run.settings, scratch.stash)
-        figures = late_labels.judge(tables.read(spark, selections), known, standings, task)
-    if output:
-        outputs.mark(output)
-        tables.write(tables.from_pandas(spark, figures), output)
-    return figures
 
 
 def csv_settings(run: RunFolder, inputs: InputRecord) -> CsvSettings:

@@ -1,0 +1,27 @@
+"""The pages' templates. They escape every value, so that users' text stays text."""
+
+import jinja2
+import numpy as np
+import pandas as pd
+
+
+def template(name: str) -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("personas.report", ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"percent": _percent, "number": _number, "count": "{:,}".format}
+    return environment.get_template(name)
+
+
+def _percent(share: float | None, digits: int = 1) -> str:
+    return "" if pd.isna(share) else f"{round(100 * (share or 0), digits) + 0:.{digits}f}%"
+
+
+def _number(value: float | None, digits: int = 4) -> str:
+    if value is None or np.isnan(value):
+        return ""
+    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value:.{digits}g}"
