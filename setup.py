@@ -1,8 +1,14 @@
+import os
+
 from setuptools import find_packages, setup
 
 # faiss-gpu also runs without a GPU, but has wheels for this one platform. Both install `faiss`.
 HAS_FAISS_GPU = "sys_platform == 'linux' and platform_machine == 'x86_64'"
 LACKS_FAISS_GPU = "sys_platform != 'linux' or platform_machine != 'x86_64'"
+FAISS = [f"faiss-cpu>=1.15,<2; {LACKS_FAISS_GPU}", f"faiss-gpu>=1.15,<2; {HAS_FAISS_GPU}"]
+# For a wheel that must not bring cuBLAS 12.6, which is large and clashes with torch 2.6's.
+if os.environ.get("PERSONAS_FAISS") == "cpu":
+    FAISS = ["faiss-cpu>=1.15,<2"]
 
 TEXT = ["huggingface-hub>=0.24", "onnxruntime>=1.18", "tokenizers>=1,<2"]
 
@@ -23,8 +29,7 @@ setup(
     install_requires=[
         "catboost>=1.2.8,<2",
         "cloudpickle>=2.2",
-        f"faiss-cpu>=1.15,<2; {LACKS_FAISS_GPU}",
-        f"faiss-gpu>=1.15,<2; {HAS_FAISS_GPU}",
+        *FAISS,
         "fsspec>=2024.12",
         "jinja2>=3.1",
         "joblib>=1.3",
@@ -38,7 +43,7 @@ setup(
         "psutil>=5.9",
         "pyarrow>=15",
         "pydantic>=2.10,<3",
-        "pyspark>=3.5,<4.1",
+        "pyspark>=3.5,<4.4",  # each Spark needs its own Delta, which session.py names
         "pyyaml>=6",
         "scikit-learn>=1.6,<2",
         "scipy>=1.13",
@@ -60,7 +65,7 @@ setup(
                 "types-psutil",
                 "types-PyYAML",
             ),
-            *("alembic", "databricks-bundles", "moto[server]"),
+            *("alembic", "databricks-bundles", "fastapi", "moto[server]", "uvicorn"),
             *("pyspark[connect]", "selenium", "sqlalchemy"),
         ],
     },

@@ -146,3 +146,16 @@ def prompts(rows, seed=0):
         table[f"score_{name}"] = (rng.random(rows) < chance).astype(float)
         table[f"cost_{name}"] = price * table["prompt"].str.len() / 50
     return table
+
+
+def solver_runs(rows, seed=0):
+    """Runtimes under a cutoff of 100. No feature tells which hard or lucky rows a solver can do."""
+    rng = np.random.default_rng(seed)
+    kind, luck = rng.choice(["easy", "lucky", "hard"], rows), rng.random(rows) < 0.45
+    is_lucky, is_hard = luck & (kind == "lucky"), luck & (kind == "hard")
+    times = {
+        "time_steady": np.where(is_lucky | is_hard, 100, 25),
+        "time_quick": np.where(is_lucky, 0.5, 100),
+        "time_deep": np.where(is_hard, 28, 100),
+    }
+    return pd.DataFrame({"id": range(rows), "kind": kind, **times})

@@ -31,13 +31,15 @@ def scenario(tmp_path):
 
 
 def test_a_scenario_worked_by_hand(scenario):
+    turns = [{"algorithm": "b", "seconds": 1.5}, {"algorithm": "a", "seconds": 8.5}]
     result = cross_validate(
-        read_scenario(str(scenario)), lambda _, __, new: pd.Series("a", new.index)
+        read_scenario(str(scenario)), lambda _, __, new: new.assign(algorithm="a", schedule=[turns])
     )
     assert vars(result) == pytest.approx(
         {
             "personas": (2 + 9 + 100) / 3,
             "charged": (3 + 100 + 100) / 3,  # its features take j past the cutoff
+            "scheduled": ((1 + 1.5 + 2) + (2 + 1) + 100) / 3,
             "single_best": (100 + 9 + 100) / 3,
             "oracle": (2 + 1 + 100) / 3,
         }
@@ -62,7 +64,7 @@ def test_what_the_format_leaves_open(scenario, caplog):
     read = read_scenario(str(scenario))
     assert (read.cutoff, read.fold.nunique(), read.features.loc["i"].tolist()) == (10, 3, ["x", 2])
     assert "b has no run on 1 instances" in caplog.text
-    result = cross_validate(read, lambda _, __, new: pd.Series("a", new.index))
+    result = cross_validate(read, lambda _, __, new: pd.DataFrame({"algorithm": "a"}, new.index))
     assert result.charged == pytest.approx((3 + 2 + 100) / 3)
 
 
@@ -84,6 +86,6 @@ def test_the_published_oracles(name, oracle):
 
 def test_quality_scores_are_maximised():
     read = read_scenario(str(public_data("aslib/OPENML-WEKA-2017")))
-    result = cross_validate(read, lambda _, costs, new: pd.Series(costs.mean().idxmin(), new.index))
+    result = cross_validate(read, lambda _, costs, new: new.assign(algorithm=costs.mean().idxmin()))
     assert result.personas == result.single_best < result.oracle
     assert result.oracle == pytest.approx(read.performance.max(axis=1).mean())

@@ -62,9 +62,7 @@ resources:
           task_key: prepare
           job_cluster_key: cpu
           libraries: [{whl: ../../dist/*.whl}]
-          # A killed task's claim on the run lapses after five minutes.
-          max_retries: 2
-          min_retry_interval_millis: 330000
+          max_retries: 2 # a retry waits until the dead task's claim on the run has lapsed
           python_wheel_task: &wheel
             package_name: algorithm_personas
             entry_point: task

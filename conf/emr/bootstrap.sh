@@ -1,10 +1,18 @@
 #!/usr/bin/env bash
-# A bootstrap action for EMR 7. Its argument is the S3 folder with the wheel and jobs/.
+# A bootstrap action for EMR 7. Its argument is the S3 folder with the wheel, jobs/ and pinned.txt.
 set -euo pipefail
-sudo dnf install -qy python3.11
-sudo install -d -o "$(id -un)" /opt/personas
-aws s3 sync --quiet --exclude environment.tar.gz "$1" /opt/personas
+sudo dnf install -qy python3.11 libgomp
+
+# The root disk is small, so the files go on the instance's own storage.
+sudo install -d -o "$(id -un)" /mnt/personas /mnt/personas/tmp
+sudo ln -sfn /mnt/personas /opt/personas
+export TMPDIR=/mnt/personas/tmp PIP_NO_CACHE_DIR=1 PIP_QUIET=1
+aws s3 sync --quiet "$1" /opt/personas
+
 python3.11 -m venv /opt/personas/environment
 pip=/opt/personas/environment/bin/pip
-$pip install --quiet --no-cache-dir "$(ls /opt/personas/*.whl)[s3]"
-$pip uninstall --quiet --yes pyspark py4j # Petastorm pulls them in, and EMR has its own
+$pip install --upgrade pip
+# A model opens only under the versions that made it, so every cluster must get the same ones.
+$pip install --constraint /opt/personas/pinned.txt torch --index-url https://download.pytorch.org/whl/cpu
+$pip install --constraint /opt/personas/pinned.txt "$(ls /opt/personas/*.whl)[s3]"
+$pip uninstall --yes pyspark py4j # Petastorm pulls them in, and EMR has its own

@@ -40,6 +40,7 @@ def run(
     costs: Sequence[str] | None = None,
     scores: Sequence[str] | None = None,
     algorithm: str | None = None,
+    cutoff: float | None = None,
     regressors: Mapping[str, Any] | None = None,
     method: str | None = None,
     loss: str | None = None,
@@ -61,6 +62,7 @@ def run(
         "group": group,
         "algorithm": algorithm,
         "weight": weight,
+        "cutoff": cutoff,
     }
     lists = {
         "drop": drop,

@@ -130,6 +130,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add(starts, "--scores", "A,B", "in place of a label: each algorithm's score, to maximise")
     add(starts, "--algorithm", "COLUMN", "in a long table of costs or scores, each run's algorithm")
+    add(starts, "--cutoff", "SECONDS", "the --costs are runtimes, stopped at this", type=float)
     add(starts, "--schema", "CATALOG.SCHEMA", "keep the run's tables there")
     add(f"demo {starts}", "--method", "METHOD", "informed (default), route or paper")
     add(f"demo inspect {starts}", "--config", "FILE", "settings in YAML, or paper or quick")

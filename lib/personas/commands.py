@@ -31,6 +31,7 @@ from personas.spark.pipeline import Pipeline
 from personas.spark.stages.reporting import with_loss
 from personas.store import catalog, files, mlflow_model, model_files, publishing, results
 from personas.store.files import StoredFile
+from personas.store.locations import absolute
 from personas.store.run_folder import RunFolder
 from personas.store.settings_files import read_config
 
@@ -179,7 +180,7 @@ def _report_batches(arguments: Namespace) -> None:
         raise SettingsError("report takes --labels and --output only with --selections")
     run, selections = _for_reading(arguments), catalog.resolve(arguments.selections)
     labels = arguments.labels and catalog.resolve(arguments.labels)
-    output = files.absolute(arguments.output or f"{run.root}/batches.html")
+    output = absolute(arguments.output or f"{run.root}/batches.html")
     if not output.endswith(".html") or output == run.report:
         raise SettingsError("--output must name an .html file, other than the run's report")
     outputs.check_outside_runs(run, output)

@@ -74,6 +74,7 @@ class DataSettings(Section):
     scores: list[str] = []
     algorithm: str | None = None
     absent: Literal["failed", "not_run"] = "failed"
+    cutoff: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
 
     @property
     def performance(self) -> list[str]:
@@ -89,6 +90,8 @@ class DataSettings(Section):
     def _check(self) -> Self:
         if self.performance and (self.label or self.predictions):
             raise ValueError("--costs and --scores go with no --label or --predictions")
+        if self.cutoff and (self.scores or not self.costs or self.absent == "not_run"):
+            raise ValueError("--cutoff needs --costs with every runtime, and no --scores")
         if self.algorithm and not (self.id and len(self.performance) == 1 >= len(self.prices)):
             raise ValueError("--algorithm needs --id, and one column in --costs or --scores")
         if len(self.performance) == 1 and not (self.algorithm or "*" in self.performance[0]):

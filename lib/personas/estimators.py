@@ -25,6 +25,7 @@ from personas.pool.algorithms import Pool
 from personas.selection.methods import method_for
 from personas.selection.methods.route import RouteByErrors
 from personas.selection.predictor import Predictor, estimates
+from personas.selection.schedules import Schedules
 from personas.selection.training_data import InMemory
 from personas.store import archive, format2
 from personas.tasks.examples import FOLDS, Validation
@@ -56,13 +57,22 @@ class PersonaSelector(_Estimator):
     `costs` has one column an algorithm, and the index of `features`. With `maximise` they are
     scores. A missing or infinite value is a failed run. With under eight rows, or no feature
     that varies, every row gets the algorithm that is best on average.
+
+    With a `cutoff` the costs are runtimes. One that reaches it is a timeout, and costs ten cutoffs.
     """
 
-    def __init__(self, maximise: bool = False, random_state: Any = 0) -> None:
+    cutoff: float | None = None  # format 2 pickled none
+
+    def __init__(
+        self, maximise: bool = False, random_state: Any = 0, cutoff: float | None = None
+    ) -> None:
         self.maximise = maximise
         self.random_state = random_state
+        self.cutoff = cutoff
 
     def fit(self, features: pd.DataFrame, costs: pd.DataFrame) -> Self:
+        if self.cutoff is not None and (self.maximise or not 0 < self.cutoff < np.inf):
+            raise SettingsError("cutoff must be above 0, and cannot go with maximise")
         features, costs = _frame(features, "features"), _frame(costs, "costs")
         costs = _aligned(costs, features.index, "costs")
         if costs.shape[1] < 2 or not costs.columns.is_unique:
@@ -75,7 +85,7 @@ class PersonaSelector(_Estimator):
         if not (ran := ~np.isnan(values).all(axis=1)).any():
             raise InputError("costs holds no finite number")
 
-        task, best = PerformanceTable(), np.nanmin(values[ran], axis=1)
+        task, best = PerformanceTable(cutoff=self.cutoff), np.nanmin(values[ran], axis=1)
         regrets = task.errors(values[ran], best)
         self.algorithms_ = costs.columns.to_numpy()
         self.standing_ = regrets.mean(axis=0).argsort(kind="stable")
@@ -89,9 +99,11 @@ class PersonaSelector(_Estimator):
                 self.random_state,
                 train=training,
                 select={"k": 128 if text else 32},
-                data={"text": text},
+                data={"text": text, "costs": ["*"], "cutoff": self.cutoff},
             )
-            rows = task.examples(encoded, regrets, zeros, errors=regrets, fold=zeros, block=zeros)
+            rows = task.examples(
+                encoded, values[ran], best, errors=regrets, fold=zeros, block=zeros
+            )
             self.selector_ = RouteByErrors(task, settings).fit(
                 InMemory(rows, None, settings, task.formula)
             )
@@ -110,6 +122,17 @@ class PersonaSelector(_Estimator):
     def predict(self, features: pd.DataFrame) -> pd.Series:
         """The name of each row's algorithm."""
         return self.rank(features)[1].rename("algorithm")
+
+    def schedule(self, features: pd.DataFrame) -> pd.Series:
+        """For each row, the turns that share the cutoff: each an `algorithm` and its `seconds`."""
+        if not self.cutoff:
+            raise SettingsError("a schedule needs the cutoff; give it to PersonaSelector")
+        check_is_fitted(self)
+        shape = (len(_frame(features, "features")), 1)
+        found = Schedules(np.full(shape, self.standing_[0]), np.full(shape, float(self.cutoff)))
+        if self.selector_ and len(features):
+            found = self.selector_.schedules(self.inputs_.read(features)[0])
+        return pd.Series(found.named(self.algorithms_), features.index, object, "schedule")
 
 
 class _Informed(_Estimator):

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 
 import numpy as np
 import pandas as pd
@@ -71,6 +72,16 @@ def test_mlflow_gets_the_settings_metrics_and_report(rerun, tmp_path, monkeypatc
     assert [each.path for each in MlflowClient().list_artifacts(logged.info.run_id)] == [
         "report.html"
     ]
+
+
+def test_a_wrong_mlflow_address_fails_before_any_work(run_arguments, tmp_path, monkeypatch, capsys):
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{unanswered.getsockname()[1]}")
+        monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+        tracked = ("--output", tmp_path / "run", "--set", "mlflow.experiment=loans")
+        assert "MLflow cannot be reached" in refusal(capsys, *run_arguments, *tracked)
+    assert not (tmp_path / "run").exists()
 
 
 @pytest.mark.skipif(not shutil.which("chromedriver"), reason="needs Chromium and its driver")

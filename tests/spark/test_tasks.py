@@ -10,7 +10,7 @@ from sklearn.metrics import log_loss, mean_pinball_loss
 from sklearn.svm import LinearSVC
 
 import personas as api
-from support import facts, personas, prompts, refusal, table, two_regimes
+from support import facts, personas, prompts, refusal, solver_runs, table, two_regimes
 
 CLASSES = ["High", "Low", "none", "rare"]
 
@@ -163,3 +163,15 @@ def test_prompts_are_routed_within_a_budget_though_half_the_runs_are_absent(
         capsys, *select, "--budget", 0.1
     )
     assert "prompt (its wording)" in run.explain(3, new).summary
+
+
+def test_runtimes_with_a_cutoff_get_schedules(spark, tmp_path):
+    runs, settings = solver_runs(900), {"evaluate.rivals": False, "pairs.per_row": 2}
+    roles = {"id": "id", "costs": "time_*", "cutoff": 100}
+    run = api.run(runs, **roles, output=tmp_path, config="quick", settings=settings)
+    losses = table(tmp_path / "metrics").set_index("selector")["loss"]
+    assert losses["schedule"] < 0.2 * losses["personas"]
+    chosen = table(tmp_path / "selections").merge(runs)
+    assert list(map(list, chosen["schedule"])) == run.predict(chosen)["schedule"].tolist()
+    without = run.predict(runs, exclude="quick")["schedule"].sum()
+    assert {turn["algorithm"] for turn in without} == {"steady", "deep"}

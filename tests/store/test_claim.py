@@ -34,6 +34,17 @@ def test_another_machines_claim_lapses_with_time(tmp_path):
     assert holder(str(tmp_path)) is None
 
 
+def test_a_retry_waits_out_a_dead_job_and_not_a_live_one(tmp_path, monkeypatch):
+    (held := tmp_path / "1").write_text(elsewhere(age=10))
+    monkeypatch.setattr(time, "sleep", lambda _: held.write_text(elsewhere(age=0)))
+    with pytest.raises(RunError, match="process 1 on another"), claim(str(tmp_path)):
+        pass
+    later = time.time() + 400
+    monkeypatch.setattr(time, "sleep", lambda _: monkeypatch.setattr(time, "time", lambda: later))
+    with claim(str(tmp_path)) as check:
+        check()
+
+
 def test_a_job_that_was_taken_over_stops_and_leaves_the_new_claim(tmp_path):
     with claim(str(tmp_path)) as check:
         (tmp_path / "2").write_text(elsewhere(age=0))

@@ -48,6 +48,11 @@ def tallies(
         },
         **{name: np.full(len(rows), at) for at, name in enumerate(singles)},
     }
+    if scheduler := selector.scheduler:
+        needed = rows.errors + rows.label[:, None]
+        runtimes = selector.schedules(rows.features).runtimes(needed, scheduler.cutoff)
+        # Where every solver timed out, no schedule has any regret.
+        answers["schedule"] = np.where(rows.label < scheduler.cutoff, runtimes, rows.label)
     covered = _covered(selector, selection, answers["estimate"], rows)
     columns = [*FIGURES, *(f"picks{at}" for at in range(len(singles)))]
     for order, (name, answer) in enumerate(answers.items()):

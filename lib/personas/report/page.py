@@ -17,6 +17,7 @@ _SELECTORS = {
     "estimate": "Estimate, as served",
     "personas": "Per-row pick",
     "blend": "Blend",
+    "schedule": "Schedule",
     "by_persona": "Pick by persona",
     "raw_neighbours": "Raw neighbours",
     "error_forest": "Error forest",
@@ -29,7 +30,7 @@ _SELECTORS = {
     "single_best": "Single best",
     "oracle": "Oracle",
 }
-_OURS = ("estimate", "personas", "blend", "by_persona")
+_OURS = ("estimate", "personas", "blend", "schedule", "by_persona")
 _NEGLIGIBLE_RISE = 0.002
 
 

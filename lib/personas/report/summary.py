@@ -13,7 +13,16 @@ def aligned(rows: list[list[str]]) -> str:
 
 def summarise(metrics: pd.DataFrame, task: Task, verdict: str, fell_back: bool) -> str:
     rows, has_classes = metrics.set_index("selector"), isinstance(task, Classification)
-    wanted = ["estimate", "single_best", "personas", "blend", "constant", *RIVALS, "oracle"]
+    wanted = [
+        "estimate",
+        "single_best",
+        "personas",
+        "blend",
+        "schedule",
+        "constant",
+        *RIVALS,
+        "oracle",
+    ]
     share = "accuracy" if has_classes else "picks best"
     lines = [f"{'':18}{task.heading:>13}{'reduction':>11}{'95% interval':>22}{share:>12}"]
     for name, row in rows.loc[[name for name in wanted if name in rows.index]].iterrows():

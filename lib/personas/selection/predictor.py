@@ -13,6 +13,7 @@ from personas.pool.algorithms import Pool
 from personas.selection.budget import Limits
 from personas.selection.decision import Decision
 from personas.selection.neighbourhoods import Neighbourhoods, Picked
+from personas.selection.schedules import COLUMN_TYPE, Schedules
 from personas.selection.selector import Selection, Selector
 from personas.tasks.examples import has_answer
 from personas.tasks.task import Classification
@@ -30,6 +31,7 @@ class Served:
     source: np.ndarray | None  # the algorithm behind the estimate, if it is one of the pool's
     expected_loss: np.ndarray
     expected_cost: np.ndarray | None
+    schedules: Schedules | None
 
 
 def estimates(served: list[Served]) -> np.ndarray:
@@ -48,7 +50,8 @@ class Predictor:
     def columns(self) -> dict[str, str]:
         space = self.selector.space
         priced = {"expected_cost": "double"} if self.selector.budgeting else {}
-        return space.task.columns(space.inputs.sees_predictions) | priced
+        timed = {"schedule": COLUMN_TYPE} if self.selector.scheduler else {}
+        return space.task.columns(space.inputs.sees_predictions) | priced | timed
 
     def select(
         self, features: np.ndarray, raw: pd.DataFrame, all_predictions: bool = False
@@ -129,7 +132,9 @@ class Predictor:
             expected = near.expected_loss(estimate, picked, policy) * decision.loss_factor
         if budgeting:
             cost = budgeting.costs(near.features)[np.arange(len(estimate)), source]
-        return Served(selection, *picked, blend, estimate, source, expected, cost)
+        scheduler = self.selector.scheduler
+        schedules = scheduler.schedules(near, selection.ranking) if scheduler else None
+        return Served(selection, *picked, blend, estimate, source, expected, cost, schedules)
 
     def _table(self, served: Served) -> pd.DataFrame:
         task, names = self.selector.space.task, np.array(self.pool.names, object)
@@ -143,6 +148,8 @@ class Predictor:
             "expected_loss": served.expected_loss,
             "expected_cost": served.expected_cost,
         }
+        if served.schedules:
+            found["schedule"] = served.schedules.named(names)
         if "ranking" in self.columns:
             found["ranking"] = names[served.selection.ranking].tolist()
         if isinstance(task, Classification):

@@ -13,6 +13,7 @@ from personas.selection.neighbours import NeighbourIndex
 from personas.selection.novelty import Novelty
 from personas.selection.personas import Personas
 from personas.selection.rules import Policy
+from personas.selection.schedules import Scheduler, Schedules
 from personas.selection.space import Space
 from personas.tasks.examples import Examples, with_stand_ins
 
@@ -49,6 +50,7 @@ class Selector:
     decision: Decision = field(default_factory=Decision)
     budgeting: Budgeting | None = None
     monitor: Monitor | None = None
+    scheduler: Scheduler | None = None
 
     def look_up(
         self, features: np.ndarray, predictions: np.ndarray | None
@@ -70,6 +72,8 @@ class Selector:
     def read(self, near: Neighbourhoods) -> Selection:
         policy, novelty = self.policy, self.novelty
         ranking, remote = near.ranking(policy.pick, policy), novelty.remoteness(near.neighbours)
+        if self.scheduler and policy.pick:
+            ranking = self.scheduler.ranking(near, policy)
         persona = self.personas.assign(near) if self.personas else None
         blend = interval = None
         if self.space.inputs.sees_predictions:
@@ -82,6 +86,14 @@ class Selector:
         assert self.budgeting
         parts = [self.budgeting.offers(near, self.policy) for near in self.look_up(features, None)]
         return Offers(np.vstack([p.regrets for p in parts]), np.vstack([p.costs for p in parts]))
+
+    def schedules(self, features: np.ndarray) -> Schedules:
+        assert self.scheduler
+        chunks = self.look_up(features, None)
+        parts = [self.scheduler.schedules(near, self.read(near).ranking) for near in chunks]
+        return Schedules(
+            np.vstack([p.solvers for p in parts]), np.vstack([p.seconds for p in parts])
+        )
 
     def own_answers(self, selection: Selection, rows: Examples) -> dict[str, np.ndarray]:
         """By selector, for scored rows: an algorithm's position, or a prediction of its own."""

@@ -10,8 +10,8 @@ from pyspark.sql import functions as F
 from personas.config import CsvSettings
 from personas.errors import InputError
 from personas.features.names import distinct, find
-from personas.store import files
 from personas.store.csv_layout import MAX_CELL_CHARACTERS, TOTAL, Layout, Record, read_text
+from personas.store.locations import for_spark_reader
 
 ROW, BLANK, HEADER, NOTE, BROKEN = "row", "blank", "header", "note", "broken"
 
@@ -21,11 +21,15 @@ _NOTES_A_FILE = 30
 
 
 def read_lines(
-    spark: SparkSession, layouts: dict[str, Layout], settings: CsvSettings
+    spark: SparkSession,
+    layouts: dict[str, Layout],
+    settings: CsvSettings,
+    parts: dict[str, list[str]],
 ) -> tuple[DataFrame, list[str]]:
     """Every record of the files with its `kind`, and the names of the cells in its `LINE`.
 
-    A record that is not a row also has its `text`, `file` and number of `lines`.
+    A record that is not a row also has its `text`, `file` and number of `lines`. A file that has
+    been cut into `parts` is read through them.
     """
     by_layout: dict[Layout, list[str]] = {}
     for location, layout in layouts.items():
@@ -43,11 +47,21 @@ def read_lines(
             )
         names += [name for name in own if name not in names]
         headers[layout] = own
-    parts = (
-        _classified(_records(spark, by_layout[layout], layout, settings), layout, _line(own, names))
-        for layout, own in headers.items()
+    reads = [(layouts[location], own, F.lit(location)) for location, own in parts.items()]
+    for layout, locations in by_layout.items():
+        if whole := [location for location in locations if location not in parts]:
+            # Asking Spark for the file makes it copy every cell twice more.
+            file = F.lit(whole[0]) if len(whole) == 1 else F.col("_metadata.file_path")
+            reads.append((layout, whole, file))
+    frames = (
+        _classified(
+            _records(spark, paths, layout, settings).withColumn("file", file),
+            layout,
+            _line(headers[layout], names),
+        )
+        for layout, paths, file in reads
     )
-    return reduce(lambda a, b: a.union(b), parts), names
+    return reduce(lambda a, b: a.union(b), frames), names
 
 
 def count_skipped(lines: DataFrame, locations: list[str], settings: CsvSettings) -> dict[str, int]:
@@ -99,14 +113,12 @@ def _records(
         ignoreTrailingWhiteSpace=True,
         columnNameOfCorruptRecord="misfit",
     ).csv(
-        [files.literal(location) for location in locations],
+        [for_spark_reader(location) for location in locations],
         schema=", ".join([*columns, "misfit string"]),
     )
-    # Asking Spark for the file makes it copy every cell twice more, and one file is one task.
-    file = F.lit(locations[0]) if len(locations) == 1 else F.col("_metadata.file_path")
     if not layout.is_named:  # then any byte order mark is in a row
         records = records.withColumn("t0", F.nullif(F.btrim("t0", F.lit("\ufeff")), F.lit("")))
-    return records.select("*", file.alias("file"))
+    return records
 
 
 def _line(header: list[str], names: list[str]) -> Column:

@@ -8,6 +8,7 @@ from personas.errors import InputError, RunError
 from personas.spark import tables
 from personas.stage import TABLES
 from personas.store import catalog, files
+from personas.store.locations import contains
 from personas.store.run_folder import OWN_NAMES, RunFolder
 
 SELECTION_COLUMNS = {"row_id", "algorithm", "prediction", "model"}
@@ -21,14 +22,14 @@ def check_apart(source: str, output: str) -> None:
         overlaps = _same_name(source, output)
     else:
         is_matched = not files.exists(source) and bool(re.fullmatch(_glob_pattern(source), output))
-        overlaps = is_matched or files.contains(source, output) or files.contains(output, source)
+        overlaps = is_matched or contains(source, output) or contains(output, source)
     if overlaps:
         raise RunError(f"the output {output} is, holds or lies in the input; choose another")
 
 
 def check_outside_runs(run: RunFolder, output: str) -> None:
     """Only training writes a run's tables and models, be it this run or another."""
-    if any(files.contains(own, output) or _same_name(own, output) for own in run.own_locations()):
+    if any(contains(own, output) or _same_name(own, output) for own in run.own_locations()):
         raise RunError(f"{output} belongs to the run itself; choose another --output")
     if _is_in_a_run(output):
         raise RunError(f"{output} belongs to another run; choose another --output")

@@ -17,13 +17,14 @@ from personas.config import Settings
 from personas.errors import SettingsError
 from personas.features import names
 from personas.pool import members
-from personas.spark import outputs, session, sources
+from personas.spark import outputs, session, sharing, sources
 from personas.spark.context import Context
 from personas.spark.progress import Progress, in_effect
 from personas.spark.scratch import scratch_in
 from personas.spark.status import input_change
 from personas.stage import STAGES
 from personas.store import catalog, custom_models, files, libraries, results, tracking
+from personas.store.locations import absolute
 from personas.store.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -37,7 +38,7 @@ def start(
     models: Mapping[str, Any] | None = None,
 ) -> Iterator["Pipeline"]:
     """Claim a new or earlier run for these settings. What needs no Spark is checked first."""
-    data, root = settings.data, files.absolute(location)
+    data, root = settings.data, absolute(location)
     if not (data.label or data.performance):
         raise SettingsError("name the column to predict with --label, or give --costs or --scores")
     custom = custom_models.gather(settings, models or {})
@@ -45,7 +46,7 @@ def start(
     if settings.storage.catalog_schema:
         catalog.check_schema(settings.storage.catalog_schema)
     if settings.mlflow.experiment:
-        tracking.require_mlflow()
+        tracking.check_server(settings.mlflow.experiment)
     if data.input:
         outputs.check_apart(data.input, root)
     with (
@@ -60,6 +61,7 @@ def start(
             source = sources.from_stored(sources.from_pandas(spark, frame, scratch))
         else:
             spark, source = frame.sparkSession, sources.from_frame(frame)
+        sharing.prove(spark, scratch.folder)
         if data.input:
             outputs.check_not_a_run_table(run, data.input)
         outputs.adopt_catalog_tables(spark, run)
@@ -77,6 +79,7 @@ def resume(location: str, stage: str) -> Iterator["Pipeline"]:
         if input_change(run):
             log.warning("The input has changed since prepare; this goes on with the rows read then")
         spark = session.find_or_start(sources.size_of(run.table("rows")), [run.root])
+        sharing.prove(spark, run.scratch)
         results.keep_earlier(run)
         yield Pipeline(spark, run, progress)
 

@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -10,6 +10,7 @@ from pyspark.sql import DataFrame
 
 from personas.spark import writing
 from personas.store import files
+from personas.store.locations import for_spark, for_spark_reader
 from personas.store.shared import Shared
 
 T = TypeVar("T")
@@ -31,8 +32,8 @@ class Scratch:
         location = self.place()
         with writing.of(frame, self.folder):
             # Small row groups let many tasks read what one task wrote.
-            frame.write.option("parquet.block.size", 16 << 20).parquet(location)
-        return frame.sparkSession.read.schema(frame.schema).parquet(files.literal(location))
+            frame.write.option("parquet.block.size", 16 << 20).parquet(for_spark(location))
+        return frame.sparkSession.read.schema(frame.schema).parquet(for_spark_reader(location))
 
 
 @contextmanager
@@ -41,7 +42,8 @@ def in_memory() -> Iterator[Stash]:
     with ExitStack() as cleanup:
 
         def stash(frame: DataFrame) -> DataFrame:
-            cleanup.callback(frame.cache().unpersist)
+            with suppress(*writing.SPARK_ERRORS):  # without a cache, it is only slower
+                cleanup.callback(frame.cache().unpersist)
             return frame
 
         yield stash

@@ -10,7 +10,7 @@ from personas.config import CsvSettings, Settings
 from personas.errors import DriftError, PersonasError, SettingsError
 from personas.features.inputs import InputRecord
 from personas.selection.terms import Terms
-from personas.spark import drift, outputs, reading, reshape, sources, tables
+from personas.spark import drift, outputs, reading, reshape, sharing, sources, tables
 from personas.spark.scratch import Stash, scratch_in
 from personas.spark.stages import select as selection
 from personas.store import catalog, model_files
@@ -50,8 +50,9 @@ def select(spark: SparkSession, run: RunFolder, model: StoredFile, request: Requ
 
     csv = csv_settings(run, predictor.inputs)
     with scratch_in(run.serving_scratch()) as scratch:
+        sharing.prove(spark, scratch.folder)
         with sources.unchanged(request.source):
-            source = sources.open_source(spark, request.source, csv, scratch.stash)
+            source = sources.open_source(spark, request.source, csv, scratch.stash, scratch)
             if request.where:
                 hints = reading.hints(source, run.settings.columns, predictor.inputs.types)
                 hints = predictor.inputs.with_learnt(hints, source.names)
@@ -65,6 +66,8 @@ def select(spark: SparkSession, run: RunFolder, model: StoredFile, request: Requ
         elif not request.allow_empty:
             outputs.check_nothing_is_erased(spark, output, batch)
         outputs.mark(output)
+        if not catalog.is_name(output):
+            sharing.prove(spark, output)
         tables.write(chosen, output, batch)
         version = model_files.version_of(model)
         tables.write(tables.from_pandas(spark, found.table(version)), drift_table, batch)

@@ -23,6 +23,9 @@ _SMALL_INPUT_BYTES = 20_000_000
 _PACKAGES = {
     "3.5": ("io.delta:delta-spark_2.12:3.3.2", "org.apache.hadoop:hadoop-aws:3.3.4"),
     "4.0": ("io.delta:delta-spark_2.13:4.0.1", "org.apache.hadoop:hadoop-aws:3.4.1"),
+    "4.1": ("io.delta:delta-spark_4.1_2.13:4.4.1", "org.apache.hadoop:hadoop-aws:3.4.2"),
+    "4.2": ("io.delta:delta-spark_4.2_2.13:4.4.1", "org.apache.hadoop:hadoop-aws:3.5.0"),
+    "4.3": ("io.delta:delta-spark_4.3_2.13:4.5.0", "org.apache.hadoop:hadoop-aws:3.5.0"),
 }
 
 
@@ -95,7 +98,7 @@ def configured(spark: SparkSession, options: dict[str, str]) -> Iterator[None]:
 def _packages() -> tuple[str, str]:
     if (release := pyspark.__version__[:3]) not in _PACKAGES:
         raise SetupError(
-            f"personas sets up Delta for Spark {' and '.join(_PACKAGES)}, and this is {release}; "
+            f"personas sets up Delta for Spark {', '.join(_PACKAGES)}, and this is {release}; "
             "start a session with Delta yourself"
         )
     return _PACKAGES[release]

@@ -22,11 +22,12 @@ from personas.features.cells import TICKS_A_SECOND
 from personas.features.column_kinds import check_width
 from personas.features.from_pandas import to_arrow
 from personas.features.names import distinct
-from personas.spark import csv_lines, session, tables, writing
+from personas.spark import csv_lines, csv_parts, session, tables, writing
 from personas.spark.csv_lines import JOINT, LINE
 from personas.spark.scratch import Scratch, Stash
 from personas.store import catalog, files
 from personas.store.csv_layout import read_layout
+from personas.store.locations import for_spark, for_spark_reader
 
 _UNSUPPORTED = re.compile(r"\.(xlsx?|ods|zip|jsonl?|avro|orc|feather|pkl)$", re.IGNORECASE)
 
@@ -95,7 +96,7 @@ def list_files(location: str) -> dict[str, str]:
             below = name.removeprefix(root) if root == path else name[root.rfind("/") :]
             if not re.search(r"/(?!_delta_log/\d+\.json$)[._]|/$", below):
                 stamp = details.get("ETag") or details.get("mtime")
-                found[location.removesuffix(path) + name] = f"{details['size']} {stamp}"
+                found[files.location_of(name, location, path)] = f"{details['size']} {stamp}"
     if not found:
         raise InputError(f"there is no data at {location}; check --input")
     return dict(sorted(found.items()))
@@ -158,8 +159,17 @@ def peek_names(location: str, settings: CsvSettings) -> list[str] | None:
     return distinct(read_layout(first, settings).header)
 
 
-def open_source(spark: SparkSession, location: str, settings: CsvSettings, stash: Stash) -> Source:
-    """`stash` computes a DataFrame and returns it as stored, so that text is parsed only once."""
+def open_source(
+    spark: SparkSession,
+    location: str,
+    settings: CsvSettings,
+    stash: Stash,
+    scratch: Scratch | None = None,
+) -> Source:
+    """`stash` computes a DataFrame and returns it as stored, so that text is parsed only once.
+
+    With `scratch` to write in, a large text file is read by several tasks.
+    """
     try:
         if _is_table(location):
             return from_stored(table(spark, location))
@@ -168,7 +178,7 @@ def open_source(spark: SparkSession, location: str, settings: CsvSettings, stash
             return _from_parquet(spark, location, found[0], stash)
         if other := next(filter(_UNSUPPORTED.search, found), None):
             raise InputError(f"{other} is not CSV, Parquet or Delta; save it as one of those")
-        return _from_text(spark, found, settings, stash)
+        return _from_text(spark, found, settings, stash, scratch)
     except (*writing.SPARK_ERRORS, pa.ArrowException) as error:
         raise InputError(f"{location} cannot be read: {writing.cause_of(error)}") from error
 
@@ -186,7 +196,7 @@ def from_pandas(spark: SparkSession, frame: pd.DataFrame, scratch: Scratch) -> D
     table = to_arrow(frame.set_axis(slots, axis=1), dict(zip(slots, slots, strict=True)))
     pq.write_table(table, content := io.BytesIO(), row_group_size=100_000)
     files.write(location := scratch.place(), content.getvalue())
-    return spark.read.parquet(files.literal(location)).toDF(*map(str, frame.columns))
+    return spark.read.parquet(for_spark_reader(location)).toDF(*map(str, frame.columns))
 
 
 def from_stored(frame: DataFrame) -> Source:
@@ -226,7 +236,7 @@ def _from_parquet(spark: SparkSession, location: str, first_file: str, stash: St
     needs = {"spark.sql.legacy.parquet.nanosAsLong": nanos, "spark.sql.caseSensitive": has_twins}
     options = {key: "true" for key, needed in needs.items() if needed}
     with session.configured(spark, options):
-        pattern = files.literal(location) if files.exists(location) else location
+        pattern = for_spark_reader(location) if files.exists(location) else for_spark(location)
         frame = spark.read.parquet(pattern, mergeSchema=True)
         source, written_as = from_frame(frame), dict(zip(fields.names, fields.types, strict=True))
         restored = {
@@ -253,7 +263,11 @@ def without_zone(seconds: Column) -> Column:
 
 
 def _from_text(
-    spark: SparkSession, locations: list[str], settings: CsvSettings, stash: Stash
+    spark: SparkSession,
+    locations: list[str],
+    settings: CsvSettings,
+    stash: Stash,
+    scratch: Scratch | None,
 ) -> Source:
     with ThreadPoolExecutor() as threads:
         found = threads.map(lambda location: read_layout(location, settings), locations)
@@ -261,7 +275,8 @@ def _from_text(
     # Spark 4 knows few encodings without this.
     is_utf8 = csv_lines.charset(settings) == "utf-8"
     with session.configured(spark, {} if is_utf8 else {"spark.sql.legacy.javaCharsets": "true"}):
-        lines, names = csv_lines.read_lines(spark, layouts, settings)
+        parts = csv_parts.cut(spark, layouts, scratch) if scratch and is_utf8 else {}
+        lines, names = csv_lines.read_lines(spark, layouts, settings, parts)
         lines = stash(lines)
     skipped = csv_lines.count_skipped(lines, locations, settings)
     return Source(

@@ -16,6 +16,7 @@ from pyspark.sql import types as T
 from personas.errors import RunError
 from personas.spark import column_types, session, writing
 from personas.store import catalog, files
+from personas.store.locations import for_spark
 
 BATCH = "batch"
 
@@ -47,7 +48,7 @@ def version(location: str) -> str | None:
 def read(spark: SparkSession, location: str) -> DataFrame:
     if catalog.is_name(location):
         return spark.read.table(location)
-    return spark.read.format("delta").load(location)
+    return spark.read.format("delta").load(for_spark(location))
 
 
 def from_pandas(spark: SparkSession, frame: pd.DataFrame) -> DataFrame:
@@ -89,7 +90,7 @@ def _commit(frame: DataFrame, location: str, batch: str | None, partition: str |
     if not is_table(location):
         options = _MAPPING if _needs_mapping(frame.schema) else {}
         create = frame.write.saveAsTable if is_name else frame.write.save
-        create(location, "delta", "error", partition, **options)
+        create(for_spark(location), "delta", "error", partition, **options)
         return
 
     _enable_features(spark, location, frame.schema)
@@ -101,7 +102,7 @@ def _commit(frame: DataFrame, location: str, batch: str | None, partition: str |
     options = {"overwriteSchema" if batch is None else "mergeSchema": "true"}
     if batch is not None and BATCH not in stored.columns:
         append = frame.write.saveAsTable if is_name else frame.write.save
-        append(location, "delta", "append", **options)
+        append(for_spark(location), "delta", "append", **options)
     elif is_name:  # not by CREATE OR REPLACE, which Spark 3.5.6 refuses for Delta
         if stored.dtypes == frame.dtypes:
             options = {}  # here a new schema would also undo the partitioning
@@ -111,7 +112,7 @@ def _commit(frame: DataFrame, location: str, batch: str | None, partition: str |
             frame.writeTo(location).options(**options).overwrite(old_rows)
     else:
         options |= {} if batch is None else {"replaceWhere": in_batch(batch)}
-        frame.write.save(location, "delta", "overwrite", partition, **options)
+        frame.write.save(for_spark(location), "delta", "overwrite", partition, **options)
 
 
 def _enable_features(spark: SparkSession, location: str, schema: T.StructType) -> None:
@@ -123,7 +124,8 @@ def _enable_features(spark: SparkSession, location: str, schema: T.StructType) -
     if "timestamp_ntz" in schema.simpleString() and "timestamp_ntz" not in stored.simpleString():
         features["delta.feature.timestampNtz"] = "supported"
     if features:
-        name = location if catalog.is_name(location) else f"delta.`{location.replace('`', '``')}`"
+        path = for_spark(location).replace("`", "``")
+        name = location if catalog.is_name(location) else f"delta.`{path}`"
         listed = ", ".join(f"'{key}' = '{value}'" for key, value in features.items())
         with session.configured(spark, _LITERAL if "${" in name else {}):
             spark.sql(f"ALTER TABLE {name} SET TBLPROPERTIES ({listed})")

@@ -40,6 +40,7 @@ from personas.selection.class_anchor import ClassAnchor
 from personas.selection.cost_anchor import CostAnchor
 from personas.selection.decision import Decision
 from personas.selection.descriptions import Among, Between, Description, Topic
+from personas.selection.duels import Duels
 from personas.selection.holdout import Holdout
 from personas.selection.monitor import Monitor
 from personas.selection.neighbourhoods import IndexedRows
@@ -47,6 +48,7 @@ from personas.selection.neighbours import NeighbourIndex
 from personas.selection.novelty import Novelty
 from personas.selection.personas import Personas, Profiler
 from personas.selection.rules import NeighbourRule, Policy
+from personas.selection.schedules import Scheduler
 from personas.selection.selector import Selector
 from personas.selection.space import EncoderInputs, Space
 from personas.tasks.examples import Baseline
@@ -61,7 +63,7 @@ KINDS: dict[str, Any] = {
         *(Pool, PoolRows, Regressor, Classifier, Preparation, FittedModel, Forest),
         *(Space, EncoderInputs, Baseline, Binning, Encoder, Anchor, ClassAnchor, CostAnchor),
         *(Selector, IndexedRows, Policy, Novelty, Decision),
-        *(Budgeting, Offers, NeighbourRule, Monitor),
+        *(Budgeting, Offers, NeighbourRule, Monitor, Scheduler, Duels),
         *(Personas, Profiler, Description, Between, Among, Topic),
         *(RawNeighbours, ErrorForest, Average, Stack, Refitted, TunedBoosting),
         *TASKS.values(),

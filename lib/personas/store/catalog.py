@@ -4,7 +4,7 @@ import os
 import re
 
 from personas.errors import SettingsError
-from personas.store import files
+from personas.store.locations import absolute
 
 _PART = r"(\w+|`[^`/$]+`)"
 _FILE_ENDING = re.compile(
@@ -18,7 +18,7 @@ def resolve(location: str) -> str:
     is_dotted = re.fullmatch(rf"{_PART}(\.{_PART}){{1,2}}", location)
     if is_dotted and not _FILE_ENDING.search(location) and not os.path.exists(location):
         return location
-    return files.absolute(location)
+    return absolute(location)
 
 
 def is_name(resolved: str) -> bool:

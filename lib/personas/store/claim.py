@@ -21,6 +21,7 @@ from personas.store import files
 
 log = logging.getLogger(__name__)
 
+_LOOK_SECONDS = 1
 _BEAT_SECONDS = 20
 _LAPSE_SECONDS = 300
 
@@ -28,12 +29,10 @@ _LAPSE_SECONDS = 300
 @contextmanager
 def claim(folder: str) -> Iterator[Callable[[], None]]:
     """Yields a check that raises once another job has taken over."""
+    _await_a_sign_of_life(folder)
     last = _last_number(folder)
     if other := holder(folder):
-        raise RunError(
-            f"another training job is working on this run ({other}); wait for it. "
-            f"A dead job's claim lapses within {_LAPSE_SECONDS // 60} minutes"
-        )
+        raise RunError(f"another training job is working on this run ({other}); wait for it")
     location, token = f"{folder}/{last + 1}", uuid.uuid4().hex
     me = {"host": socket.gethostname(), "pid": os.getpid(), "born": _birth(os.getpid())}
 
@@ -79,6 +78,15 @@ def holder(folder: str) -> str | None:
     else:
         is_alive = time.time() - record["beat"] < _LAPSE_SECONDS
     return f"process {record['pid']} on {record['host']}" if is_alive else None
+
+
+def _await_a_sign_of_life(folder: str) -> None:
+    """A scheduler may retry at once, on another machine. Only time tells that the holder died."""
+    first = _read(location := f"{folder}/{_last_number(folder)}")
+    if (other := holder(folder)) and first.get("host") != socket.gethostname():
+        log.info(f"The run is claimed by {other}; waiting to see whether that job is alive")
+        while holder(folder) and _read(location) == first:
+            time.sleep(_LOOK_SECONDS)
 
 
 def _last_number(folder: str) -> int:

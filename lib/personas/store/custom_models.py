@@ -14,6 +14,7 @@ from personas.errors import SettingsError
 from personas.pool import custom
 from personas.store import files
 from personas.store.files import StoredFile
+from personas.store.locations import absolute
 from personas.store.run_folder import RunFolder
 
 IN_MEMORY = "in memory"
@@ -40,7 +41,7 @@ def gather(settings: Settings, objects: Mapping[str, Any]) -> CustomModels:
         if name in objects:
             model, content = objects[name], cloudpickle.dumps(objects[name])
         else:
-            model, content = _read(name, files.absolute(regressor.model))
+            model, content = _read(name, absolute(regressor.model))
         digest = hashlib.sha256(content).hexdigest()
         models[name], contents[digest] = model, content
         regressors[name] = _described(name, regressor, model).model_copy(update={"model": digest})

@@ -1,9 +1,8 @@
-"""Plain files on any storage, under the same names that Spark uses for them."""
+"""Plain files on any storage."""
 
 import hashlib
 import json
 import os
-import re
 import shutil
 import tempfile
 import uuid
@@ -14,39 +13,25 @@ from typing import Any
 
 import fsspec
 
-from personas.errors import OutputError, RunError, SettingsError, SetupError
-
-_CREDENTIALS = re.compile(r"\w+://([^/@:]*:(?!\d+/)[^@]*@|.*\?.*\w=)")
-
-
-def absolute(location: str) -> str:
-    """A name that means the same to the driver, the JVM and the executors."""
-    location = re.sub(r"^file:/+", "/", location)
-    if _CREDENTIALS.match(location):  # locations end up in logs and records
-        raise SettingsError(
-            "a location holds a password or a signature; give those through the environment"
-        )
-    if re.match(r"\w{2,}:/", location):
-        return location.rstrip("/")
-    return os.path.realpath(os.path.expanduser(location))
+from personas.errors import OutputError, RunError, SetupError
+from personas.store.locations import for_python, is_on_disk
 
 
 def locate(location: str) -> tuple[Any, str]:
     """The fsspec filesystem of a location, and the path on it. Spark writes behind its back."""
     try:
-        filesystem, path = fsspec.core.url_to_fs(location, use_listings_cache=False)
-    except (ImportError, ValueError) as error:
+        filesystem, path = fsspec.core.url_to_fs(for_python(location), use_listings_cache=False)
+    except (ImportError, ValueError, OSError) as error:
         raise SetupError(f"cannot open {location}: {error}") from error
     return filesystem, path
 
 
-def literal(location: str) -> str:
-    """A location as Spark's readers need it, since they take every path for a glob."""
-    return re.sub(r"([\[\]{}*?\\])", r"\\\1", location)
-
-
-def contains(folder: str, location: str) -> bool:
-    return f"{location}/".startswith(f"{folder}/")
+def location_of(found: str, asked: str, path: str) -> str:
+    """Of a path that was `found` by listing the location `asked`, whose own path is `path`."""
+    shared = next(
+        size for size in range(len(path), -1, -1) if asked.endswith(path[len(path) - size :])
+    )
+    return asked[: len(asked) - shared] + found[len(path) - shared :]
 
 
 def exists(location: str) -> bool:
@@ -57,6 +42,11 @@ def exists(location: str) -> bool:
 def is_file(location: str) -> bool:
     filesystem, path = locate(location)
     return bool(filesystem.isfile(path))
+
+
+def size(location: str) -> int:
+    filesystem, path = locate(location)
+    return int(filesystem.size(path))
 
 
 def is_vacant(location: str) -> bool:
@@ -79,16 +69,26 @@ def read(location: str) -> bytes:
 def write(location: str, content: bytes) -> None:
     """Replace a file in one step, so that no reader sees half of it."""
     with _writing(location) as (filesystem, path):
-        if _is_local(filesystem):
-            draft = f"{os.path.dirname(path)}/.{uuid.uuid4().hex}"
+        draft = f"{os.path.dirname(path)}/.{uuid.uuid4().hex}"
+        if is_on_disk(location):
             filesystem.pipe_file(draft, content)
             os.replace(draft, path)
+        elif _is_hdfs(location):
+            filesystem.pipe_file(draft, content)
+            filesystem.mv(draft, path)
         else:
             filesystem.pipe_file(path, content)  # an object store's put is one step already
 
 
 def create(location: str, content: bytes) -> bool:
-    """Write a file unless it exists. Of several contenders, one succeeds."""
+    """Write a file unless it exists. On a disk and on S3, only one of several contenders succeeds.
+
+    Other storage has no such promise, so there the last writer wins.
+    """
+    if not (is_on_disk(location) or location.startswith("s3")):
+        if is_free := not exists(location):
+            write(location, content)
+        return is_free
     with _writing(location) as (filesystem, path), suppress(FileExistsError):
         with filesystem.open(path, "xb") as file:
             file.write(content)
@@ -100,8 +100,8 @@ def create(location: str, content: bytes) -> bool:
 def _writing(location: str) -> Iterator[tuple[Any, str]]:
     filesystem, path = locate(location)
     try:
-        if _is_local(filesystem):
-            os.makedirs(os.path.dirname(path), exist_ok=True)
+        if _is_local(filesystem) or _is_hdfs(location):
+            filesystem.makedirs(os.path.dirname(path), exist_ok=True)
         yield filesystem, path
     except OSError as error:
         raise OutputError(f"cannot write {location}: {error.strerror or error}") from error
@@ -130,6 +130,9 @@ def remove(folder: str) -> None:
     filesystem, path = locate(folder)
     if _is_local(filesystem):
         shutil.rmtree(path, ignore_errors=True)
+    elif _is_hdfs(folder):
+        with suppress(FileNotFoundError):
+            filesystem.rm(path, recursive=True)
     else:
         for name in filesystem.find(path):  # rm would take the path for a glob
             filesystem.rm_file(name)
@@ -140,6 +143,10 @@ def remove_if_empty(folder: str) -> None:
     if _is_local(filesystem):  # elsewhere a folder is only a prefix
         with suppress(OSError):
             os.rmdir(path)
+
+
+def _is_hdfs(location: str) -> bool:
+    return location.startswith("hdfs:")
 
 
 def _is_local(filesystem: Any) -> bool:
@@ -184,8 +191,7 @@ class StoredFile:
 
     def local_path(self) -> str:
         """A path to map into memory. A machine's workers share one copy of a remote file."""
-        filesystem, path = locate(self.location)
-        if not _is_local(filesystem):
+        if not is_on_disk(path := self.location):
             path = os.path.join(tempfile.gettempdir(), f"personas-{self.digest}")
             if digest(path) != self.digest:
                 write(path, self.read())

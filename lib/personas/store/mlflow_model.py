@@ -9,16 +9,18 @@ import numpy as np
 import pandas as pd
 
 from personas.errors import OutputError, SetupError
+from personas.selection import schedules
 from personas.selection.predictor import Predictor
 from personas.store import files, libraries, model_files
 from personas.store.files import StoredFile
+from personas.store.locations import absolute
 
 _ALWAYS = "numpy pandas pyarrow scipy scikit-learn joblib pydantic cloudpickle fsspec psutil"
 _BY_SUFFIX = {".lightgbm": "lightgbm", ".cbm": "catboost"}
 
 
 def export(manifest: StoredFile, output: str) -> None:
-    if "://" in output or not files.is_vacant(files.absolute(output)):
+    if "://" in output or not files.is_vacant(absolute(output)):
         raise OutputError(f"{output} is not a new or empty local folder; choose another --output")
     try:
         from mlflow.pyfunc import save_model
@@ -58,12 +60,15 @@ def _requirements(predictor: Predictor, models: Path) -> list[str]:
 def _signature(predictor: Predictor) -> Any:
     """An input may have any type, since the model parses its cells as `select` does."""
     from mlflow.models import ModelSignature
-    from mlflow.types.schema import AnyType, Array, ColSpec, DataType, Map, Schema
+    from mlflow.types.schema import AnyType, Array, ColSpec, DataType, Map, Object, Property, Schema
 
     types: dict[str, Any] = {
         "int": DataType.integer,
         "array<string>": Array(DataType.string),
         "map<string,double>": Map(DataType.double),
+        schedules.COLUMN_TYPE: Array(
+            Object([Property("algorithm", DataType.string), Property("seconds", DataType.double)])
+        ),
     }
     names = dict.fromkeys(column.name for column in predictor.inputs.needed)
     outputs = predictor.columns | {"model": "string"}
@@ -75,7 +80,7 @@ def _signature(predictor: Predictor) -> Any:
 
 class _Served:
     def __init__(self, models: str) -> None:
-        manifest = model_files.manifest(files.absolute(models), "1")
+        manifest = model_files.manifest(absolute(models), "1")
         self.predictor = model_files.load(manifest)
         self.version = model_files.record(manifest)["origin"]
 

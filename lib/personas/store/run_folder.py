@@ -14,6 +14,7 @@ from personas.errors import PersonasError, RunError
 from personas.stage import TABLES
 from personas.store import archive, claim, files, format2
 from personas.store.files import StoredFile
+from personas.store.locations import absolute
 from personas.store.shared import Shared
 
 FORMAT = 3
@@ -45,7 +46,7 @@ class RunFolder:
 
     @classmethod
     def open(cls, location: str) -> "RunFolder":
-        root = files.absolute(location)
+        root = absolute(location)
         if not files.exists(f"{root}/run.json"):
             raise RunError(f"there is no run at {location}; start one with personas run or prepare")
         record = check_format(files.read(f"{root}/run.json"), f"{root}/run.json")
@@ -62,7 +63,7 @@ class RunFolder:
     @contextmanager
     def for_training(cls, location: str, settings: Settings | None = None) -> Iterator["RunFolder"]:
         """Claim a run. With `settings` it may be new, and goes again if its input is refused."""
-        root = files.absolute(location)
+        root = absolute(location)
         had_folder = files.exists(root)
         is_new = settings is not None and cls(root, settings)._create()
         cls.open(location)

@@ -11,10 +11,10 @@ import yaml
 
 from personas.errors import InputError
 from personas.store import files
+from personas.store.locations import absolute
+from personas.tasks.task import TIMEOUT_PENALTY
 
 log = logging.getLogger(__name__)
-
-PENALTY = 10
 
 _FOLDS = 10
 
@@ -36,7 +36,7 @@ class Scenario:
 
 def read_scenario(folder: str) -> Scenario:
     try:
-        return _scenario(files.absolute(folder))
+        return _scenario(absolute(folder))
     except InputError:
         raise
     except KeyError as error:
@@ -57,14 +57,16 @@ def _scenario(folder: str) -> Scenario:
         stated = description.get("algorithm_cutoff_time")
         cutoff = float(values.max() if stated in (None, "?") else stated)
     if cutoff:
-        runs[measure] = values.where(finished & (values <= cutoff), PENALTY * cutoff)
+        runs[measure] = values.where(finished & (values <= cutoff), TIMEOUT_PENALTY * cutoff)
     else:
         runs[measure] = values.where(finished)
     performance = runs.groupby(["instance_id", "algorithm"])[measure].mean().unstack()
     absent = len(performance) - runs.groupby("algorithm")["instance_id"].nunique()
     for algorithm, count in absent[absent > 0].items():
         log.warning(f"{algorithm} has no run on {count:,} instances, which count as its failures")
-    performance = performance.fillna(PENALTY * cutoff) if cutoff else performance.dropna(how="all")
+    performance = (
+        performance.fillna(TIMEOUT_PENALTY * cutoff) if cutoff else performance.dropna(how="all")
+    )
 
     def by_instance(name: str) -> pd.DataFrame:
         table = _table(f"{folder}/{name}.arff").drop(columns="repetition").set_index("instance_id")

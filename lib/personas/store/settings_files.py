@@ -4,12 +4,13 @@ from importlib import resources
 
 from personas.errors import SettingsError
 from personas.store import files
+from personas.store.locations import absolute
 
 
 def read_config(name: str | None) -> bytes:
     if name is None:
         return b""
-    if files.is_file(location := files.absolute(name)):
+    if files.is_file(location := absolute(name)):
         return files.read(location)
     shipped = resources.files("personas").joinpath("presets").iterdir()
     presets = {file.name.removesuffix(".yaml"): file for file in shipped}

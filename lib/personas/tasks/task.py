@@ -9,6 +9,8 @@ import numpy as np
 from personas.tasks.examples import Baseline, Examples, has_answer, with_stand_ins
 from personas.tasks.losses import AbsoluteError, LogLoss, Loss, NumberLoss, quantiles
 
+TIMEOUT_PENALTY = 10  # cutoffs: PAR10
+
 
 @dataclass(frozen=True)
 class Task(ABC):
@@ -167,13 +169,19 @@ class Classification(Task):
         return named | {"probabilities": self.answer_type, "classes": "array<string>"}
 
 
+@dataclass(frozen=True)
 class PerformanceTable(Task):
     """The answers are costs or scores and the label is a row's best, so an error is a regret."""
+
+    cutoff: float | None = None  # of runtimes
 
     has_predictions, words, heading = False, ("regret", "algorithm"), "regret"
 
     def errors(self, answers: np.ndarray, label: np.ndarray) -> np.ndarray:
-        """A missing run is as bad as the table's worst."""
+        """A missing run is a timeout, or without a cutoff as bad as the table's worst."""
+        if self.cutoff:
+            charged = np.where(answers < self.cutoff, answers, TIMEOUT_PENALTY * self.cutoff)
+            return np.asarray(charged - charged.min(axis=1, keepdims=True))
         regrets = np.ma.masked_invalid(self.loss(label[:, None], answers))
         return np.asarray(regrets.filled(regrets.max() or 1.0))
 

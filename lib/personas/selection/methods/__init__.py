@@ -32,5 +32,5 @@ def _task(settings: Settings, classes: tuple[str, ...]) -> Task:
     except ValueError as error:
         raise SettingsError(str(error)) from None
     if settings.data.performance:
-        return PerformanceTable(loss)
+        return PerformanceTable(loss, settings.data.cutoff)
     return Regression(loss) if isinstance(loss, NumberLoss) else Classification(loss, classes)

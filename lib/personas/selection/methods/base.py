@@ -18,6 +18,7 @@ from personas.selection.neighbourhoods import IndexedRows
 from personas.selection.neighbours import build_index
 from personas.selection.novelty import Novelty
 from personas.selection.rules import NeighbourRule, Policy
+from personas.selection.schedules import Scheduler
 from personas.selection.selector import Selector
 from personas.selection.space import Space
 from personas.selection.training_data import TrainingData
@@ -94,6 +95,9 @@ class Method(ABC):
     def k_preference(self, k: int) -> int:
         return -k
 
+    def scheduler(self, data: TrainingData) -> Scheduler | None:
+        return None
+
     def decide(self, trial: tuning.Trial, space: Space) -> dict[str, Any]:
         """The parts of the policy that validation rows settle."""
         select = self.settings.select
@@ -127,6 +131,7 @@ class Method(ABC):
         )
         decision = Decision(constant=self.task.constant(data.known))
         selector = Selector(space, index, indexed, policy, None, Novelty(watched=watched), decision)
+        selector = replace(selector, scheduler=self.scheduler(data))
         if (validation := data.validation) is None:
             return selector, facts
 
@@ -145,7 +150,8 @@ class Method(ABC):
         """Both steps, where every train row is at hand."""
         space, _ = self.fit_space(data)
         embeddings, *indexed = space.entries(data.train)
-        return self.fit_selector(data, space, embeddings, IndexedRows(*indexed))[0]
+        rows = replace(IndexedRows(*indexed), labels=data.train.label)
+        return self.fit_selector(data, space, embeddings, rows)[0]
 
     def _coverage(self, validation: Validation) -> dict[str, float]:
         """What conformal calibration can promise, if that is less than was asked."""

@@ -7,10 +7,12 @@ import numpy as np
 from personas.config import SpaceWeights
 from personas.embedding import pair_rules
 from personas.selection.cost_anchor import CostAnchor, contrasts
+from personas.selection.duels import Duels
 from personas.selection.methods.by_pairs import ByPairs
 from personas.selection.methods.by_residuals import ByResiduals
 from personas.selection.neighbourhoods import Neighbourhoods
-from personas.selection.rules import Policy
+from personas.selection.rules import NeighbourRule, Policy
+from personas.selection.schedules import Scheduler
 from personas.selection.space import EncoderInputs, Space
 from personas.selection.training_data import Ends, TrainingData
 from personas.tasks.examples import Baseline, Examples
@@ -61,6 +63,12 @@ class RouteByErrors(ByPairs):
         """With so few rows, whitening would mostly blow up noise."""
         _, axes = np.linalg.eigh(np.atleast_2d(np.cov(inputs, rowvar=False)))
         return np.asarray(axes[:, -_REGRET_AXES:])
+
+    def scheduler(self, data: TrainingData) -> Scheduler | None:
+        if not (cutoff := self.settings.data.cutoff):
+            return None
+        rule = NeighbourRule(rule="weighted", k=_REGRET_K)
+        return Scheduler(cutoff, Duels.fit(data.train, self.settings.seed), rule)
 
     def k_preference(self, k: int) -> int:
         return -k if self.settings.data.text else abs(k - _REGRET_K)

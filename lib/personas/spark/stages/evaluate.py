@@ -86,7 +86,16 @@ def _answer(column: pa.ChunkedArray, names: list[str]) -> np.ndarray:
 
 def selector_name(algorithm: str) -> str:
     """A user's algorithm may be called `blend`."""
-    own = {"personas", "blend", "estimate", "by_persona", "single_best", "constant", "oracle"}
+    own = {
+        "personas",
+        "blend",
+        "estimate",
+        "by_persona",
+        "schedule",
+        "single_best",
+        "constant",
+        "oracle",
+    }
     is_taken = algorithm in own | set(verdict.RIVALS) or re.fullmatch(r"[a-z_]+_k\d+", algorithm)
     return f"{algorithm} (algorithm)" if is_taken else algorithm
 

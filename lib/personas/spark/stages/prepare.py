@@ -54,7 +54,7 @@ def perform(context: Context) -> Facts:
     settings, location, stash = context.settings, context.settings.data.input, context.scratch.stash
     with sources.unchanged(location):
         source = context.source or sources.open_source(
-            context.spark, str(location), settings.csv, stash
+            context.spark, str(location), settings.csv, stash, context.scratch
         )
         prepared = prepare(source, settings, stash)
     context.write_table("rows", prepared.rows)

@@ -24,7 +24,7 @@ from personas.spark.splits import fold_of
 from personas.store.shared import Shared
 from personas.tasks.examples import by_fold
 from personas.tasks.not_run import NotRun
-from personas.tasks.task import Task
+from personas.tasks.task import PerformanceTable, Task
 
 log = logging.getLogger(__name__)
 
@@ -70,6 +70,8 @@ def score(
             values = matrix(features)
             predicted = _held_out(pools, values, raw, fold.to_numpy())
             losses = task.loss(label.to_numpy()[:, None], predicted)
+            if isinstance(task, PerformanceTable) and task.cutoff:
+                losses = task.errors(predicted, label.to_numpy())
             if not_run:
                 costs = not_run.filled(predicted) * (-1 if maximises else 1)
                 losses = costs - costs.min(axis=1, keepdims=True)

@@ -1,6 +1,6 @@
 """Pick an algorithm for each row, be it a test row or a new one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -70,7 +70,7 @@ def select(
     )
     return rows.withColumn("answer", udf("features", raw_column(rows))).select(
         "row_id",
-        *_renamed(passed),
+        *_renamed(passed, answers),
         *(answer[name].alias(name) for name in answers),
         *([F.struct(*predictions).alias("predictions")] if pool else []),
         F.lit(model_files.version_of(model)).alias("model"),
@@ -118,9 +118,9 @@ def id_column(record: InputRecord) -> list[tuple[str, str]]:
     return [("row_id", record.id)] if record.id and record.id.lower() != "row_id" else []
 
 
-def _renamed(passed: Sequence[tuple[str, str]]) -> Iterator[Column]:
+def _renamed(passed: Sequence[tuple[str, str]], answers: Iterable[str]) -> Iterator[Column]:
     """Delta tells no case apart, so a clashing name gets a prefix."""
-    taken = set(_OWN_COLUMNS)
+    taken = _OWN_COLUMNS | set(answers)
     for column, name in passed:
         while name.lower() in taken:
             name = f"input_{name}"
