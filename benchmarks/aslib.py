@@ -3,7 +3,7 @@
     python benchmarks/aslib.py FOLDER [FOLDER ...] [--seeds 0 1 2] [--peers forest asf]
 
 `forest` is scikit-learn's default random forest on all the runtimes. `asf` is the pairwise
-classifier of the `asf-lib` package, with that forest's classifier. Each peer runs once.
+classifier of the `asf` package, with that forest's classifier. Each peer runs once.
 """
 
 import argparse
@@ -31,7 +31,7 @@ def asf(features, costs, new):
     from asf.selectors import PairwiseClassifier
 
     features, new = filled(features, new)
-    selector = PairwiseClassifier(model_class=lambda: RandomForestClassifier(random_state=0))
+    selector = PairwiseClassifier(estimator=RandomForestClassifier(random_state=0))
     selector.fit(features, costs)
     picks = {name: schedule[0][0] for name, schedule in selector.predict(new).items()}
     return pd.DataFrame({"algorithm": picks})

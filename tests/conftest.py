@@ -13,17 +13,10 @@ settings.load_profile("seeded")
 os.environ["OMP_NUM_THREADS"] = "1"
 
 
-# What speeds up large tables only costs time here. The platform tests start sessions of their own.
+# The platform tests start sessions of their own.
 FOR_TINY_TABLES = {
     "spark.sql.shuffle.partitions": "1",
-    "spark.sql.adaptive.enabled": "false",
-    "spark.sql.codegen.wholeStage": "false",
     "spark.sql.codegen.factoryMode": "NO_CODEGEN",
-    "spark.sql.artifact.isolation.enabled": "false",
-    "spark.sql.ui.explainMode": "simple",
-    "spark.databricks.delta.stats.collect": "false",
-    "spark.databricks.delta.stats.skipping": "false",
-    "spark.databricks.delta.writeChecksumFile.enabled": "false",
 }
 FIRST = (
     "test_invariance",

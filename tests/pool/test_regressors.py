@@ -8,7 +8,7 @@ import pytest
 
 from personas.config_loading import load_settings
 from personas.features.blocks import Blocks
-from personas.pool.algorithms import Pool, grid_points
+from personas.pool.algorithms import Candidate, Pool, grid_points, worth_another_fold
 from personas.pool.classifiers import CLASSIFIERS
 from personas.pool.labelled import PoolRows
 from personas.pool.preparation import Preparation
@@ -126,3 +126,9 @@ def test_only_the_chosen_regressor_sees_a_row_and_nan_passes_it_on():
     choice, predicted = pool.first_answer(ranking, features, pd.DataFrame(index=range(3)), None)
     assert (choice.tolist(), predicted.tolist()) == ([1, 0, 2], [10, 20, 30])
     assert [model.seen for model in pool.models.values()] == [[2], [1, 3], [3]]
+
+
+def test_halving_drops_only_the_hopeless_points_of_each_algorithm():
+    grid = [Candidate(name, {}, None) for name in "aaaabbc"]
+    losses = dict(enumerate([4, 1, 3, 2, 10, 10.2, 99]))
+    assert worth_another_fold(grid, losses) == [1, 3, 4, 5, 6]

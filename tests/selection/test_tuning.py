@@ -133,3 +133,11 @@ def test_an_anchor_never_sees_the_label_of_the_row_it_estimates(informed):
         return np.corrcoef(anchor.expect(rows.features, seen, fold)[:, 0], rows.label)[0, 1]
 
     assert agreement(rows.fold) < 0.15 < 0.3 < agreement(None)
+
+
+def test_a_rival_is_not_served_over_a_pick_that_does_better():
+    rows, swing = in_blocks(np.arange(200)), np.tile([-9.0, 9], 100)
+    losses = {"single_best": np.full(200, 10.0), "personas": 9.5 + swing}
+    assert choose(losses, rows, 0.9) == "single_best"
+    assert choose(losses | {"average": np.full(200, 9.7)}, rows, 0.9) == "personas"
+    assert choose(losses | {"average": np.full(200, 9.3)}, rows, 0.9) == "average"

@@ -1,6 +1,7 @@
 """What a competent user would do instead: tune LightGBM and CatBoost, and keep the best model."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
@@ -26,6 +27,9 @@ class Rows(NamedTuple):
     table: pd.DataFrame
     target: np.ndarray
     weight: np.ndarray
+
+
+Fit = Callable[[Rows, int], Any]  # with so many threads
 
 
 @dataclass(frozen=True)
@@ -54,16 +58,18 @@ class TunedBoosting:
         count = 0 if unfitted.known is None else len(unfitted.known)
         search = _Search(held, list(rows.blocks.categories), task.loss, count, rounds, rows.seed)
 
-        def fitted(fit: Callable[[Rows], Any], some: PoolRows) -> TunedBoosting:
-            return replace(
-                unfitted, model=fit(unfitted._rows(some.features, some.label, some.shares))
-            )
+        def fitted(some: PoolRows, threads: int, fit: Fit) -> TunedBoosting:
+            taught = unfitted._rows(some.features, some.label, some.shares)
+            return replace(unfitted, model=fit(taught, threads))
 
         def loss(pair: tuple[Any, TunedBoosting]) -> float:
             return float(tuning.mean(task.loss(tuning.label, pair[1].answer(tuning.features))))
 
-        fit, best = min(((fit, fitted(fit, searched)) for fit in search.fits()), key=loss)
-        return fitted(fit, rows) if len(rows) > len(searched) else best
+        fits, threads = search.fits(), boosting.threads()
+        with ThreadPoolExecutor(threads) as side_by_side:  # on few rows, one fit cannot fill them
+            models = side_by_side.map(partial(fitted, searched, max(threads // len(fits), 1)), fits)
+            fit, best = min(zip(fits, models, strict=True), key=loss)
+        return fitted(rows, threads, fit) if len(rows) > len(searched) else best
 
     def answer(self, features: np.ndarray, predictions: Any = None) -> np.ndarray:
         table = self._table(features)
@@ -101,7 +107,7 @@ class _Search:
     rounds: int
     seed: int
 
-    def fits(self) -> list[Callable[[Rows], Any]]:
+    def fits(self) -> list[Fit]:
         """For the median, the squared error often learns faster."""
         models: list[Any] = [
             partial(self._lightgbm, 31),
@@ -112,7 +118,7 @@ class _Search:
         losses = [self.judge, *([SquaredError()] if is_median else [])]
         return [partial(model, loss) for loss in losses for model in models]
 
-    def _lightgbm(self, leaves: int, loss: Loss, train: Rows) -> Any:
+    def _lightgbm(self, leaves: int, loss: Loss, train: Rows, threads: int) -> Any:
         import lightgbm
 
         parameters = {
@@ -122,7 +128,7 @@ class _Search:
             "num_leaves": leaves,
             "learning_rate": 0.05,
             "feature_fraction": 0.8,
-            "num_threads": boosting.threads(),
+            "num_threads": threads,
             "seed": self.seed,
             **boosting.REPEATABLE,
         }
@@ -132,7 +138,7 @@ class _Search:
         stop = lightgbm.early_stopping(_PATIENCE, verbose=False)
         return lightgbm.train(parameters, rows, self.rounds, [watched], callbacks=[stop])
 
-    def _catboost(self, loss: Loss, train: Rows) -> Any:
+    def _catboost(self, loss: Loss, train: Rows, threads: int) -> Any:
         from catboost import CatBoostClassifier, CatBoostRegressor, Pool
 
         kind = CatBoostClassifier if self.classes else CatBoostRegressor
@@ -149,7 +155,7 @@ class _Search:
             max_ctr_complexity=1,
             early_stopping_rounds=_PATIENCE,
             random_seed=self.seed,
-            thread_count=boosting.threads(),
+            thread_count=threads,
             allow_writing_files=False,
             **({} if self.classes else aims),
         ).fit(rows, eval_set=watched, verbose=False)

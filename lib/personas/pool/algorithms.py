@@ -24,6 +24,7 @@ from personas.tasks.examples import has_answer
 from personas.tasks.task import Regression, Task
 
 _TIMED_ROWS = 2_000
+_CLOSE_BEHIND = 1.03
 
 
 class Figures(NamedTuple):
@@ -142,6 +143,14 @@ class Pool:
 def _finite(predicted: Any) -> np.ndarray:
     values = np.asarray(predicted, float)
     return np.where(np.isfinite(values), values, np.nan)
+
+
+def worth_another_fold(grid: list[Candidate], losses: dict[int, float]) -> list[int]:
+    """Successive halving: each algorithm's better half, and any point close behind its best."""
+    loss = pd.Series(losses, dtype=float)
+    own = loss.groupby([grid[at].algorithm for at in losses])
+    is_kept = (loss <= own.transform("median")) | (loss <= _CLOSE_BEHIND * own.transform("min"))
+    return list(loss.index[is_kept])
 
 
 def grid_points(name: str, grid: Grid, recipe: Recipe | CustomEstimator) -> list[Candidate]:

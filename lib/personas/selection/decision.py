@@ -71,12 +71,14 @@ def choose(losses: Mapping[str, np.ndarray], rows: Examples, confidence: float) 
     means = {name: float(rows.mean(each)) for name, each in losses.items()}
     plain = chosen = min((name for name in PLAIN if name in means), key=means.__getitem__)
     rivals = [name for name in means if name not in (*PLAIN, *OURS)]
-    for group in ([name for name in OURS if name in means], rivals):
+    ours = [name for name in OURS if name in means]
+    for group in (ours, rivals):
         best = min(group, key=means.__getitem__, default=chosen)
         gains = (losses[other] - losses[best] for other in {plain, chosen})
         if all(is_real(each, rows, corrected(confidence, len(group))) for each in gains):
             chosen = best
-    return chosen
+    # Once a rival has shown that there is a gain, it cannot keep out what does better still.
+    return plain if chosen == plain else min([chosen, *ours], key=means.__getitem__)
 
 
 def with_calibration(

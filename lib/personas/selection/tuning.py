@@ -57,6 +57,14 @@ class Trial:
         pays = is_real(losses_of(None) - losses[chosen], self.validation.examples, confidence)
         return chosen if pays else None
 
+    def choose_blend(
+        self, options: list[NeighbourRule], pick: NeighbourRule | None, confidence: float
+    ) -> NeighbourRule | None:
+        """Where the pick has shown that neighbours pay, the blend need only do better than it."""
+        rows, first = self.validation.examples, options[0]
+        leads = pick and rows.mean(self.blend_losses(first) - self.pick_losses(pick)) < 0
+        return self.choose(options, self.blend_losses, confidence) or (first if leads else None)
+
 
 def rival_answers(rivals: Mapping[str, Rival], rows: Examples) -> dict[str, np.ndarray]:
     answers = {name: each.answer(rows.features, rows.predictions) for name, each in rivals.items()}

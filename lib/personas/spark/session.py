@@ -19,6 +19,17 @@ _DELTA = {
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
 }
 _SMALL_INPUT_BYTES = 20_000_000
+# What speeds up large tables only costs time on small ones: planning again, and file statistics.
+_FOR_SMALL_TABLES = {
+    "spark.sql.shuffle.partitions": str(os.cpu_count() or 1),
+    "spark.sql.adaptive.enabled": "false",
+    "spark.sql.codegen.wholeStage": "false",
+    "spark.sql.artifact.isolation.enabled": "false",
+    "spark.sql.ui.explainMode": "simple",
+    "spark.databricks.delta.stats.collect": "false",
+    "spark.databricks.delta.stats.skipping": "false",
+    "spark.databricks.delta.writeChecksumFile.enabled": "false",
+}
 # By Spark version: Delta, and the S3 connector that suits its Hadoop.
 _PACKAGES = {
     "3.5": ("io.delta:delta-spark_2.12:3.3.2", "org.apache.hadoop:hadoop-aws:3.3.4"),
@@ -56,6 +67,7 @@ def start_local(small: bool, overrides: dict[str, str] | None = None) -> SparkSe
     options: dict[str, Any] = {
         **_DELTA,
         **_for_one_machine(),
+        **(_FOR_SMALL_TABLES if small else {}),
         "spark.jars.packages": delta_package(),
         "spark.driver.memory": "4g",
         "spark.driver.maxResultSize": "3g",

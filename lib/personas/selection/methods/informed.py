@@ -19,11 +19,12 @@ class Informed(ByResiduals):
 
     def decide(self, trial: Trial, space: Space) -> dict[str, Any]:
         select, rows = self.settings.select, trial.validation.examples
-        blend = trial.choose(self.neighbour_rules(space), trial.blend_losses, select.confidence)
+        decided = super().decide(trial, space)
+        blend = trial.choose_blend(self.neighbour_rules(space), decided["pick"], select.confidence)
         policy = trial.policy.model_copy(update={"blend": blend})
         calibrates = trial.validation.calibrates
         needed = stretch_needed(
             cast(list[OfNumbers], trial.chunks), rows.label, policy, space.baseline.scale
         )
         stretch = self.task.calibrate(needed[calibrates], rows.weight[calibrates], select.coverage)
-        return super().decide(trial, space) | {"blend": blend, "stretch": stretch}
+        return decided | {"blend": blend, "stretch": stretch}

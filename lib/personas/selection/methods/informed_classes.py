@@ -51,8 +51,9 @@ class InformedForClasses(ByNeighbours):
     def decide(self, trial: Trial, space: Space) -> dict[str, Any]:
         mix, options = _best_mix(trial), self.neighbour_rules(space)
         trial = replace(trial, policy=trial.policy.model_copy(update={"mix": mix}))
-        blend = trial.choose(options, trial.blend_losses, self.settings.select.confidence)
-        return super().decide(trial, space) | {"mix": mix, "blend": blend}
+        decided = super().decide(trial, space)
+        blend = trial.choose_blend(options, decided["pick"], self.settings.select.confidence)
+        return decided | {"mix": mix, "blend": blend}
 
 
 def _labels(rows: Examples, is_train: bool) -> np.ndarray:

@@ -18,7 +18,7 @@ from personas.config import Settings
 from personas.errors import InputError
 from personas.features.blocks import Blocks
 from personas.pool import members
-from personas.pool.algorithms import Candidate, Figures, Pool
+from personas.pool.algorithms import Candidate, Figures, Pool, worth_another_fold
 from personas.pool.labelled import PoolRows
 from personas.spark.context import Context, Facts
 from personas.spark.frames import (
@@ -158,20 +158,26 @@ def _search(
     """By algorithm: its best grid point, that one's figures, and any failure."""
     folds, most = settings.pool.folds, _SEARCH_ROWS if settings.pool.cross_fit else None
     if grid:
-        log.info(f"{len(grid)} grid points, {folds} folds each")
-    count = len(rows.get().trials(folds))
-    trials = [partial(_trial, point, most, folds, k, task) for point in grid for k in range(count)]
-    outcomes = iter(on_executors(spark, rows, trials))
-    best, failures = {}, {}
+        log.info(f"{len(grid)} grid points, up to {folds} folds each")
+    results: dict[int, list[Figures]] = {at: [] for at in range(len(grid))}
+    failures = {}
+    for k in range(len(rows.get().trials(folds))):
+        if k:
+            losses = {at: float(np.mean(own, axis=0)[0]) for at, own in results.items()}
+            results = {at: results[at] for at in worth_another_fold(grid, losses)}
+        trials = [partial(_trial, grid[at], most, folds, k, task) for at in results]
+        for at, outcome in zip(list(results), on_executors(spark, rows, trials), strict=True):
+            if isinstance(outcome, str):
+                failures[grid[at].algorithm] = outcome
+                del results[at]
+            else:
+                results[at].append(outcome)
+    best: dict[str, Candidate] = {}
     scores: dict[str, Figures] = {}
-    for point in grid:
-        name, results = point.algorithm, [next(outcomes) for _ in range(count)]
-        if errors := [result for result in results if isinstance(result, str)]:
-            failures[name] = errors[0]
-            continue
-        figures = Figures(*np.mean(results, axis=0).tolist())
+    for at, own in results.items():
+        name, figures = grid[at].algorithm, Figures(*np.mean(own, axis=0).tolist())
         if name not in scores or figures.loss < scores[name].loss:
-            best[name], scores[name] = replace(point, shift=figures.shift), figures
+            best[name], scores[name] = replace(grid[at], shift=figures.shift), figures
     return best, scores, failures
 
 

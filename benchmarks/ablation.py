@@ -1,0 +1,127 @@
+"""What the encoder, the mining and the anchor each add, in memory on the errors of finished runs.
+
+    python benchmarks/ablation.py export FOLDER RUN [RUN ...]
+    python benchmarks/ablation.py run FILE [FILE ...] [--variants ...] [--seeds 0 1 2] [--jobs 2]
+
+`export` needs Spark, and writes one file a run. `run` does not, and trains on a GPU if there is
+one. A seed changes the training, and not the split or the pool.
+"""
+
+import argparse
+import json
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pandas as pd
+
+from personas.analysis.rivals import ErrorForest
+from personas.config_loading import load_settings
+from personas.embedding.encoder import Encoder
+from personas.selection.decision import losses_of
+from personas.selection.methods import method_for
+from personas.selection.training_data import InMemory
+from personas.selection.tuning import rival_answers
+from personas.tasks.examples import Validation
+
+VARIANTS = {
+    "informed": {},
+    "no-encoder": {"train.space": {"learnt": 0, "features": 1}},
+    "no-mining": {},
+    "no-anchor": {"train.anchor": False},
+    "route": {"method": "route"},
+    "error_forest": {},
+}
+
+
+class AsStored(InMemory):
+    @property
+    def reference(self):
+        return self.validation.examples if self.settings.data.time else self.known
+
+
+class Unmined(AsStored):
+    """To the miner every row lies at the same point, so all batches are random ones."""
+
+    def batches(self, ends, columns):
+        draw, population = super().batches(ends, columns)
+        blind = Encoder([np.zeros((1, columns))], [np.zeros(1)])
+
+        def at_random(plan):
+            count = len(plan.encoders)
+            centres, limit = [np.zeros((len(plan.centres[0]), 1))] * count, np.ravel(plan.limits)[0]
+            return draw(replace(plan, encoders=[blind] * count, centres=centres, limits=limit))
+
+        return at_random, population
+
+
+def export(location, folder):
+    import personas
+    from personas.spark import samples
+    from personas.store.run_folder import RunFolder
+
+    errors, run = personas.load(location).errors, RunFolder.open(location)
+    classes = run.part("columns").get().classes
+    columns = samples.example_columns(errors, "split", "unit")
+    table = samples.sample(columns, rows=1_000_000, width=1)
+    arrays = vars(samples.to_examples(table, method_for(run.settled, classes).task))
+    del arrays["errors"], arrays["answered"]
+    np.savez_compressed(
+        folder / f"{Path(location).name}.npz",
+        **arrays | {"predictions": arrays["predictions"].astype(np.float32)},
+        split=table["split"].to_numpy().astype(str),
+        calibrates=np.unique(table["unit"].to_numpy(), return_inverse=True)[1] % 2 == 1,
+        about=json.dumps([run.settled.model_dump_json(), classes]),
+    )
+
+
+def measure(file, variant, seed):
+    """Percent below the single best, on test rows."""
+    stored = dict(np.load(file))
+    split, calibrates = stored.pop("split"), stored.pop("calibrates")
+    given, classes = json.loads(str(stored.pop("about")))
+    settings = load_settings(given, flags={"seed": seed, **VARIANTS[variant]})
+    task = (method := method_for(settings, tuple(classes))).task
+    rows = task.examples(stored.pop("features"), stored.pop("predictions").astype(float), **stored)
+    train, test, is_held = rows[split == "train"], rows[split == "test"], split == "validation"
+    validation = Validation(rows[is_held], calibrates[is_held])
+    data = (Unmined if variant == "no-mining" else AsStored)(
+        train, validation, settings, task.formula
+    )
+    if variant == "error_forest":
+        forest = ErrorForest.fit(train, settings.evaluate.forest_rows, seed)
+        answers = rival_answers({"personas": forest}, test)
+    else:
+        selector = method.fit(data)
+        answers = selector.own_answers(selector.decide(test.features, test.predictions), test)
+    best = test.mean(test.errors[:, task.baseline(data.reference).best])
+    figures = {
+        name: 100 * (1 - test.mean(losses_of(answers[name], test, task)) / best)
+        for name in ("personas", "blend")
+        if name in answers
+    }
+    print(file.stem, variant, seed, *(f"{each:.2f}" for each in figures.values()), flush=True)
+    return {"table": file.stem, "variant": variant, **figures}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("command", choices=["export", "run"])
+    parser.add_argument("paths", nargs="+", type=Path)
+    parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--jobs", type=int, default=1)
+    arguments = parser.parse_args()
+    if arguments.command == "export":
+        for location in arguments.paths[1:]:
+            export(str(location), arguments.paths[0])
+        return
+    cases = product(arguments.paths, arguments.variants, arguments.seeds)
+    records = joblib.Parallel(arguments.jobs)(joblib.delayed(measure)(*case) for case in cases)
+    print(pd.DataFrame(records).groupby(["variant", "table"]).mean().unstack().round(1).to_string())
+
+
+if __name__ == "__main__":
+    main()
