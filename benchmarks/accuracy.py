@@ -47,7 +47,7 @@ CASES = {
     "california": Case("tables/california_housing.csv.gz", "median_house_value"),
     "protein": Case("tables/protein_casp.csv.gz", "RMSD"),
     "bikes": Case(BIKES, "cnt", BIKE_LEAKS),
-    "flights": Case("flights.csv", demo.LABEL, ("--drop", *demo.DROP)),
+    "flights": Case("flights.csv", "arr_delay", ("--drop", "arr_time")),
     "loans-time": Case(LOANS, "int_rate", ("--time", "issue_d", *NO_RIVALS)),
     "loans-application": Case(LOANS, "int_rate", ("--drop", AFTER_APPLICATION, *NO_RIVALS)),
     "bikes-time": Case(BIKES, "cnt", (*BIKE_LEAKS, "--time", "dteday", *BY_DATE[2:])),
@@ -90,7 +90,7 @@ def measure(data: Path, work: Path, name: str, seed: int, variant: str, rivals) 
     case, run = CASES[name], work / "runs" / f"{name}.{seed}"
     source = data / case.file
     if name == "flights" and not (source := work / case.file).exists():
-        demo.write_flights(source, rows=None)
+        demo.all_flights().to_csv(source, index=False)
     if name == "electricity" and not (source := work / case.file).exists():  # its order is time
         pd.read_csv(data / "classes/electricity.csv.gz").to_csv(source, index_label="order")
     arguments = ["--input", str(source), "--label", case.label, "--output", str(run)]

@@ -98,7 +98,8 @@ class Run:
     """A stored run. Each of its tables is also an attribute: `run.metrics`, `run.personas`."""
 
     def __init__(self, location: str, model: str | None) -> None:
-        self._root, self._model = RunFolder.open(location).root, model
+        folder = RunFolder.open(location)
+        self._root, self._models, self._model = folder.root, folder.models, model
         if model is not None:
             self._manifest()
 
@@ -173,8 +174,9 @@ class Run:
             predictor,
             limits=terms.limits(predictor, lambda most: features[:: len(features) // most + 1]),
         )
-        chosen = predictor.select(features, raw, all_predictions).set_axis(rows.index)
-        return chosen.assign(model=model_files.version_of(manifest))
+        chosen = predictor.select(features, raw, all_predictions)
+        chosen.index, chosen["model"] = rows.index, model_files.version_of(manifest)
+        return chosen
 
     def explain(
         self, id: object, input: DataFrame | pd.DataFrame | Location | None = None
@@ -193,7 +195,7 @@ class Run:
         return RunFolder.open(self._root)
 
     def _manifest(self) -> files.StoredFile:
-        return model_files.manifest(self._folder().models, self._model)
+        return model_files.manifest(self._models, self._model)
 
     def _spark(self) -> SparkSession:
         from personas.spark import session

@@ -1,14 +1,12 @@
 """What each command does. Whatever can be checked without Spark is checked before it starts."""
 
 import logging
-import tempfile
 from argparse import Namespace
-from pathlib import Path
 
 from personas import demo
 from personas.config import DataSettings, Settings
 from personas.config_loading import load_settings
-from personas.errors import SettingsError
+from personas.errors import OutputError, SettingsError
 from personas.report.summary import summarise
 from personas.selection.methods import method_for
 from personas.selection.terms import Terms
@@ -83,10 +81,21 @@ def execute(arguments: Namespace) -> None:
 
 
 def _demo(arguments: Namespace) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        flights = Path(folder, "flights.csv")
-        demo.write_flights(flights)
-        _start(Namespace(**vars(arguments), input=str(flights), label=demo.LABEL, drop=demo.DROP))
+    run = arguments.output.rstrip("/")
+    source = f"{run}-flights.csv"
+    content, location = demo.flights().to_csv(index=False).encode(), absolute(source)
+    if not files.create(location, content) and files.read(location) != content:
+        raise OutputError(
+            f"{source} holds something other than the demo's input; choose another --output"
+        )
+    roles = {
+        "input": source,
+        "label": demo.LABEL,
+        "id": demo.ID,
+        "config": arguments.config or "demo",
+    }
+    _start(Namespace(**vars(arguments) | roles))
+    print(demo.what_next(run, source))
 
 
 def _start(arguments: Namespace) -> None:

@@ -14,6 +14,7 @@ EMPTY_MARKERS = (
 )
 TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
+_NO_NUMBER = pa.scalar(None, pa.float64())
 _CURRENCY_OR_PERCENT = r"\s*(?:(?:us|r|a|c)?\p{Sc}|%|eur|usd|gbp|chf)\s*"
 
 
@@ -59,7 +60,7 @@ def to_numbers(cells: pa.Array, decimal: str = "point") -> pa.Array:
     if pa.types.is_decimal(cells.type):
         cells = cells.cast(pa.string())  # Arrow's direct cast can be off in the last bit
     numbers = cells.cast(pa.float64(), safe=False)
-    return pc.if_else(pc.is_nan(numbers), None, numbers)
+    return pc.if_else(pc.is_nan(numbers), _NO_NUMBER, numbers)
 
 
 def on_distinct(cells: pa.Array, convert: Callable[[pa.Array], pa.Array]) -> pa.Array:

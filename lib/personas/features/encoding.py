@@ -40,14 +40,15 @@ class Feature(BaseModel, frozen=True):
     def encode(self, cells: pa.ChunkedArray) -> np.ndarray:
         if self.column.kind == "category":
             # Rare and unseen levels share the code after the last.
-            codes = pc.index_in(cells, pa.array(self.levels, pa.string()))
-            codes = pc.if_else(cells.is_valid(), codes.fill_null(len(self.levels)), None)
-            values = codes.to_numpy()
+            codes = pc.index_in(cells, pa.array(self.levels, pa.string())).to_numpy()
+            values = np.where(
+                np.isnan(codes) & cells.is_valid().to_numpy(), len(self.levels), codes
+            )
         else:
             values = _part(cells.to_numpy(), self.part)
         margin = self.overshoot * (self.high - self.low)
-        bounded = np.clip(values, self.low - margin, self.high + margin)
-        return np.nan_to_num((bounded - self.low) / (self.high - self.low), nan=MISSING)
+        bounded = values.clip(self.low - margin, self.high + margin)
+        return np.where(np.isnan(values), MISSING, (bounded - self.low) / (self.high - self.low))
 
 
 class Encoding(BaseModel, frozen=True):

@@ -16,8 +16,8 @@ def to_arrow(frame: pd.DataFrame, wanted: Mapping[str, str]) -> pa.Table:
     counts = Counter(map(str, frame.columns))
     if repeated := next((there for there in wanted.values() if counts[there] > 1), None):
         raise InputError(f"several columns are called {repeated!r}; keep one")
-    columns = {str(name): column for name, column in frame.items()}
-    return pa.table({name: _array(columns[there]) for name, there in wanted.items()})
+    labels = {str(label): label for label in frame.columns}
+    return pa.table({name: _array(frame[labels[there]]) for name, there in wanted.items()})
 
 
 def _array(column: pd.Series) -> pa.Array:
@@ -32,7 +32,7 @@ def _array(column: pd.Series) -> pa.Array:
             return _array(column.dt.start_time)
         case pd.IntervalDtype():
             return _as_text(column)
-    cells_given = column
+    cells_given = column.to_numpy() if column.dtype in (float, int) else column  # which is quicker
     if column.dtype == object:  # Arrow takes lists of any numbers, but arrays of only one type
         cells_given = [cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in column]
     try:

@@ -66,10 +66,13 @@ class Schema(BaseModel, frozen=True):
             return cells.to_numbers(values, self.spellings.get(column.name, "point"))
         if column.kind == "date":
             return dates.to_days(values, self.spellings.get(column.name, "month_first"))
+        levels = self.levels.get(column.name)
+        if levels and len(values) == 1 and cells.is_text(values):  # one row is often a known level
+            lowered = pc.ascii_lower(values.cast(pa.string()))
+            if lowered[0].as_py() in levels:
+                return lowered
         text = cells.to_text(values, self.words.get(column.name, ()))
-        return (
-            cells.as_learnt(text, self.levels[column.name]) if column.name in self.levels else text
-        )
+        return cells.as_learnt(text, levels) if levels else text
 
     def unreadable(self, table: pa.Table, parsed: pa.Table) -> pa.Array:
         """For each row, the names of the columns that hold something and parsed to nothing."""

@@ -3,7 +3,7 @@
 import timeit
 import warnings
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from personas.errors import SettingsError
 from personas.pool.classifiers import Classifier
 from personas.pool.custom import CustomEstimator, FittedModel
 from personas.pool.labelled import PoolRows
-from personas.pool.preparation import PreparedModel
+from personas.pool.preparation import Preparation, PreparedModel
 from personas.pool.regressors import Grid, Recipe, Regressor
 from personas.tasks.examples import has_answer
 from personas.tasks.task import Regression, Task
@@ -109,7 +109,8 @@ class Pool:
         groups = defaultdict(list)
         for name, model in self.models.items():
             if isinstance(model, PreparedModel):
-                key = joblib.hash((model.preparation, model.positions), coerce_mmap=True)
+                parts = [getattr(model.preparation, each.name) for each in fields(Preparation)]
+                key = joblib.hash((parts, model.positions), coerce_mmap=True)
                 groups[key].append(name)
         return list(groups.values())
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -70,9 +71,28 @@ class Preparation:
         return self._standardised(_extended(_doubles(features), self.level_means))
 
     def _standardised(self, extended: np.ndarray) -> np.ndarray:
+        """As the fitted transformers would, whose checks take milliseconds for one row."""
+        (_, imputer), (_, scaler), _ = self.scaler.steps
+        is_empty = extended == MISSING
+        filled = np.where(is_empty, imputer.statistics_, extended)
+        numbers = np.hstack([filled, is_empty[:, imputer.indicator_.features_]])
+        parts = [((numbers - scaler.mean_) / scaler.scale_).clip(*_CLIP.values())]
         # Codes go in as numbers too: sorted levels such as A1 to G5 often carry an order.
-        flags = [self.one_hot.transform(extended[:, self.discrete])] if self.discrete else []
-        return np.hstack([self.scaler.transform(extended), *flags])
+        for position, (common, has_rare) in zip(self.discrete, self._levels, strict=True):
+            flags = extended[:, position, None] == common
+            parts += [flags, ~flags.any(axis=1, keepdims=True)] if has_rare else [flags]
+        return np.hstack(parts)
+
+    @cached_property
+    def _levels(self) -> list[tuple[np.ndarray, bool]]:
+        """Of each discrete column: those with a flag of their own, and whether others share one."""
+        if not self.discrete:
+            return []
+        both = zip(self.one_hot.categories_, self.one_hot.infrequent_categories_, strict=True)
+        return [
+            (every, False) if rare is None else (np.setdiff1d(every, rare), True)
+            for every, rare in both
+        ]
 
 
 class PreparedModel(ABC):

@@ -11,6 +11,7 @@ from sklearn.neural_network import MLPRegressor
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
+from personas.pool import direct
 from personas.pool.labelled import PoolRows
 from personas.pool.preparation import Preparation, PreparedModel
 from personas.tasks.task import Regression, Task
@@ -140,5 +141,7 @@ class Regressor(PreparedModel):
     lowest: float | None = None  # under a loss that allows no prediction below it
 
     def predict_prepared(self, prepared: np.ndarray) -> np.ndarray:
-        values = np.ravel(self.estimator.predict(prepared)) * self.label_scale + self.label_mean
+        values = (
+            np.ravel(direct.predict(self.estimator, prepared)) * self.label_scale + self.label_mean
+        )
         return values if self.lowest is None else values.clip(self.lowest)

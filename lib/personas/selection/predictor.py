@@ -74,7 +74,8 @@ class Predictor:
         return np.asarray(losses.filled(losses.max() if losses.count() else np.inf))
 
     def table(self, parts: list[Served]) -> pd.DataFrame:
-        return pd.concat(map(self._table, parts), ignore_index=True)
+        tables = list(map(self._table, parts))
+        return pd.concat(tables, ignore_index=True) if len(tables) > 1 else tables[0]
 
     def serve(
         self, features: np.ndarray, raw: pd.DataFrame, predictions: np.ndarray | None = None
@@ -86,7 +87,7 @@ class Predictor:
         for near in self.selector.look_up(features, predictions):
             rows = slice(start, start := start + len(near.features))
             known = None if predictions is None else predictions[rows]
-            parts.append(self._serve(near, self._runner(near, raw[rows], known)))
+            parts.append(self._serve(near, self._runner(near, raw.iloc[rows], known)))
         return parts
 
     def _runner(

@@ -6,13 +6,16 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
+from personas.config import Settings
 from personas.selection.neighbourhoods import IndexedRows, OfNumbers, stretch_needed
 from personas.selection.predictor import Predictor, estimates
 from personas.selection.selector import Selector
+from personas.selection.significance import is_real
 from personas.tasks.examples import Examples
 from personas.tasks.task import Classification
 
 _FEWEST_ROWS = 30  # to calibrate on
+_JUDGED_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,21 @@ class Late:
     raw: pd.DataFrame
     keys: np.ndarray
 
+    @classmethod
+    def of(
+        cls,
+        predictor: Predictor,
+        features: np.ndarray,
+        raw: pd.DataFrame,
+        label: np.ndarray,
+        weight: np.ndarray,
+        keys: np.ndarray,
+    ) -> "Late":
+        twins = pd.util.hash_pandas_object(pd.DataFrame(features), index=False).to_numpy()
+        parts = {"fold": twins * 0, "block": twins, "weight": weight}
+        task, answers = predictor.selector.space.task, predictor.pool.predict(features, raw)
+        return cls(task.examples(features, answers, label, **parts), raw, keys)
+
     def __len__(self) -> int:
         return len(self.keys)
 
@@ -31,6 +49,33 @@ class Late:
 
     def losses(self, predictor: Predictor) -> np.ndarray:
         return predictor.losses(self.rows.features, self.raw, self.rows.label)
+
+
+@dataclass(frozen=True)
+class Update:
+    predictor: Predictor
+    is_worse: bool = False
+    trial: str = ""  # its figures, in words
+
+
+def updated(old: Predictor, late: Late, may_be_new: np.ndarray, settings: Settings) -> Update:
+    """A quarter of the unseen rows judge a trial, which remembers only the others."""
+    is_unseen, most = may_be_new & (places_of(old.selector, late.keys) < 0), settings.index.max_rows
+    is_unseen &= is_unseen.cumsum() <= _JUDGED_ROWS
+    calibrated = recalibrate(old, late[is_unseen])
+    new = replace(old, selector=remember(calibrated, late.rows, late.keys, most))
+    judges = is_unseen & (late.rows.block % 4 == 0)
+    if not (len(held := late[judges]) and len(others := late[~judges])):
+        return Update(new)
+    tried = replace(old, selector=remember(old.selector, others.rows, others.keys, most))
+    before, after = held.losses(old), held.losses(tried)
+    harm = after - before * (1 + settings.publish.tolerance)
+    return Update(
+        new,
+        is_real(harm, held.rows, settings.select.confidence),
+        f" On {len(held):,} of them, remembering the others took the loss from "
+        f"{held.rows.mean(before):.5g} to {held.rows.mean(after):.5g}.",
+    )
 
 
 def places_of(selector: Selector, keys: np.ndarray) -> np.ndarray:

@@ -1,7 +1,6 @@
 """How a selection's rows and picks differ from those of the model's validation rows."""
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -9,6 +8,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from personas.analysis.harm import Harm, foresee
 from personas.features.inputs import InputRecord
 from personas.selection.monitor import Monitor
 from personas.selection.predictor import Predictor
@@ -70,9 +70,8 @@ def measure(new: DataFrame, selections: DataFrame, predictor: Predictor) -> Drif
     totals, novelty = collect(sums).to_pandas().set_index("algorithm"), predictor.selector.novelty
     names, rows = predictor.pool.names, int(totals["rows"].sum())
     shares = totals["rows"].reindex(names, fill_value=0).to_numpy() / max(rows, 1)
-    usual, answered = predictor.selector.decision.usual_loss, totals["answered"].sum()
-    ratio = totals["loss"].sum() / answered / usual if usual and answered else np.nan
-    harm, moved, broken = _columns(new, predictor) if rows else (1, "", "")
+    expected_loss = totals["loss"].sum() / (totals["answered"].sum() or np.nan)
+    harm = foresee(predictor, *_some_of(new, predictor), expected_loss) if rows else Harm(np.nan)
     return Drift(
         rows=rows,
         distance=float(totals["far"].sum() / rows) if rows else np.nan,
@@ -81,36 +80,14 @@ def measure(new: DataFrame, selections: DataFrame, predictor: Predictor) -> Drif
         pick_shift=novelty.pick_shift(shares) if rows else 0.0,
         pick_shares=dict(zip(names, shares.tolist(), strict=True)),
         validation_pick_shares=dict(zip(names, novelty.pick_shares, strict=True)),
-        loss_ratio=float(np.fmax(ratio, harm) if broken else ratio),
-        moved=moved,
-        broken=broken,
+        **vars(harm),
     )
 
 
-def _columns(new: DataFrame, predictor: Predictor) -> tuple[float, str, str]:
-    """The harm that broken columns do, and the names of those that moved and of those."""
-    if not (monitor := predictor.selector.monitor):
-        return 1, "", ""
-    known = predictor.inputs.encoding.features
-    batch = sample(
-        new.select("row_id", "features", raw_column(new).alias("raw")), _WATCHED_ROWS, len(known)
-    )
-    features, raw = matrix(batch["features"]), raw_frame(batch)
-    # Every batch has new dates, and a text has no one value.
-    watched = [
-        at for at, each in enumerate(known) if each.column.kind != "date" and each.part != "text"
-    ]
-    changes, harm = monitor.changes(features, raw, watched), 1.0
-    if changes.broken and predictor.selector.space.task.has_predictions:
-        harm = monitor.harm(
-            features, raw, changes.broken, partial(predictor.losses, label=monitor.label)
-        )
-    titles: dict[int | str, str] = {at: known[at].column.title for at in watched}
-    titles |= {column.slot: column.name for column in predictor.inputs.raw}
-    moved, broken = (
-        ", ".join(dict.fromkeys(map(titles.__getitem__, each))) for each in vars(changes).values()
-    )
-    return harm, moved, broken
+def _some_of(new: DataFrame, predictor: Predictor) -> tuple[np.ndarray, pd.DataFrame]:
+    rows = new.select("row_id", "features", raw_column(new).alias("raw"))
+    batch = sample(rows, _WATCHED_ROWS, len(predictor.inputs.encoding.features))
+    return matrix(batch["features"]), raw_frame(batch)
 
 
 def monitor_for(rows: DataFrame, inputs: InputRecord) -> Monitor:

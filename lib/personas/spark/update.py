@@ -1,20 +1,15 @@
 """`personas update`: a new model that also remembers some newly labelled rows."""
 
 import logging
-from dataclasses import replace
 
-import numpy as np
-import pandas as pd
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
-from personas.config import Settings
 from personas.errors import InputError, RunError, SettingsError
 from personas.features.classes import positions_among
 from personas.selection import remembering
 from personas.selection.predictor import Predictor
 from personas.selection.remembering import Late
-from personas.selection.significance import is_real
 from personas.spark import late_labels, samples, serving, sources
 from personas.spark.frames import id_key, matrix, raw_column, raw_frame
 from personas.spark.scratch import scratch_in
@@ -25,7 +20,6 @@ from personas.store.run_folder import RunFolder
 log = logging.getLogger(__name__)
 
 _MOST_ROWS = 500_000
-_JUDGED_ROWS = 20_000
 _INHERITED = ("target", "loss", "validation_error", "index", "settings")
 
 
@@ -41,33 +35,16 @@ def update(spark: SparkSession, run: RunFolder, reading: RunFolder, location: st
     if not len(late := given[~remembering.is_known(old.selector, given.rows, given.keys)]):
         return f"Model {parent} has all {len(given):,} of these rows already."
 
-    is_unseen = remembering.places_of(old.selector, late.keys) < 0
-    is_unseen &= model_files.may_be_new(manifest, late.keys)
-    is_unseen &= is_unseen.cumsum() <= _JUDGED_ROWS
-    is_worse, figures = _trial(old, late, is_unseen & (late.rows.block % 4 == 0), run.settings)
-    calibrated = remembering.recalibrate(old, late[is_unseen])
-    selector = remembering.remember(calibrated, late.rows, late.keys, run.settings.index.max_rows)
-    version = _save(run, manifest, replace(old, selector=selector), late)
-    said = f"Model {version} is model {parent} with {len(late):,} new or corrected rows.{figures}"
-    if is_worse:
+    updated = remembering.updated(
+        old, late, model_files.may_be_new(manifest, late.keys), run.settings
+    )
+    version = _save(run, manifest, updated.predictor, late)
+    said = f"Model {version} is model {parent} with {len(late):,} new or corrected rows.{updated.trial}"
+    if updated.is_worse:
         return f"{said} That is worse beyond the noise, so it is kept but not published."
     run.check_claim()
     publishing.publish(run, version)
     return f"{said} It is published."
-
-
-def _trial(old: Predictor, late: Late, judges: np.ndarray, settings: Settings) -> tuple[bool, str]:
-    """Whether remembering the other rows harms the `judges`, and the figures in words."""
-    held, others = late[judges], late[~judges]
-    if not (len(held) and len(others)):
-        return False, ""
-    selector = remembering.remember(old.selector, others.rows, others.keys, settings.index.max_rows)
-    before, after = held.losses(old), held.losses(replace(old, selector=selector))
-    harm = after - before * (1 + settings.publish.tolerance)
-    return is_real(harm, held.rows, settings.select.confidence), (
-        f" On {len(held):,} of them, remembering the others took the loss from "
-        f"{held.rows.mean(before):.5g} to {held.rows.mean(after):.5g}."
-    )
 
 
 def _save(run: RunFolder, parent: StoredFile, predictor: Predictor, late: Late) -> str:
@@ -98,10 +75,12 @@ def _labelled(spark: SparkSession, run: RunFolder, predictor: Predictor, locatio
     features, raw, label = matrix(table["features"]), raw_frame(table), table["label"].to_numpy()
     if inputs.classes:
         label = positions_among(label, inputs.classes).astype(float)
-    twins = pd.util.hash_pandas_object(pd.DataFrame(features), index=False).to_numpy()
-    parts = {"fold": twins * 0, "block": twins, "weight": table["weight"].to_numpy()}
-    known = task.examples(features, predictor.pool.predict(features, raw), label, **parts)
-    is_usable = known.answered.any(axis=1) & (label >= (0 if inputs.classes else task.loss.lowest))
+    late = Late.of(
+        predictor, features, raw, label, table["weight"].to_numpy(), table["key"].to_numpy()
+    )
+    is_usable = late.rows.answered.any(axis=1) & (
+        label >= (0 if inputs.classes else task.loss.lowest)
+    )
     if not is_usable.any():
         raise InputError("no row can be learnt from; check the label and the prediction columns")
     if left_out := total - is_usable.sum():
@@ -109,4 +88,4 @@ def _labelled(spark: SparkSession, run: RunFolder, predictor: Predictor, locatio
             f"Left out {left_out:,} of {total:,} rows: they are beyond the most that one update "
             "takes, have no prediction, or have a label that the model cannot give"
         )
-    return Late(known, raw, table["key"].to_numpy())[is_usable]
+    return late[is_usable]

@@ -16,9 +16,13 @@ import fsspec
 from personas.errors import OutputError, RunError, SetupError
 from personas.store.locations import for_python, is_on_disk
 
+_LOCAL = fsspec.filesystem("file")
+
 
 def locate(location: str) -> tuple[Any, str]:
     """The fsspec filesystem of a location, and the path on it. Spark writes behind its back."""
+    if location.startswith("/"):
+        return _LOCAL, location
     try:
         filesystem, path = fsspec.core.url_to_fs(for_python(location), use_listings_cache=False)
     except (ImportError, ValueError, OSError) as error:

@@ -17,6 +17,6 @@ def read_config(name: str | None) -> bytes:
     if name not in presets:
         raise SettingsError(
             f"there is no settings file at {name}, "
-            f"and the presets are {' and '.join(sorted(presets))}; check --config"
+            f"and the presets are {', '.join(sorted(presets))}; check --config"
         )
     return presets[name].read_bytes()

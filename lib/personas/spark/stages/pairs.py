@@ -61,7 +61,7 @@ def make_pairs(
     is_strict = settings.performance.absolute or settings.features.absolute
     shares = _present(shares, is_strict, by_performance, by_features)
 
-    asked = min(settings.count, settings.per_row * rows)
+    asked = min(settings.count, int(settings.per_row * rows))
     each = max(asked // len(KINDS), 1)
     needed = _SURPLUS * each / min(shares.values())
     wanted = max(min(needed, _MOST_CANDIDATES_A_PAIR * asked), _PROBE_PAIRS)
