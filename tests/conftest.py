@@ -37,7 +37,7 @@ def pytest_collection_modifyitems(config, items):
     """Two groups of about equal length. The tests that share finished runs stay together."""
     for item in items:
         is_first = (
-            "run" in item.fixturenames and item.path.parent.name != "platforms"
+            "run" in item.fixturenames and item.path.stem != "test_failures"
         ) or item.path.stem in FIRST
         group = "first" if is_first else "second"
         item.add_marker(pytest.mark.xdist_group(group))

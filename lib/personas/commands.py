@@ -196,8 +196,10 @@ def _report_batches(arguments: Namespace) -> None:
     spark = session.find_or_start(0, [run.root, selections, labels or ""])
     drift = history.drift_of(spark, selections)
     judged = history.judge(spark, run, selections, labels) if labels else None
-    late = (judged.figures, judged.challenges) if judged else (None, [])
-    page = batches.render(drift, *late, history.published_task(run).heading, run.settings)
+    late, challenges = (judged.figures, judged.challenges) if judged else (None, [])
+    page = batches.render(
+        drift, late, challenges, history.published_task(run).heading, run.settings
+    )
     files.write(output, page.encode())
     print(f"The page is {output}")
 

@@ -10,7 +10,7 @@ import pytest
 from botocore.validate import validate_parameters
 from moto.server import ThreadedMotoServer
 
-from personas.spark.session import s3_options
+from personas.spark.session import PACKAGES, s3_options
 from personas.stage import STAGES
 from processes import applications, loans, spark_defaults, succeed
 from support import ROOT, TINY_SETTINGS, table
@@ -102,10 +102,9 @@ def test_the_steps_run_on_s3_in_fresh_processes(s3, tmp_path, by_stage):
     assert SECRET not in said + "".join(records)
 
 
-@pytest.fixture(scope="module")
-def spark3():
-    """The packages in which the Spark 3.5 set differs, kept beside this environment's."""
-    folder, pins = Path(sys.prefix, "spark3"), ROOT / "conf/pinned-spark3.txt"
+def installed(name):
+    """The packages in which another set differs, kept beside this environment's."""
+    folder, pins = Path(sys.prefix, name), ROOT / f"conf/pinned-{name}.txt"
     done = folder / "installed.txt"
     if not (done.exists() and done.read_text() == pins.read_text()):
         install = ("install", "--quiet", "--no-deps", "--upgrade", "--target", folder, "-r", pins)
@@ -115,25 +114,29 @@ def spark3():
 
 
 @pytest.mark.exhaustive
-def test_the_serverless_jobs_run_on_spark_3(spark, spark3, tmp_path):
+@pytest.mark.parametrize(
+    ("pins", "versions"), [("spark3", ["3.5", "1.5", "1.2"]), ("spark4", ["4.3", "2.3", "2.4"])]
+)
+def test_the_serverless_jobs_run_on_other_sparks(spark, pins, versions, tmp_path):
+    packages = installed(pins)
     for key, content in inputs().items():
         (tmp_path / key).parent.mkdir(parents=True)
         (tmp_path / key).write_text(content)
-    delta = {"spark.jars.packages": "io.delta:delta-spark_2.12:3.3.2"}
+    delta = {"spark.jars.packages": PACKAGES[versions[0]][0]}
     defaults = spark_defaults(tmp_path / "conf", delta)
     for name in ("serverless-retrain", "serverless-nightly"):
         job = shipped(name)["jobDriver"]["sparkSubmit"]
         succeed(
-            spark3 / "pyspark/bin/spark-submit",
+            packages / "pyspark/bin/spark-submit",
             job["entryPoint"].replace(f"s3://{BUCKET}/personas", str(ROOT)),
             *(part.replace(f"s3://{BUCKET}", str(tmp_path)) for part in job["entryPointArguments"]),
             cwd=tmp_path,
-            PYTHONPATH=spark3,
-            SPARK_HOME=spark3 / "pyspark",
+            PYTHONPATH=packages,
+            SPARK_HOME=packages / "pyspark",
             SPARK_CONF_DIR=defaults,
         )
     used = json.loads((tmp_path / "runs/loans/run.json").read_text())["stages"]["train"][
         "libraries"
     ]
-    assert [used[name][:4] for name in ("pyspark", "pandas", "numpy")] == ["3.5.", "1.5.", "1.26"]
+    assert [used[name][:3] for name in ("pyspark", "pandas", "numpy")] == versions
     assert table(tmp_path / "picks")["id"].tolist() == applications()["id"][::2].tolist()

@@ -21,8 +21,6 @@ class ReportData:
     # The rest describes one sample of validation rows.
     rows: Examples
     performance: np.ndarray
-    embedding: np.ndarray
-    persona: np.ndarray
     single_best: str
     classes: tuple[str, ...]
     probabilities: np.ndarray | None  # of the estimate

@@ -46,7 +46,7 @@ def picture(draw: Callable[..., None], *arguments: Any) -> str:
 
 def comparison(axes: Axes, rows: pd.DataFrame) -> None:
     """`rows` has `title`, `is_ours`, and `reduction` with its bounds."""
-    places = _list_down(axes, rows["title"], longest=40)
+    places = list_down(axes, rows["title"], longest=40)
     rows = rows.fillna(dict.fromkeys(["reduction_low", "reduction_high"], rows["reduction"]))
     colours = np.where(rows["is_ours"], COLOURS[0], "#5b6570")
     axes.axvline(0, color=GREY, linewidth=1)
@@ -70,7 +70,7 @@ def point_map(axes: Axes, vectors: np.ndarray, groups: np.ndarray, names: Sequen
         points = PCA(2, svd_solver="full").fit_transform(np.vstack([padded, padded[:1]]))[:-1]
     common = pd.Series(groups).value_counts().index[: len(COLOURS)].sort_values()
     colour = {
-        group: _colour(group if len(names) <= len(COLOURS) else at)
+        group: colour_at(group if len(names) <= len(COLOURS) else at)
         for at, group in enumerate(common)
     }
     dots = [colour.get(group, GREY) for group in groups]
@@ -87,7 +87,7 @@ def point_map(axes: Axes, vectors: np.ndarray, groups: np.ndarray, names: Sequen
 def pick_shares(axes: Axes, shares: pd.DataFrame) -> None:
     table = shares.pivot(index="algorithm", columns="selector", values="share")
     table = table.sort_values("oracle", ascending=False)
-    places = _list_down(axes, table.index)
+    places = list_down(axes, table.index)
     ours = axes.barh(places - 0.19, table["personas"], 0.38, color=COLOURS[0])
     oracle = axes.barh(places + 0.19, table["oracle"], 0.38, color=GREY)
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
@@ -122,7 +122,7 @@ def frontier(axes: Axes, points: pd.DataFrame) -> None:
     for end, side in ((alone["score"].idxmax(), "right"), (alone["cost"].idxmin(), "left")):
         name, cost, score = alone.loc[end, ["selector", "cost", "score"]]
         axes.annotate(
-            _label(name, _LONGEST_NAME),
+            shortened(name, _LONGEST_NAME),
             (cost, score),
             (0, -11),
             textcoords="offset points",
@@ -152,13 +152,13 @@ def confusion(
     names = [classes[at] for at in shown]
     _heat_map(axes, table.set_axis(names))
     axes.set_xticks(
-        range(len(names)), [_label(name, 12) for name in names], rotation=40, ha="right"
+        range(len(names)), [shortened(name, 12) for name in names], rotation=40, ha="right"
     )
     axes.set(xlabel="Estimate", ylabel="True class")
 
 
 def _heat_map(axes: Axes, shares: pd.DataFrame) -> None:
-    _list_down(axes, shares.index)
+    list_down(axes, shares.index)
     axes.imshow(shares, cmap="Blues", aspect="auto", vmin=0)
     for (row, column), share in np.ndenumerate(shares.to_numpy() * (len(shares) < 12 or np.nan)):
         if not np.isnan(share):  # there is room for figures
@@ -171,7 +171,7 @@ def _heat_map(axes: Axes, shares: pd.DataFrame) -> None:
 def pairs(axes: Axes, drawn: pd.DataFrame, margins: dict[str, Any]) -> None:
     kinds = dict(list(drawn.groupby("kind")))
     dots = [
-        axes.scatter(own["feature_distance"], own["performance_distance"], c=_colour(at), **_DOTS)
+        axes.scatter(own["feature_distance"], own["performance_distance"], c=colour_at(at), **_DOTS)
         for at, own in enumerate(kinds.values())
     ]
     for end in ("close", "far"):
@@ -183,9 +183,9 @@ def pairs(axes: Axes, drawn: pd.DataFrame, margins: dict[str, Any]) -> None:
 
 def training(axes: Axes, history: pd.DataFrame) -> None:
     lines = [
-        axes.plot(history["step"], history[f"{name}_loss"], "o-", color=_colour(at), markersize=3)[
-            0
-        ]
+        axes.plot(
+            history["step"], history[f"{name}_loss"], "o-", color=colour_at(at), markersize=3
+        )[0]
         for at, name in enumerate(("train", "validation"))
     ]
     axes.set(xlabel="Step", ylabel="Loss")
@@ -203,7 +203,7 @@ def over_time(axes: Axes, table: pd.DataFrame, label: str, aim: float = np.nan) 
     """One line a column. The index names the batches or periods."""
     places = _list_across(axes, table.index)
     lines = [
-        axes.plot(places, values, "o-", color=_colour(at), markersize=3)[0]
+        axes.plot(places, values, "o-", color=colour_at(at), markersize=3)[0]
         for at, (_, values) in enumerate(table.items())
     ]
     if not np.isnan(aim):
@@ -217,7 +217,7 @@ def shares_over_time(axes: Axes, shares: pd.DataFrame) -> None:
     places, floors = _list_across(axes, shares.index), shares[common].cumsum(axis=1) - shares
     axes.bar(places, shares.sum(axis=1), 0.9, color=GREY)
     drawn = [
-        axes.bar(places, shares[name], 0.9, floors[name], color=_colour(at))
+        axes.bar(places, shares[name], 0.9, floors[name], color=colour_at(at))
         for at, name in enumerate(common)
     ]
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
@@ -225,7 +225,7 @@ def shares_over_time(axes: Axes, shares: pd.DataFrame) -> None:
 
 
 def bars(axes: Axes, values: pd.Series, label: str, pattern: str) -> None:
-    drawn = axes.barh(_list_down(axes, values.index), values.clip(lower=0), 0.7, color=COLOURS[0])
+    drawn = axes.barh(list_down(axes, values.index), values.clip(lower=0), 0.7, color=COLOURS[0])
     axes.bar_label(drawn, [pattern.format(value) for value in values], padding=3, size=8)
     axes.margins(x=0.15)
     axes.set_xlabel(label)
@@ -234,7 +234,7 @@ def bars(axes: Axes, values: pd.Series, label: str, pattern: str) -> None:
 def _lines(axes: Axes, table: pd.DataFrame) -> dict[str, Any]:
     """One line a column, over an index that grows by factors."""
     lines = {
-        name: axes.plot(table.index, values, "o-", color=_colour(at), markersize=3)[0]
+        name: axes.plot(table.index, values, "o-", color=colour_at(at), markersize=3)[0]
         for at, (name, values) in enumerate(table.items())
     }
     axes.set_xscale("log")
@@ -243,9 +243,9 @@ def _lines(axes: Axes, table: pd.DataFrame) -> dict[str, Any]:
     return lines
 
 
-def _list_down(axes: Axes, names: Sequence[str], longest: int = _LONGEST_NAME) -> np.ndarray:
+def list_down(axes: Axes, names: Sequence[str], longest: int = _LONGEST_NAME) -> np.ndarray:
     places = np.arange(len(names))
-    axes.set_yticks(places, [_label(name, longest) for name in names])
+    axes.set_yticks(places, [shortened(name, longest) for name in names])
     axes.set_ylim(len(names) - 0.5, -0.5)
     axes.tick_params(axis="y", length=0)
     _figure(axes).set_figheight(max(2.6, 1.1 + 0.24 * len(names)))
@@ -255,13 +255,13 @@ def _list_down(axes: Axes, names: Sequence[str], longest: int = _LONGEST_NAME) -
 def _list_across(axes: Axes, names: Sequence[str]) -> np.ndarray:
     places, step = np.arange(len(names)), len(names) // 7 + 1
     axes.set_xticks(
-        places[::step], [_label(name, 16) for name in names[::step]], rotation=30, ha="right"
+        places[::step], [shortened(name, 16) for name in names[::step]], rotation=30, ha="right"
     )
     return places
 
 
 def _legend(axes: Axes, handles: list[Any], names: list[str]) -> None:
-    labels = [_label(name, _LONGEST_NAME) for name in names]
+    labels = [shortened(name, _LONGEST_NAME) for name in names]
     columns = 3 if max(map(len, labels)) < 18 else 2
     _figure(axes).legend(
         handles,
@@ -279,11 +279,11 @@ def _figure(axes: Axes) -> Figure:
     return axes.figure
 
 
-def _label(name: str, longest: int) -> str:
+def shortened(name: str, longest: int) -> str:
     # matplotlib hides a legend entry that starts with an underscore.
     text = "".join(filter(str.isprintable, name)).replace("_", " _", name.startswith("_"))
     return text if len(text) <= longest else f"{text[: longest // 2]}…{text[-(longest // 2) + 1 :]}"
 
 
-def _colour(position: int) -> str:
+def colour_at(position: int) -> str:
     return COLOURS[position % len(COLOURS)]

@@ -4,10 +4,9 @@ from collections import defaultdict
 from typing import Any
 
 import pandas as pd
-from sklearn.preprocessing import scale
 
 from personas.config import Settings
-from personas.report import figures
+from personas.report import figures, persona_figures
 from personas.report.contents import ReportData
 from personas.report.figures import picture
 from personas.report.templates import template
@@ -31,12 +30,14 @@ _SELECTORS = {
     "oracle": "Oracle",
 }
 _OURS = ("estimate", "personas", "blend", "schedule", "by_persona")
+_VERSUS = ["versus_estimate", "versus_estimate_low", "versus_estimate_high"]
 _NEGLIGIBLE_RISE = 0.002
 
 
 def render(shown: ReportData, stages: dict[str, dict[str, Any]], settings: Settings) -> str:
     metrics = shown.metrics.set_index("selector")
     compared = metrics.loc[[name for name in _SELECTORS if name in metrics.index]]
+    compared = compared.reindex(columns=compared.columns.union(_VERSUS))  # format 2 lacks them
     compared = compared.assign(
         title=compared.index.map(_SELECTORS), is_ours=compared.index.isin(_OURS)
     )
@@ -53,6 +54,7 @@ def render(shown: ReportData, stages: dict[str, dict[str, Any]], settings: Setti
         loss=loss,
         method=method,
         compared=compared.to_dict("records"),
+        gains=_gains(metrics),
         coverage=metrics["coverage"].max(),
         personas=[
             row | {"errors": _ranked(row["errors"])} for row in shown.personas.to_dict("records")
@@ -64,22 +66,29 @@ def render(shown: ReportData, stages: dict[str, dict[str, Any]], settings: Setti
     )
 
 
+def _gains(metrics: pd.DataFrame) -> dict[str, list[float]]:
+    """How far the estimate's loss is below each of these, with its bounds, as shares of theirs."""
+    versus = metrics.reindex(columns=_VERSUS)
+    shares = versus.div(metrics["loss"].where(metrics["loss"] > 0), axis=0)
+    titles = {
+        "single_best": "the best single algorithm",
+        "tuned_boosting": "one tuned boosted model",
+    }
+    return {
+        title: shares.loc[name].tolist()
+        for name, title in titles.items()
+        if name in shares.index and abs(shares.loc[name].iloc[0]) > 0
+    }
+
+
 def _pictures(
     shown: ReportData, stages: dict[str, dict[str, Any]], compared: pd.DataFrame, loss: str
 ) -> dict[str, str]:
-    personas = [f"Persona {number}" for number in shown.personas["persona"]]
     names, best = shown.regressors["algorithm"].tolist(), shown.rows.errors.argmin(axis=1)
-    groups = (shown.persona, personas) if len(personas) > 1 else (best, names)
     r2 = shown.regressors.set_index("algorithm")["r2"].dropna().sort_values(ascending=False)
     seconds = pd.Series({name: stage["seconds"] for name, stage in stages.items()})
     plans: dict[str, tuple[Any, ...]] = {
         "comparison": (figures.comparison, compared),
-        "embedding": (figures.point_map, shown.embedding, *groups),
-        "features": (
-            figures.point_map,
-            scale(shown.rows.features.astype(float)),
-            *groups,
-        ),
         "errors": (figures.point_map, shown.rows.errors, best, names),
         "performance": (figures.point_map, shown.performance, best, names),
         "pick_shares": (figures.pick_shares, shown.pick_shares),
@@ -88,6 +97,12 @@ def _pictures(
         "pairs": (figures.pairs, shown.pairs, stages["pairs"]),
         "times": (figures.bars, seconds, "Seconds", "{:.0f}"),
     }
+    if len(met := shown.personas[shown.personas["size"] > 0]) > 1:
+        plans["regions"] = (persona_figures.regions, met, loss)
+        plans["who_wins"] = (persona_figures.who_wins, met)
+    if by_period := stages["evaluate"].get("by_period"):
+        periods = pd.DataFrame(by_period).T.rename(columns=_SELECTORS)
+        plans["periods"] = (figures.over_time, periods, loss)
     if history := stages["train"]["history"]:
         plans["training"] = (figures.training, pd.DataFrame(history))
     if shown.probabilities is not None:

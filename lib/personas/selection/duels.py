@@ -24,7 +24,7 @@ class Duels:
     @classmethod
     def fit(cls, train: Examples, seed: int) -> "Duels":
         """Among the solvers with the least regret. A duel counts by the time that is at stake."""
-        train, forests = train[:_MOST_ROWS], {}
+        train, forests = train[:_MOST_ROWS], dict[tuple[int, ...], Forest]()
         best = train.mean(train.errors).argsort(kind="stable")[:_MOST_SOLVERS].tolist()
         for one, other in combinations(best, 2):
             gap = train.errors[:, one] - train.errors[:, other]

@@ -76,7 +76,7 @@ class Scheduler:
 
     def _shares(self, needed: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Greedily, of all but the first solver. `needed` is by row, neighbour and solver."""
-        shares, rows = np.zeros(needed.shape[::2]), np.arange(len(needed))
+        shares, rows = np.zeros_like(needed[:, 0]), np.arange(len(needed))
         solved = np.full((*weights.shape, 1), float(TIMEOUT_PENALTY))  # when, by the slots so far
         slots = np.array([0, *self.slots])
         for _ in range(self.others):

@@ -87,7 +87,7 @@ def _summed(measured: DataFrame) -> pd.DataFrame:
 def _paired(served: DataFrame, shadow: DataFrame) -> pd.DataFrame:
     """On the labelled rows that both answered: sums by challenger, batch and block."""
     ours, theirs = (each.where(F.col("loss_weight") > 0) for each in (served, shadow))
-    same_row = [
+    same_row: list[str] = [
         name for name in ("row_id", "batch") if name in served.columns and name in theirs.columns
     ]
     both = theirs.join(ours.select(*same_row, F.col("loss").alias("served")), same_row, "inner")

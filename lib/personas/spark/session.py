@@ -31,7 +31,7 @@ _FOR_SMALL_TABLES = {
     "spark.databricks.delta.writeChecksumFile.enabled": "false",
 }
 # By Spark version: Delta, and the S3 connector that suits its Hadoop.
-_PACKAGES = {
+PACKAGES = {
     "3.5": ("io.delta:delta-spark_2.12:3.3.2", "org.apache.hadoop:hadoop-aws:3.3.4"),
     "4.0": ("io.delta:delta-spark_2.13:4.0.1", "org.apache.hadoop:hadoop-aws:3.4.1"),
     "4.1": ("io.delta:delta-spark_4.1_2.13:4.4.1", "org.apache.hadoop:hadoop-aws:3.4.2"),
@@ -108,12 +108,12 @@ def configured(spark: SparkSession, options: dict[str, str]) -> Iterator[None]:
 
 
 def _packages() -> tuple[str, str]:
-    if (release := pyspark.__version__[:3]) not in _PACKAGES:
+    if (release := pyspark.__version__[:3]) not in PACKAGES:
         raise SetupError(
-            f"personas sets up Delta for Spark {', '.join(_PACKAGES)}, and this is {release}; "
+            f"personas sets up Delta for Spark {', '.join(PACKAGES)}, and this is {release}; "
             "start a session with Delta yourself"
         )
-    return _PACKAGES[release]
+    return PACKAGES[release]
 
 
 def s3_options() -> dict[str, str]:

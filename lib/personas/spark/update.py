@@ -39,7 +39,8 @@ def update(spark: SparkSession, run: RunFolder, reading: RunFolder, location: st
         old, late, model_files.may_be_new(manifest, late.keys), run.settings
     )
     version = _save(run, manifest, updated.predictor, late)
-    said = f"Model {version} is model {parent} with {len(late):,} new or corrected rows.{updated.trial}"
+    said = f"Model {version} is model {parent} with {len(late):,} new or corrected rows."
+    said += updated.trial
     if updated.is_worse:
         return f"{said} That is worse beyond the noise, so it is kept but not published."
     run.check_claim()

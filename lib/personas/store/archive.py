@@ -32,6 +32,7 @@ from personas.pool.classifiers import Classifier
 from personas.pool.custom import FittedModel
 from personas.pool.forest import Forest
 from personas.pool.labelled import PoolRows
+from personas.pool.oblivious import ObliviousTrees
 from personas.pool.preparation import Preparation
 from personas.pool.regressors import Regressor
 from personas.selection.anchor import Anchor
@@ -60,7 +61,7 @@ KINDS: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
         *(Column, Encoding, InputRecord, Decoder, Blocks, Holdout),
-        *(Pool, PoolRows, Regressor, Classifier, Preparation, FittedModel, Forest),
+        *(Pool, PoolRows, Regressor, Classifier, Preparation, FittedModel, Forest, ObliviousTrees),
         *(Space, EncoderInputs, Baseline, Binning, Encoder, Anchor, ClassAnchor, CostAnchor),
         *(Selector, IndexedRows, Policy, Novelty, Decision),
         *(Budgeting, Offers, NeighbourRule, Monitor, Scheduler, Duels),

@@ -1,6 +1,7 @@
 """A model as a standard MLflow model, which carries this package's code and needs no Spark."""
 
 import tempfile
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,10 @@ import numpy as np
 import pandas as pd
 
 from personas.errors import OutputError, SetupError
+from personas.pool.algorithms import Pool
+from personas.pool.classifiers import Classifier
+from personas.pool.oblivious import ObliviousTrees
+from personas.pool.regressors import Regressor
 from personas.selection import schedules
 from personas.selection.predictor import Predictor
 from personas.store import files, libraries, model_files
@@ -28,6 +33,7 @@ def export(manifest: StoredFile, output: str) -> None:
         raise SetupError("export needs MLflow; pip install mlflow-skinny") from error
 
     predictor, number = model_files.load(manifest), model_files.version_of(manifest)
+    predictor = _without_catboost(predictor)
     with tempfile.TemporaryDirectory() as folder:
         # Saved afresh, so that a model of an earlier format stands without its run.
         settings = model_files.record(manifest)["settings"] | {"device": "cpu"}
@@ -43,6 +49,15 @@ def export(manifest: StoredFile, output: str) -> None:
         )
 
 
+def _without_catboost(predictor: Predictor) -> Predictor:
+    """The pool's own model becomes arrays. A user's or a rival's may do what those cannot."""
+    member = predictor.pool.models.get("catboost")
+    if not isinstance(member, Regressor | Classifier) or member.preparation.scaler:
+        return predictor
+    member = replace(member, estimator=ObliviousTrees.of(member.estimator) or member.estimator)
+    return replace(predictor, pool=Pool(predictor.pool.models | {"catboost": member}))
+
+
 def _requirements(predictor: Predictor, models: Path) -> list[str]:
     wanted = _ALWAYS.split() + [
         name for end, name in _BY_SUFFIX.items() if any(models.rglob(f"*{end}"))
@@ -51,7 +66,7 @@ def _requirements(predictor: Predictor, models: Path) -> list[str]:
         wanted += ["huggingface-hub", "onnxruntime", "tokenizers"]
     faiss = libraries.installed().get("faiss-gpu") or version("faiss-cpu")
     return [
-        "mlflow-skinny",
+        *("mlflow-skinny", "fastapi", "uvicorn"),  # the last two are its server
         f"faiss-cpu=={faiss}",
         *(f"{name}=={version(name)}" for name in wanted),
     ]

@@ -52,7 +52,18 @@ def perform(context: Context) -> Facts:
         said["verdict"] += f" {saving}"
     kept = said | {"descriptions": found["description"].tolist()}
     context.note(results.keep_verdict(context.run, model_files.version_of(context.model), kept))
-    return said | {"personas": len(found)}
+    return said | {"personas": len(found), "by_period": _by_period(context, sums)}
+
+
+def _by_period(context: Context, sums: pd.DataFrame) -> dict[str, dict[str, float]]:
+    """With --time: by the start of each period, the loss of what is served and of its rivals."""
+    if not (starts := context.current["prepare"].get("periods")):
+        return {}
+    shown = sums[sums["selector"].isin(["estimate", "single_best", "tuned_boosting"])]
+    return {
+        starts[block - 1]: dict(zip(own["selector"], own["loss"] / own["weight"], strict=True))
+        for block, own in shown.groupby("block")
+    }
 
 
 def _sums(context: Context, errors: DataFrame, predictor: Predictor) -> pd.DataFrame:

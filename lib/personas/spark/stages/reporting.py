@@ -44,9 +44,7 @@ def _gather(context: Context, predictor: Predictor) -> ReportData:
     width = len(predictor.inputs.encoding.features)
     sampled = samples.sample(samples.example_columns(held, "performance"), _SAMPLE_ROWS, width)
     rows = samples.to_examples(sampled, selector.space.task)
-    chunks = list(selector.look_up(rows.features, rows.predictions))
-    decided = [selector.read(near) for near in chunks]
-    ranking = np.vstack([each.ranking for each in decided])
+    ranking = selector.decide(rows.features, rows.predictions).ranking
     rises = pd.DataFrame(
         {
             "algorithm": names,
@@ -68,8 +66,6 @@ def _gather(context: Context, predictor: Predictor) -> ReportData:
         frontier=whole("frontier") if selector.budgeting else None,
         rows=rows,
         performance=matrix(sampled["performance"]),
-        embedding=np.vstack([near.placed.embedding for near in chunks]),
-        persona=np.concatenate([each.persona for each in decided]),
         single_best=names[selector.policy.standing[0]],
         classes=predictor.inputs.classes,
         probabilities=_probabilities(predictor, rows),

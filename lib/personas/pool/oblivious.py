@@ -1,0 +1,59 @@
+"""A CatBoost model as plain arrays. The library and what it needs would double a server's size."""
+
+import json
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+
+_CHUNK_ROWS = 500
+
+
+@dataclass(frozen=True)
+class ObliviousTrees:
+    """A tree asks one question at each level. The answers are the bits of a leaf's number."""
+
+    feature: np.ndarray  # (trees, depth)
+    border: np.ndarray
+    leaves: np.ndarray  # (trees, 2 ** depth, outputs)
+    bias: np.ndarray
+
+    @classmethod
+    def of(cls, model: Any) -> "ObliviousTrees | None":
+        """None for any other model, and for one with categories or trees of another shape."""
+        if not type(model).__module__.startswith("catboost.") or model.get_cat_feature_indices():
+            return None
+        with tempfile.TemporaryDirectory() as folder:
+            model.save_model(f"{folder}/model", "json")
+            stored = json.loads(Path(folder, "model").read_text())
+        if not (trees := stored.get("oblivious_trees")):
+            return None
+        scale, bias = stored["scale_and_bias"]
+        shape = len(trees), max(len(tree["splits"] or ()) for tree in trees)
+        feature, border = np.zeros(shape, int), np.full(shape, np.inf, np.float32)
+        leaves = np.zeros((len(trees), 2 ** shape[1], len(bias)))
+        for at, tree in enumerate(trees):
+            for level, split in enumerate(tree["splits"] or ()):
+                feature[at, level], border[at, level] = (
+                    split["float_feature_index"],
+                    split["border"],
+                )
+            own = np.reshape(tree["leaf_values"], (-1, len(bias)))
+            leaves[at, : len(own)] = scale * own
+        return cls(feature, border, leaves, np.array(bias))
+
+    def predict(self, features: Any) -> np.ndarray:
+        """A number, or each class's raw score."""
+        cells, bits = np.asarray(features, np.float32), 2 ** np.arange(self.feature.shape[1])
+        sums = []
+        for chunk in np.array_split(cells, len(cells) // _CHUNK_ROWS + 1):
+            leaf = (chunk[:, self.feature] > self.border) @ bits
+            sums.append(self.leaves[np.arange(len(self.leaves)), leaf].sum(axis=1) + self.bias)
+        return np.vstack(sums) if len(self.bias) > 1 else np.vstack(sums)[:, 0]
+
+    def predict_proba(self, features: Any) -> np.ndarray:
+        scores = self.predict(features)
+        return np.asarray(softmax(scores if scores.ndim > 1 else np.outer(scores, [0, 1]), axis=1))
