@@ -1,6 +1,7 @@
 """The product in processes of its own, and the table that the shipped job files expect."""
 
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -51,3 +52,9 @@ def spark_defaults(folder, options):
     lines = (f"{key} {value}\n" for key, value in (usual | options).items())
     (folder / "spark-defaults.conf").write_text("".join(lines))
     return folder
+
+
+def free_port():
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        return free.getsockname()[1]

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -13,16 +12,14 @@ import requests
 from urllib3 import Retry
 
 from personas import load
-from processes import BIN, environment, succeed
+from processes import BIN, environment, free_port, succeed
 from support import personas, two_regimes
 
 NEW = two_regimes(20, seed=2).drop(columns="y").astype({"day": str})
 
 
 def answers(programs, model):
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
+    port = free_port()
     command = [programs / "mlflow", "models", "serve", "-m", model, "--env-manager", "local"]
     variables = environment(MLFLOW_DISABLE_TELEMETRY="true", PATH=f"{programs}:/usr/bin:/bin")
     server = subprocess.Popen(

@@ -13,6 +13,7 @@ def rows(count, seed):
     return features, pd.DataFrame({"theirs": 5 + features[:, 0] + rng.normal(0, 0.1, count)})
 
 
+WATCHED = {0: 0, 1: 0, 2: -1 / 11}  # what 0 is coded as: months start at 1
 FEATURES, RAW = rows(500, 0)
 LABEL = 5 + FEATURES[:, 0] + np.random.default_rng(9).normal(0, 0.1, 500)
 MONITOR = Monitor(FEATURES, pa.Table.from_pandas(RAW), LABEL, np.ones(500), rows(500, 1)[0])
@@ -25,14 +26,14 @@ def losses(features, raw):
 @pytest.mark.parametrize("count", [12, 40, 2_000])
 def test_a_healthy_batch_of_any_size_has_no_changes(count):
     assert all(
-        MONITOR.changes(*rows(count, seed), [0, 1, 2]) == Changes([], []) for seed in range(2, 30)
+        MONITOR.changes(*rows(count, seed), WATCHED) == Changes([], []) for seed in range(2, 30)
     )
 
 
 def test_one_month_has_moved_and_is_not_broken():
     features, raw = rows(200, 2)
     features[:, 2] = 0
-    assert MONITOR.changes(features, raw, [0, 1, 2]) == Changes([2], [])
+    assert MONITOR.changes(features, raw, WATCHED) == Changes([2], [])
 
 
 @pytest.mark.parametrize(("factor", "shift"), [(0, 0), (0, -1), (0.01, 0), (100, 0)])
@@ -43,5 +44,11 @@ def test_a_broken_column_is_named_and_its_harm_foreseen(column, is_harmful, fact
         raw = raw * factor + shift
     else:
         features[:, column] = features[:, column] * factor + shift
-    assert MONITOR.changes(features, raw, [0, 1, 2]).broken == [column]
+    assert MONITOR.changes(features, raw, WATCHED).broken == [column]
     assert (MONITOR.harm(features, raw, [column], losses) > 2) == is_harmful
+
+
+def test_a_code_is_broken_when_stuck_at_zero_or_between_its_levels():
+    features, raw = rows(200, 2)
+    assert MONITOR.changes(features * [1, 1, 0], raw, {2: 0}).broken == [2]
+    assert MONITOR.changes(features[:, [0, 2, 1]], raw, {2: 0}).broken == [2]

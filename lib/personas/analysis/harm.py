@@ -25,9 +25,11 @@ def foresee(
     if not (monitor := selector.monitor):
         return Harm(ratio)
     # Every batch has new dates, and a text has no one value.
-    watched = [
-        at for at, each in enumerate(known) if each.column.kind != "date" and each.part != "text"
-    ]
+    watched = {
+        at: np.nan if each.levels else each.low / (each.low - each.high)
+        for at, each in enumerate(known)
+        if each.column.kind != "date" and each.part != "text"
+    }
     changes = monitor.changes(features, raw, watched)
     if changes.broken and selector.space.task.has_predictions:
         losses = partial(predictor.losses, label=monitor.label)

@@ -6,6 +6,7 @@ broken column does. So that breakage is repeated on validation rows, whose label
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,9 @@ Losses = Callable[[np.ndarray, pd.DataFrame], np.ndarray]  # of the kept rows, w
 _BINS = 10
 _MOVED = 0.25  # the share of rows that would have to change bins, beyond what chance explains
 _BROKEN = 0.3  # the rise in the share of rows whose values were all but unknown
+_FAR_OUT, _NARROW = 0.45, 0.05  # of the known range, which a new season may well leave
+_MOST_LEVELS = 0.02  # for each known row
+_RARE, _RARE_ZERO = 0.02, 0.11  # a fault often gives 0; a weekday that is 0 has a seventh
 _FEWEST_ROWS = 10
 
 
@@ -32,8 +36,13 @@ class Monitor:
     weight: np.ndarray
     usual: np.ndarray  # a sample of the train rows' features
 
-    def changes(self, features: np.ndarray, raw: pd.DataFrame, watched: list[int]) -> "Changes":
-        """Features go by their position, and the columns that users' models read by their slot."""
+    def changes(
+        self, features: np.ndarray, raw: pd.DataFrame, watched: dict[int, float]
+    ) -> "Changes":
+        """Features go by their position, and the columns that users' models read by their slot.
+
+        `watched` gives what 0 is coded as in each feature.
+        """
         if len(features) < _FEWEST_ROWS:
             return Changes([], [])
         kept = self.raw.to_pandas().select_dtypes("number")
@@ -47,7 +56,8 @@ class Monitor:
             },
             **{slot: (kept[slot].to_numpy(float), raw[slot].to_numpy(float)) for slot in kept},
         }
-        broken = [key for key, pair in pairs.items() if _is_broken(*pair)]
+        zeros: dict[Any, float] = dict.fromkeys(kept, 0.0) | watched
+        broken = [key for key, pair in pairs.items() if _is_broken(*pair, zeros[key])]
         return Changes(
             [key for key, pair in pairs.items() if key not in broken and _has_moved(*pair)], broken
         )
@@ -89,8 +99,8 @@ def _has_moved(usual: np.ndarray, batch: np.ndarray) -> bool:
     return bool(np.abs(before - now).sum() / 2 > _MOVED + 2 / np.sqrt(min(len(batch), len(usual))))
 
 
-def _is_broken(usual: np.ndarray, batch: np.ndarray) -> bool:
-    """It is newly empty, outside its range, or stuck at or near a rare value."""
+def _is_broken(usual: np.ndarray, batch: np.ndarray, zero: float) -> bool:
+    """It is newly empty, has values that it never had, or is stuck at or near a rare one."""
     allowed = _BROKEN + 1 / np.sqrt(len(batch))
     if np.isnan(batch).mean() - np.isnan(usual).mean() > allowed:
         return True
@@ -98,12 +108,16 @@ def _is_broken(usual: np.ndarray, batch: np.ndarray) -> bool:
     if not (len(known) and len(filled)):
         return False
     low, high = known.min(), known.max()
-    slack = 0.1 * (high - low)
-    if ((filled < low - slack) | (filled > high + slack)).sum() / len(batch) > allowed:
+    beyond, narrow = _FAR_OUT * (high - low), _NARROW * (high - low)
+    is_strange = (filled < low - beyond) | (filled > high + beyond)
+    if len(levels := np.unique(known)) <= _MOST_LEVELS * len(known):  # such as hours or codes
+        is_strange |= (low < filled) & (filled < high) & ~np.isin(filled, levels)
+    if is_strange.sum() / len(batch) > allowed:
         return True
     # A month or a flag may well be the same all week, but then many known rows share its value.
     first, last = np.quantile(filled, [0.1, 0.9])
-    return bool(((first <= known) & (known <= last)).mean() < 0.02 and last - first < slack / 2)
+    rare = _RARE_ZERO if max(last - zero, zero - first) < narrow else _RARE
+    return bool(((first <= known) & (known <= last)).mean() < rare and last - first < narrow)
 
 
 def _made_like(values: np.ndarray, batch: np.ndarray) -> np.ndarray:
