@@ -42,7 +42,8 @@ def embed(texts):
 
 def our_offers(features, scores, costs, split, unit, seed):
     """For the test rows. `scores` and `costs` are NaN where a model was not run."""
-    settings = Settings(seed=seed, data={"scores": ["*"], "text": ["prompt"]})
+    absent = "not_run" if np.isnan(scores).any() else "failed"
+    settings = Settings(seed=seed, data={"scores": ["*"], "text": ["prompt"], "absent": absent})
     task, is_train = (method := method_for(settings)).task, split == "train"
     filled = NotRun.of(scores[is_train]).filled(scores)
     best = filled.max(axis=1)
@@ -54,9 +55,8 @@ def our_offers(features, scores, costs, split, unit, seed):
     rule = selector.policy.pick or method.neighbour_rules(selector.space)[0]
     budgeting = Budgeting.fit(rule, features[is_train], costs[is_train])
     asked = features[split == "test"]
-    return replace(selector, budgeting=budgeting).offers(asked), selector.decide(
-        asked, None
-    ).ranking[:, 0]
+    picks = selector.decide(asked, None).ranking[:, 0]
+    return replace(selector, budgeting=budgeting).offers(asked), picks
 
 
 def rivals(texts, vectors, scores, known):

@@ -7,7 +7,7 @@ No other picks have less expected regret at the same mean cost.
 from dataclasses import dataclass
 
 import numpy as np
-from sklearn.linear_model import RidgeCV
+from sklearn.linear_model import PoissonRegressor
 
 from personas.selection.neighbourhoods import Neighbourhoods
 from personas.selection.rules import NeighbourRule, Policy
@@ -57,7 +57,10 @@ class Offers:
 
 @dataclass(frozen=True)
 class Budgeting:
-    """A new row's cost is not known, so it is predicted: log-linearly in the features."""
+    """A new row's cost is not known, so it is predicted.
+
+    Poisson regression gets the mean right on cheap rows too, which is where a budget gets spent.
+    """
 
     rule: NeighbourRule
     mean_costs: np.ndarray
@@ -71,13 +74,12 @@ class Budgeting:
         known, spread = np.isfinite(costs), features.std(axis=0).clip(1e-3)
         means = np.where(known, costs, 0).sum(axis=0) / known.sum(axis=0).clip(1)
         slopes, scales = np.zeros((features.shape[1], len(means))), means.copy()
+        standard = (features - features.mean(axis=0)) / spread
         for at in np.flatnonzero((known.sum(axis=0) > 2) & (means > 0)):
-            rows, own = features[known[:, at]], costs[known[:, at], at]
-            fitted = RidgeCV(len(own) * np.logspace(-3, 1, 9)).fit(
-                rows / spread, np.log(own + means[at] / 4)
-            )
-            slopes[:, at] = fitted.coef_ / spread
-            scales[at] /= np.exp(rows @ slopes[:, at]).mean()  # so that the mean comes out right
+            rows = known[:, at]
+            model = PoissonRegressor(alpha=features.shape[1] / rows.sum())
+            slopes[:, at] = model.fit(standard[rows], costs[rows, at] / means[at]).coef_ / spread
+            scales[at] /= np.exp(features[rows] @ slopes[:, at]).mean()
         return cls(rule, means, slopes, scales)
 
     def costs(self, features: np.ndarray) -> np.ndarray:

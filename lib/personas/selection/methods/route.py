@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from personas.config import SpaceWeights
+from personas.config import Rule, SpaceWeights
 from personas.embedding import pair_rules
 from personas.selection.cost_anchor import CostAnchor, contrasts
 from personas.selection.duels import Duels
@@ -20,6 +20,7 @@ from personas.tasks.examples import Baseline, Examples
 _REGRET_K = 32
 _REGRET_AXES = 48
 _WATCHED_ROWS = 20_000
+_SPARSE_ANCHOR_SHARE = 0.85
 
 
 class Route(ByResiduals):
@@ -69,6 +70,13 @@ class RouteByErrors(ByPairs):
             return None
         rule = NeighbourRule(rule="weighted", k=_REGRET_K)
         return Scheduler(cutoff, Duels.fit(data.train, self.settings.seed), rule)
+
+    def neighbour_rules(self, space: Space, only: Rule | None = None) -> list[NeighbourRule]:
+        rules = super().neighbour_rules(space, only)
+        if self.settings.data.absent != "not_run":
+            return rules
+        # Few neighbours have a result for any one algorithm, and the anchor draws on every row.
+        return [rule.model_copy(update={"anchor_share": _SPARSE_ANCHOR_SHARE}) for rule in rules]
 
     def k_preference(self, k: int) -> int:
         return -k if self.settings.data.text else abs(k - _REGRET_K)
