@@ -3,7 +3,8 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 from personas.analysis.cards import Cards
-from personas.selection.clusters import Embedded, by_columns, merge_alike
+from personas.selection.clusters import Embedded, by_columns, confirmed, merge_alike
+from personas.selection.personas import Personas
 from personas.selection.traits import Group
 from personas.tasks.examples import Baseline
 from personas.tasks.task import Regression
@@ -40,6 +41,12 @@ def test_as_many_personas_as_actions(kinds, best):
     if len(found.best) > 1:
         assert sorted(found.best) == best
         assert adjusted_rand_score(kind, found.of(held.rows.features, held.embedding)) > 0.99
+
+
+def test_a_winner_that_loses_on_validation_rows_gives_way_to_the_single_best():
+    validation, _ = rows_of([[1, 3, 3, 0], [3, 3, 1, 0]], 400, 0)
+    by_kind = Personas(None, np.array([[0.5, 0], [0.5, 1], [0.5, 9]]), best=np.array([1, 2, 1]))
+    assert confirmed(by_kind, validation, Baseline(0, 1)).best.tolist() == [0, 2, 1]
 
 
 def test_a_card_says_how_it_differs_in_the_labels_units():

@@ -23,7 +23,7 @@ class Cards:
     periods: list[str]  # by block, if the blocks are periods
 
     def figures(self, persona: int, best: int) -> dict[str, Any]:
-        """`best` is its best algorithm on train rows."""
+        """`best` was chosen without the test rows."""
         own, single = self.groups[persona], self.baseline.best
         record = {"best_algorithm": self.names[best], "errors": {}, "confident": False}
         record |= {"differs": "", "holds": False, "by_period": {}}

@@ -48,7 +48,8 @@ def find_personas(
     known = Embedded(train, embedding)
 
     def merged(groups: Personas) -> Personas:
-        return merge_alike(groups, known, held, space.task, space.baseline)
+        groups = merge_alike(groups, known, held, space.task, space.baseline)
+        return confirmed(groups, Embedded(validation, asked), space.baseline)
 
     steady = [at for at in columns if _is_steady(train.features[:, at], validation.features[:, at])]
     found = merged(by_columns(train.features[:half], profiles, steady, seed)) if steady else None
@@ -117,6 +118,18 @@ def merge_alike(
     return replace(
         groups, owners=owners, best=np.array([totals[own][2:].argmin() for own in ordered])
     )
+
+
+def confirmed(personas: Personas, validation: Embedded, baseline: Baseline) -> Personas:
+    """The single best takes the place of a persona's winner that it beats on validation rows.
+
+    Train rows were predicted by the folds' models, which need not rank as the served ones do.
+    """
+    rows, errors = validation.rows, validation.rows.errors
+    persona = personas.of(rows.features, validation.embedding)
+    behind = errors[np.arange(len(rows)), personas.best[persona]] - errors[:, baseline.best]
+    loses = np.bincount(persona, behind * rows.weight, len(personas.best)) > 0
+    return replace(personas, best=np.where(loses, baseline.best, personas.best))
 
 
 def _sums(groups: Personas, embedded: Embedded, task: Task, baseline: Baseline) -> list[Group]:

@@ -47,7 +47,7 @@ class Personas:
 
     profiler: Profiler | None
     centres: np.ndarray
-    best: np.ndarray  # the position of each persona's best algorithm on train rows
+    best: np.ndarray  # the position of each persona's best algorithm
     from_features: Forest | None = None
     owners: np.ndarray | None = None  # each centre's persona, where some have several
     descriptions: tuple[Description | Topic, ...] = ()  # format 2 kept them only in the run
