@@ -13,6 +13,7 @@ from personas.selection.neighbourhoods import Neighbourhoods
 from personas.selection.rules import NeighbourRule, Policy
 
 _HALVINGS = 50
+_PENALTY = 5  # strong, since picks seek out the costs that are guessed too low
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class Budgeting:
         standard = (features - features.mean(axis=0)) / spread
         for at in np.flatnonzero((known.sum(axis=0) > 2) & (means > 0)):
             rows = known[:, at]
-            model = PoissonRegressor(alpha=features.shape[1] / rows.sum())
+            model = PoissonRegressor(alpha=_PENALTY * features.shape[1] / rows.sum())
             slopes[:, at] = model.fit(standard[rows], costs[rows, at] / means[at]).coef_ / spread
             scales[at] /= np.exp(features[rows] @ slopes[:, at]).mean()
         return cls(rule, means, slopes, scales)
