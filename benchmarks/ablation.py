@@ -82,7 +82,7 @@ def measure(file, variant, seed):
     stored = dict(np.load(file))
     split, calibrates = stored.pop("split"), stored.pop("calibrates")
     given, classes = json.loads(str(stored.pop("about")))
-    settings = load_settings(given, flags={"seed": seed, **VARIANTS[variant]})
+    settings = load_settings(given, flags={"seed": seed, "method": "informed", **VARIANTS[variant]})
     task = (method := method_for(settings, tuple(classes))).task
     rows = task.examples(stored.pop("features"), stored.pop("predictions").astype(float), **stored)
     train, test, is_held = rows[split == "train"], rows[split == "test"], split == "validation"

@@ -133,7 +133,7 @@ def _parser() -> argparse.ArgumentParser:
     add(starts, "--cutoff", "SECONDS", "the --costs are runtimes, stopped at this", type=float)
     add(starts, "--schema", "CATALOG.SCHEMA", "keep the run's tables there")
     add(f"demo {starts}", "--method", "METHOD", "informed (default), route or paper")
-    add(f"demo inspect {starts}", "--config", "FILE", "settings in YAML, or paper or quick")
+    add(f"demo inspect {starts}", "--config", "FILE", "settings in YAML, or paper, quick or demo")
     add(
         f"{stages} status publish update export explain",
         "--run",
