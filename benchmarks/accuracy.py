@@ -90,7 +90,7 @@ def measure(data: Path, work: Path, name: str, seed: int, variant: str, rivals) 
     case, run = CASES[name], work / "runs" / f"{name}.{seed}"
     source = data / case.file
     if name == "flights" and not (source := work / case.file).exists():
-        demo.all_flights().to_csv(source, index=False)
+        demo.nycflights13("flights.csv.zip").to_csv(source, index=False)
     if name == "electricity" and not (source := work / case.file).exists():  # its order is time
         pd.read_csv(data / "classes/electricity.csv.gz").to_csv(source, index_label="order")
     arguments = ["--input", str(source), "--label", case.label, "--output", str(run)]

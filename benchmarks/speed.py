@@ -36,6 +36,9 @@ class Bench:
     def copy(self):
         return self._reference("copy", self.source, self.work / "copy")
 
+    def defaults(self):
+        return self._run(self.source, "defaults", rivals=())
+
     def informed(self):
         return self._run(self.source, "full", *self.config)
 
@@ -65,13 +68,11 @@ class Bench:
         self._run(self._head(COSTLY_ROWS), "costly", *pool, "--method", "route")
         return self._reference("select", self.work / "costly")
 
-    def _run(self, source, name, *arguments):
+    def _run(self, source, name, *arguments, rivals=("--set", "evaluate.rivals=false")):
         run = self.work / name
         shutil.rmtree(run / "models", ignore_errors=True)  # or the new model would meet the old
         given = ("--input", source, "--label", LABEL, "--output", run, *arguments)
-        parts = watch(
-            [sys.executable, "-m", "personas", "run", *given, "--set", "evaluate.rivals=false"]
-        )
+        parts = watch([sys.executable, "-m", "personas", "run", *given, *rivals])
         stages = json.loads((run / "run.json").read_text())["stages"]
         latest = max((run / "metrics").glob("*.parquet"), key=os.path.getmtime)  # a one-file table
         metrics = pd.read_parquet(latest).set_index("selector").to_json(orient="index")

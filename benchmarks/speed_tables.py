@@ -17,7 +17,7 @@ def print_tables(results):
     def cell(part):
         return "{seconds:.0f} / {cpu_seconds:.0f} / {gigabytes:.1f}".format(**part) if part else ""
 
-    runs = [name for name in (*methods, "tenth", "script") if name in parts]
+    runs = [name for name in ("defaults", *methods, "tenth", "script") if name in parts]
     stages = dict.fromkeys(stage for name in runs for stage in parts[name])
     lines = [[stage, *(cell(parts[name].get(stage)) for name in runs)] for stage in stages]
     show("Wall seconds / CPU seconds / peak GB", runs, lines)
@@ -29,12 +29,13 @@ def print_tables(results):
         picks = "" if found["accuracy"] is None else f" / {found['accuracy']:.1%}"
         return f"{found['mae']:.4f} / {found['reduction']:.1%}{picks}"
 
+    scored = [name for name in ("defaults", *METHODS) if name in parts]
     selectors = ("single_best", *(f"vote_k{k}" for k in (3, 5, 16, 32, 128)))
     lines = [
-        [selector, *(figures(method, selector) for method in methods)]
-        for selector in (*selectors, "personas", "blend", "oracle")
+        [selector, *(figures(method, selector) for method in scored)]
+        for selector in (*selectors, "personas", "blend", "tuned_boosting", "oracle")
     ]
-    show("MAE / below the single best / picks the best", methods, lines)
+    show("MAE / below the single best / picks the best", scored, lines)
 
 
 def _ratios(parts):
@@ -49,6 +50,7 @@ def _ratios(parts):
             whole("informed", ["fit"]),
             one("copy", "copy"),
         ),
+        "Default settings, to a copy": lambda: (whole("defaults"), one("copy", "copy")),
         "fit, to GridSearchCV": lambda: (one("informed", "fit"), one("search", "search")),
         "paper, to one process": lambda: (whole("paper", ["fit"]), whole("script")),
         "score, to bare predict": lambda: (one("informed", "score"), one("predict", "predict")),

@@ -39,8 +39,8 @@ def elsewhere(spark, tmp_path, monkeypatch):
 
 
 def test_the_tutorial(tmp_path, monkeypatch):
-    every_third = demo.flights()[::3]
-    monkeypatch.setattr(demo, "flights", lambda: every_third)
+    every_third = demo.weather()[::3]
+    monkeypatch.setattr(demo, "weather", lambda: every_third)
     assert follow("docs/tutorial.md") > 6
     assert "2013-01-12" in (tmp_path / "runs/demo/batches.html").read_text()
 

@@ -84,7 +84,7 @@ def _parser() -> argparse.ArgumentParser:
     parsers = {
         name: commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
         for name, purpose in {
-            "demo": "run everything on a sample of real flights",
+            "demo": "run everything on real weather readings",
             "inspect": "show how a table would be read",
             "run": "run every stage that is not current",
             **_STAGES,

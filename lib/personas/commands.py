@@ -82,8 +82,8 @@ def execute(arguments: Namespace) -> None:
 
 def _demo(arguments: Namespace) -> None:
     run = arguments.output.rstrip("/")
-    source = f"{run}-flights.csv"
-    content, location = demo.flights().to_csv(index=False).encode(), absolute(source)
+    source = f"{run}-weather.csv"
+    content, location = demo.weather().to_csv(index=False).encode(), absolute(source)
     if not files.create(location, content) and files.read(location) != content:
         raise OutputError(
             f"{source} holds something other than the demo's input; choose another --output"
