@@ -36,6 +36,6 @@ def what_next(run: str, source: str) -> str:
 This is a favourable case: each reading has close relatives, from nearby hours and airports.
 
 Open {run}/report.html to see the personas and the evidence. Then try:
-  personas explain --run {folder} --id JFK-01-12T15
+  personas explain --run {folder} --id JFK-01-10T21
   personas select --run {folder} --input {rows} --output {shlex.quote(f"{run}-picks")}
   personas inspect --input YOUR_TABLE.csv --label YOUR_COLUMN"""
