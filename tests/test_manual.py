@@ -39,8 +39,8 @@ def elsewhere(spark, tmp_path, monkeypatch):
 
 
 def test_the_tutorial(tmp_path, monkeypatch):
-    every_third = demo.weather()[::3]
-    monkeypatch.setattr(demo, "weather", lambda: every_third)
+    first_weeks = demo.weather().query("time < '2013-02-01'")
+    monkeypatch.setattr(demo, "weather", lambda: first_weeks)
     assert follow("docs/tutorial.md") > 6
     assert "2013-01-12" in (tmp_path / "runs/demo/batches.html").read_text()
 
