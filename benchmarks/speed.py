@@ -36,11 +36,8 @@ class Bench:
     def copy(self):
         return self._reference("copy", self.source, self.work / "copy")
 
-    def defaults(self):
-        return self._run(self.source, "defaults", rivals=())
-
     def informed(self):
-        return self._run(self.source, "full", *self.config)
+        return self._run(self.source, "full", *self.config, rivals=())
 
     def paper(self):
         return self._run(self.source, "full", *self.config, "--method", "paper")
@@ -50,6 +47,17 @@ class Bench:
 
     def predict(self):
         return self._reference("predict", self.work / "full")
+
+    def nightly(self):
+        given = (
+            "--run",
+            self.work / "full",
+            "--input",
+            self.source,
+            "--output",
+            self.work / "picks",
+        )
+        return {"parts": watch([sys.executable, "-m", "personas", "select", *given])}
 
     def search(self):
         return self._reference("search", self.work / "full")

@@ -17,7 +17,7 @@ def print_tables(results):
     def cell(part):
         return "{seconds:.0f} / {cpu_seconds:.0f} / {gigabytes:.1f}".format(**part) if part else ""
 
-    runs = [name for name in ("defaults", *methods, "tenth", "script") if name in parts]
+    runs = [name for name in (*methods, "tenth", "script") if name in parts]
     stages = dict.fromkeys(stage for name in runs for stage in parts[name])
     lines = [[stage, *(cell(parts[name].get(stage)) for name in runs)] for stage in stages]
     show("Wall seconds / CPU seconds / peak GB", runs, lines)
@@ -29,13 +29,12 @@ def print_tables(results):
         picks = "" if found["accuracy"] is None else f" / {found['accuracy']:.1%}"
         return f"{found['mae']:.4f} / {found['reduction']:.1%}{picks}"
 
-    scored = [name for name in ("defaults", *METHODS) if name in parts]
     selectors = ("single_best", *(f"vote_k{k}" for k in (3, 5, 16, 32, 128)))
     lines = [
-        [selector, *(figures(method, selector) for method in scored)]
+        [selector, *(figures(method, selector) for method in methods)]
         for selector in (*selectors, "personas", "blend", "tuned_boosting", "oracle")
     ]
-    show("MAE / below the single best / picks the best", scored, lines)
+    show("MAE / below the single best / picks the best", methods, lines)
 
 
 def _ratios(parts):
@@ -46,15 +45,16 @@ def _ratios(parts):
         return parts[name][part]["seconds"]
 
     comparisons = {
-        "informed, to a copy": lambda: (
-            whole("informed", ["fit"]),
+        "informed without fit and rivals, to a copy": lambda: (
+            whole("informed", ["fit", "rivals"]),
             one("copy", "copy"),
         ),
-        "Default settings, to a copy": lambda: (whole("defaults"), one("copy", "copy")),
+        "informed, to a copy": lambda: (whole("informed"), one("copy", "copy")),
         "fit, to GridSearchCV": lambda: (one("informed", "fit"), one("search", "search")),
         "paper, to one process": lambda: (whole("paper", ["fit"]), whole("script")),
         "score, to bare predict": lambda: (one("informed", "score"), one("predict", "predict")),
-        "All rows, to a tenth": lambda: (whole("informed"), whole("tenth")),
+        "select, to bare predict": lambda: (whole("nightly"), one("predict", "predict")),
+        "All rows, to a tenth": lambda: (whole("informed", ["rivals"]), whole("tenth")),
         "route, to eight regressors": lambda: (
             one("costly", "chosen"),
             one("costly", "bare"),
