@@ -36,7 +36,7 @@ def succeed(*command, cwd=None, **changes):
     done = subprocess.run(
         list(map(str, command)), cwd=cwd, env=environment(**changes), capture_output=True, text=True
     )
-    assert done.returncode == 0, (done.stdout + done.stderr)[-6_000:]
+    assert done.returncode == 0, f"{done.stderr[-3_000:]}\n{done.stdout[-3_000:]}"
     return done.stdout + done.stderr
 
 

@@ -2,16 +2,19 @@
 
 import json
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import boto3
 import botocore.session
+import numpy as np
 import pytest
 from botocore.validate import validate_parameters
 from moto.server import ThreadedMotoServer
 
 from personas.spark.session import PACKAGES, s3_options
 from personas.stage import STAGES
+from personas.store.pair_stream import PairStream
 from processes import applications, loans, spark_defaults, succeed
 from support import ROOT, TINY_SETTINGS, table
 
@@ -67,6 +70,13 @@ def s3(monkeypatch):
         monkeypatch.setenv(key, value)
     yield boto3.resource("s3").create_bucket(Bucket=BUCKET)
     server.stop()
+
+
+def test_shards_stream_from_a_bucket(s3):
+    stream = PairStream(f"s3://{BUCKET}/scratch", shape=(2, 3))
+    stream.write_shard(0, written := np.arange(12, dtype=np.float32).reshape(2, 2, 3))
+    with closing(stream.shards()) as shards:
+        np.testing.assert_array_equal(next(shards), written)
 
 
 @pytest.mark.exhaustive

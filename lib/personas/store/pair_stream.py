@@ -38,11 +38,10 @@ class PairStream:
 
     def shards(self) -> Generator[np.ndarray, None, None]:
         """The shards, round and round. A few are in memory at a time."""
-        filesystem, path = files.locate(self.folder)
         names = [name for name in files.names_in(self.folder) if name.startswith("shard-")]
         with make_batch_reader(
-            filesystem,
-            [f"{path}/{name}" for name in names],
+            *files.locate(self.folder),
+            names,
             # More workers, or Petastorm's own shuffle, would make the order depend on timing.
             workers_count=1,
             shuffle_row_groups=False,

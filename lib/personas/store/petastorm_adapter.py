@@ -14,6 +14,7 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from fsspec.implementations.dirfs import DirFileSystem
 
 _REMOVED = {"pyarrow.filesystem": "LocalFileSystem", "pyarrow.hdfs": "HadoopFileSystem"}
 _PARQUET_USERS = ("reader", "arrow_reader_worker", "etl.dataset_metadata")
@@ -44,7 +45,7 @@ class _Dataset:
         self.pieces = [_Piece(path, filesystem.open) for path in paths]
 
 
-def make_batch_reader(filesystem: Any, paths: list[str], **options: Any) -> Any:
+def make_batch_reader(filesystem: Any, folder: str, names: list[str], **options: Any) -> Any:
     """`petastorm.make_batch_reader` over plain Parquet files of numeric columns."""
     for name, member in _REMOVED.items():
         if name not in sys.modules and importlib.util.find_spec(name) is None:
@@ -54,4 +55,6 @@ def make_batch_reader(filesystem: Any, paths: list[str], **options: Any) -> Any:
     for name in _PARQUET_USERS:
         vars(importlib.import_module(f"petastorm.{name}"))["pq"] = legacy
     petastorm = importlib.import_module("petastorm")
-    return petastorm.make_batch_reader(paths, filesystem=filesystem, **options)
+    # Petastorm rewrites paths, and would take `bucket/key` for a local one. It spares `file:name`.
+    inside, urls = DirFileSystem(folder, filesystem), [f"file:{name}" for name in names]
+    return petastorm.make_batch_reader(urls, filesystem=inside, **options)
