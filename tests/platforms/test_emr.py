@@ -12,7 +12,7 @@ import pytest
 from botocore.validate import validate_parameters
 from moto.server import ThreadedMotoServer
 
-from personas.spark.session import PACKAGES, s3_options
+from personas.spark.session import PACKAGES, WITHOUT_UNITY_CATALOG, s3_options
 from personas.stage import STAGES
 from personas.store.pair_stream import PairStream
 from processes import applications, loans, spark_defaults, succeed
@@ -132,7 +132,7 @@ def test_the_serverless_jobs_run_on_other_sparks(spark, pins, versions, tmp_path
     for key, content in inputs().items():
         (tmp_path / key).parent.mkdir(parents=True)
         (tmp_path / key).write_text(content)
-    delta = {"spark.jars.packages": PACKAGES[versions[0]][0]}
+    delta = {"spark.jars.packages": PACKAGES[versions[0]][0], **WITHOUT_UNITY_CATALOG}
     defaults = spark_defaults(tmp_path / "conf", delta)
     for name in ("serverless-retrain", "serverless-nightly"):
         job = shipped(name)["jobDriver"]["sparkSubmit"]

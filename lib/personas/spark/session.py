@@ -30,6 +30,10 @@ _FOR_SMALL_TABLES = {
     "spark.databricks.delta.stats.skipping": "false",
     "spark.databricks.delta.writeChecksumFile.enabled": "false",
 }
+# A local session has no use for it, and Delta 4.5 asks for a version that not every mirror has.
+WITHOUT_UNITY_CATALOG = {
+    "spark.jars.excludes": "io.unitycatalog:unitycatalog-client,io.unitycatalog:unitycatalog-hadoop"
+}
 # By Spark version: Delta, and the S3 connector that suits its Hadoop.
 PACKAGES = {
     "3.5": ("io.delta:delta-spark_2.12:3.3.2", "org.apache.hadoop:hadoop-aws:3.3.4"),
@@ -66,6 +70,7 @@ def start_local(small: bool, overrides: dict[str, str] | None = None) -> SparkSe
     compiler = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m" if small else ""
     options: dict[str, Any] = {
         **_DELTA,
+        **WITHOUT_UNITY_CATALOG,
         **_for_one_machine(),
         **(_FOR_SMALL_TABLES if small else {}),
         "spark.jars.packages": delta_package(),
