@@ -15,6 +15,7 @@ from support import TINY_SETTINGS
 MAVEN = "https://repo1.maven.org/maven2"
 JARS = (
     "org/apache/hadoop/hadoop-client-minicluster/3.4.1/hadoop-client-minicluster-3.4.1.jar",
+    "javax/xml/bind/jaxb-api/2.3.1/jaxb-api-2.3.1.jar",
     "junit/junit/4.13.2/junit-4.13.2.jar",
     "org/mockito/mockito-core/2.28.2/mockito-core-2.28.2.jar",
 )
