@@ -35,6 +35,7 @@ def test_figures_by_hand():
     [
         ("personas", {"personas": 0.9, "blend": 0.899}, "gain", "pick: its error is 10.0% below"),
         ("tuned_boosting", {"tuned_boosting": 0.7}, "gain", "boosted model, not per-row selection"),
+        ("error_forest", {"error_forest": 0.7}, "gain", "on the errors, not the personas' pick"),
         ("blend", {"blend": 0.45, "constant": 0.9}, "gain", "50.0% below that of a constant"),
         ("single_best", {"personas": 0.999}, "no gain", "use one model, mlp: nothing beats it"),
         ("constant", {"blend": 0.8, "constant": 0.8}, "no gain", "use a constant"),

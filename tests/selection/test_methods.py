@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import adjusted_rand_score
 
+from personas.analysis.tallies import tallies
 from personas.config_loading import load_settings
 from personas.selection.clusters import find_personas
 from personas.selection.methods import METHODS
@@ -53,6 +54,15 @@ def test_it_nears_the_oracle_and_finds_the_personas(method, selector):
     assert len(selector.personas.best) == 3
     assert selector.decision.serves in ("personas", "blend")
     assert adjusted_rand_score((3 * test.features[:, 0]).astype(int), selection.persona) > 0.8
+
+
+def test_in_a_tie_the_oracle_takes_what_is_better_overall(method, selector):
+    rows, standing = planted(method, 50, 1), sorted(selector.policy.standing, reverse=True)
+    tied = replace(rows, errors=np.ones_like(rows.errors))
+    last_is_best = selector.policy.model_copy(update={"standing": tuple(standing)})
+    tables = tallies(replace(selector, policy=last_is_best), tied, {}, [], list(map(str, standing)))
+    oracle = next(each for each in tables if each["selector"][0] == "oracle")
+    assert oracle[f"picks{standing[0]}"].sum() == 50
 
 
 def test_a_row_is_decided_alike_alone_and_in_a_batch(method, selector):

@@ -17,6 +17,7 @@ RIVALS = {
     "refitted_catboost": "CatBoost refitted on all training rows",
     "tuned_boosting": "one tuned boosted model",
 }
+_PICKERS = ("raw_neighbours", "error_forest", "stack_snapped")
 _OTHERS = {"personas": "the per-row pick", "blend": "the blend", "constant": "a constant"}
 
 Outcome = Literal["gain", "no gain", "unconfirmed", "contradicted", "cannot tell"]
@@ -41,7 +42,8 @@ def judge(
         return f"its {loss} is {totals.reduction(one, other):.1%} below that of {titles[other]}"
 
     advice = f"one {thing}, {single_best}" if served == "single_best" else titles[served]
-    advice += ", not per-row selection" * (served in RIVALS)
+    if served in RIVALS:
+        advice += ", not the personas' pick" if served in _PICKERS else ", not per-row selection"
     advice = f"On this table, use {advice}" + ", as select.serve asks" * decision.is_forced
     if not totals.can_tell:
         return Verdict(

@@ -119,16 +119,12 @@ def frontier(axes: Axes, points: pd.DataFrame) -> None:
     alone = points[points["budget"].isna()]
     axes.plot(routed["cost"], routed["score"], "-", color=COLOURS[0])
     axes.scatter(alone["cost"], alone["score"], c=GREY, s=14)
-    for end, side in ((alone["score"].idxmax(), "right"), (alone["cost"].idxmin(), "left")):
-        name, cost, score = alone.loc[end, ["selector", "cost", "score"]]
-        axes.annotate(
-            shortened(name, _LONGEST_NAME),
-            (cost, score),
-            (0, -11),
-            textcoords="offset points",
-            ha=side,
-            size=8,
-        )
+    ends = alone.loc[[alone["score"].idxmax(), alone["cost"].idxmin()]].drop_duplicates("selector")
+    marks = [
+        axes.scatter(end.cost, end.score, color=colour, s=30, zorder=3)
+        for end, colour in zip(ends.itertuples(), COLOURS[1:], strict=False)
+    ]
+    _legend(axes, marks, list(ends["selector"]))
     axes.margins(y=0.1)
     axes.set(xlabel="Mean cost", ylabel="Mean score")
 
