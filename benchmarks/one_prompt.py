@@ -2,7 +2,7 @@
 
     python benchmarks/one_prompt.py RUN TABLE
 
-The run was trained on the table with `--text prompt` and a `text.encoder`.
+The run was trained on the table with `--text prompt` and routing.py's `ENCODER`.
 """
 
 import sys

@@ -15,7 +15,7 @@ from personas.pool.algorithms import Candidate
 from personas.pool.forest import Forest
 from personas.pool.labelled import PoolRows
 from personas.pool.regressors import REGRESSORS, Regressor
-from personas.selection.decision import Rival
+from personas.selection.decision import PICKERS, Rival
 from personas.selection.neighbours import NeighbourIndex
 from personas.tasks.examples import Baseline, Examples
 from personas.tasks.task import Classification, PerformanceTable, Regression, Task
@@ -23,11 +23,10 @@ from personas.tasks.task import Classification, PerformanceTable, Regression, Ta
 _STACK = {"num_leaves": 127, "learning_rate": 0.1}
 _STACK_ROUNDS = 300
 _TUNING_ROWS = 3_000
-_PICKERS = ("raw_neighbours", "error_forest")
 _OF_TASK = {
-    Regression: (*_PICKERS, "average", "stack", "refitted_catboost", "tuned_boosting"),
-    Classification: (*_PICKERS, "average", "tuned_boosting"),
-    PerformanceTable: _PICKERS,
+    Regression: (*PICKERS, "average", "stack", "refitted_catboost", "tuned_boosting"),
+    Classification: (*PICKERS, "average", "tuned_boosting"),
+    PerformanceTable: PICKERS,
 }
 
 

@@ -40,9 +40,9 @@ def tallies(
         standing != selector.personas.best[selection.persona][:, None], 1, "stable"
     )
     # Scores of 0 and 1 tie on most rows, and the order of the names must not settle those.
-    in_standing = np.take_along_axis(np.where(rows.answered, rows.errors, np.inf), standing, 1)
+    in_standing = np.where(rows.answered, rows.errors, np.inf)[:, policy.standing]
     answers |= {
-        "oracle": standing[0, in_standing.argmin(axis=1)],
+        "oracle": np.take(policy.standing, in_standing.argmin(axis=1)),
         "by_persona": rows.first_answering(np.take_along_axis(standing, own_first, axis=1)),
         **{
             rule.name: rows.first_answering(np.vstack(each))

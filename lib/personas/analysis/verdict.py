@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from personas.analysis.metrics import CONFIDENCE, Totals
-from personas.selection.decision import PLAIN, Decision
+from personas.selection.decision import PICKERS, PLAIN, Decision
 from personas.selection.significance import corrected
 from personas.tasks.task import Task
 
@@ -17,7 +17,6 @@ RIVALS = {
     "refitted_catboost": "CatBoost refitted on all training rows",
     "tuned_boosting": "one tuned boosted model",
 }
-_PICKERS = ("raw_neighbours", "error_forest", "stack_snapped")
 _OTHERS = {"personas": "the per-row pick", "blend": "the blend", "constant": "a constant"}
 
 Outcome = Literal["gain", "no gain", "unconfirmed", "contradicted", "cannot tell"]
@@ -43,7 +42,8 @@ def judge(
 
     advice = f"one {thing}, {single_best}" if served == "single_best" else titles[served]
     if served in RIVALS:
-        advice += ", not the personas' pick" if served in _PICKERS else ", not per-row selection"
+        is_pick = served in (*PICKERS, "stack_snapped")
+        advice += ", not the personas' pick" if is_pick else ", not per-row selection"
     advice = f"On this table, use {advice}" + ", as select.serve asks" * decision.is_forced
     if not totals.can_tell:
         return Verdict(

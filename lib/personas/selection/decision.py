@@ -17,6 +17,7 @@ from personas.tasks.probabilities import sharpened
 from personas.tasks.task import Classification, Task
 
 PLAIN, OURS = ("single_best", "constant"), ("personas", "blend")
+PICKERS = ("raw_neighbours", "error_forest")  # the rivals that pick from the features alone
 SERVED_BY_SETTING = {"single": "single_best", "pick": "personas", "blend": "blend"}
 
 
