@@ -91,7 +91,7 @@ def measure(file, variant, seed):
         train, validation, settings, task.formula
     )
     if variant == "error_forest":
-        forest = ErrorForest.fit(train, settings.evaluate.forest_rows, seed)
+        forest = ErrorForest.fitting(train, settings.evaluate.forest_rows, seed).here()
         answers = rival_answers({"personas": forest}, test)
     else:
         selector = method.fit(data)

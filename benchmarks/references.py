@@ -6,11 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import joblib
+import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.model_selection import GridSearchCV, ParameterGrid, PredefinedSplit
 
+from personas.analysis.tuned_boosting import TunedBoosting
 from personas.pool import regressors
 from personas.spark import session
 from personas.spark.frames import matrix
@@ -25,10 +27,11 @@ def announce(name):
     print(f"[{name}]", flush=True)
 
 
-def features_of(run):
-    """Of the rows that `score` sees. A benchmark's run has one version of each table."""
-    files = list(Path(run, "errors").glob("split=*/*.parquet"))
-    return matrix(pq.ParquetDataset(files).read(["features"])["features"])
+def rows_of(run, split="*"):
+    """Features and labels, as `score` saw them. A benchmark's run has one version of each table."""
+    files = list(Path(run, "errors").glob(f"split={split}/*.parquet"))
+    table = pq.ParquetDataset(files).read(["features", "label"])
+    return matrix(table["features"]), table["label"].to_numpy()
 
 
 def copy(source, target):
@@ -62,8 +65,24 @@ def search(run):
         search.fit(rows.features, rows.label)
 
 
+def boosting(run):
+    """The `tuned_boosting` rival by itself, on rows in memory."""
+    stored, task = RunFolder.open(run), Regression()
+    asked, pool = stored.settings.evaluate, stored.part("pool_rows").get()
+    train, held = (rows_of(run, split) for split in ("train", "validation"))
+    features, label = (each[: asked.max_rows] for each in train)
+    if not stored.settled.pool.cross_fit:
+        features, label = np.vstack([pool.features, features]), np.r_[pool.label, label]
+    rows = replace(pool, features=features, label=label, fold=np.zeros(len(label), int))
+    features, label = (each[:40_000:2] for each in held)  # as many as tune in a run
+    tuning = task.examples(features, label[:, None], label, fold=label * 0, block=label * 0)
+    announce("boosting")
+    fitting = TunedBoosting.fitting(rows, tuning, task, asked.boosting_rounds)
+    fitting.finish(joblib.Parallel(-1)(joblib.delayed(fit)() for fit in fitting.fits))
+
+
 def predict(run):
-    features, models = features_of(run), RunFolder.open(run).part("pool").get().models.values()
+    features, models = rows_of(run)[0], RunFolder.open(run).part("pool").get().models.values()
     workers = os.cpu_count()
 
     def predict_share(worker):
@@ -77,7 +96,7 @@ def predict(run):
 
 
 def select(run):
-    predictor, features = model_files.load(model_files.manifest(f"{run}/models")), features_of(run)
+    predictor, features = model_files.load(model_files.manifest(f"{run}/models")), rows_of(run)[0]
     raw = pd.DataFrame(index=range(len(features)))
     announce("chosen")
     predictor.select(features, raw)

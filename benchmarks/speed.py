@@ -1,6 +1,6 @@
 """Wall time and peak memory by stage, and each speed target as a ratio. Use an idle machine.
 
-    python benchmarks/speed.py LOANS.csv WORK [MEASUREMENT ...] [--config FILE]
+    python benchmarks/speed.py LOANS.csv WORK [MEASUREMENT ...] [--config FILE] [--label COLUMN]
 
 WORK gets the runs and speed.json. Finished measurements are kept, so an interrupted benchmark
 carries on; start from an empty folder to compare like with like.
@@ -11,17 +11,20 @@ import json
 import os
 import shutil
 import sys
+import tempfile
+import time
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 import pandas as pd
+import pyspark
 
+from critical_path import EXECUTORS, critical_paths, tasks_in
 from speed_tables import print_tables
 from watch import watch
 
 HERE = Path(__file__).parent
-LABEL = "int_rate"
 COSTLY_ROWS = 20_000
 
 
@@ -31,6 +34,7 @@ class Bench:
 
     source: Path
     work: Path
+    label: str
     config: tuple[str, ...]
 
     def copy(self):
@@ -38,6 +42,18 @@ class Bench:
 
     def informed(self):
         return self._run(self.source, "full", *self.config, rivals=())
+
+    def cluster(self):
+        """One executor a core, so that tasks do not slow each other; planned as for four."""
+        cluster = {
+            "spark.master": f"local-cluster[{min(os.cpu_count(), EXECUTORS)},1,3072]",
+            "spark.executor.memory": "3g",
+            "spark.default.parallelism": EXECUTORS,
+        }
+        return self._run(self.source, "cluster", *self.config, rivals=(), spark=cluster)
+
+    def boosting(self):
+        return self._reference("boosting", self.work / "full")
 
     def paper(self):
         return self._run(self.source, "full", *self.config, "--method", "paper")
@@ -76,15 +92,18 @@ class Bench:
         self._run(self._head(COSTLY_ROWS), "costly", *pool, "--method", "route")
         return self._reference("select", self.work / "costly")
 
-    def _run(self, source, name, *arguments, rivals=("--set", "evaluate.rivals=false")):
+    def _run(self, source, name, *arguments, rivals=("--set", "evaluate.rivals=false"), spark=None):
         run = self.work / name
         shutil.rmtree(run / "models", ignore_errors=True)  # or the new model would meet the old
-        given = ("--input", source, "--label", LABEL, "--output", run, *arguments)
-        parts = watch([sys.executable, "-m", "personas", "run", *given, *rivals])
+        given = ("--input", source, "--label", self.label, "--output", run, *arguments)
+        with tempfile.TemporaryDirectory() as logs:
+            began, command = time.time(), [sys.executable, "-m", "personas", "run", *given, *rivals]
+            parts = watch(command, logging_tasks(logs, spark or {}))
+            paths = critical_paths(tasks_in(next(Path(logs).glob("[!.]*"))), began, parts)
         stages = json.loads((run / "run.json").read_text())["stages"]
         latest = max((run / "metrics").glob("*.parquet"), key=os.path.getmtime)  # a one-file table
         metrics = pd.read_parquet(latest).set_index("selector").to_json(orient="index")
-        return {"parts": parts, "stages": stages, "metrics": json.loads(metrics)}
+        return {"parts": parts, "paths": paths, "stages": stages, "metrics": json.loads(metrics)}
 
     def _reference(self, *arguments):
         return {"parts": watch([sys.executable, HERE / "references.py", *arguments])}
@@ -95,16 +114,29 @@ class Bench:
         return path
 
 
+def logging_tasks(folder, options):
+    """The environment in which a session starts with these options, and with an event log."""
+    log = {"enabled": "true", "dir": folder, "compress": "false", "rolling.enabled": "false"}
+    options = options | {f"spark.eventLog.{key}": value for key, value in log.items()}
+    given = " ".join(f"--conf {key}={value}" for key, value in options.items())
+    return os.environ | {
+        "PYSPARK_SUBMIT_ARGS": f"{given} pyspark-shell",
+        "SPARK_HOME": str(Path(pyspark.__file__).parent),  # local-cluster needs these two
+        "SPARK_SCALA_VERSION": "2.13",
+    }
+
+
 def main():
     names = [name for name in vars(Bench) if not name.startswith("_")]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("source", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("measurements", nargs="*", default=names, help=", ".join(names))
-    parser.add_argument("--config", help="settings for the full and the tenth run")
+    parser.add_argument("--config", help="settings for the runs")
+    parser.add_argument("--label", default="int_rate")
     arguments = parser.parse_args()
     config = ("--config", arguments.config) if arguments.config else ()
-    bench = Bench(arguments.source.resolve(), arguments.work.resolve(), config)
+    bench = Bench(arguments.source.resolve(), arguments.work.resolve(), arguments.label, config)
 
     bench.work.mkdir(parents=True, exist_ok=True)
     file = bench.work / "speed.json"

@@ -23,6 +23,13 @@ def print_tables(results):
     show("Wall seconds / CPU seconds / peak GB", runs, lines)
     show("Targets", ["Seconds", "Against", "Ratio"], list(_ratios(parts)))
 
+    for name in (name for name in ("informed", "cluster") if name in results):
+        lines = [
+            [stage, *"{driver:.0f} {one:.0f} {four:.0f} {serial:.0%}".format(**path).split()]
+            for stage, path in results[name]["paths"].items()
+        ]
+        show(f"Critical path of {name}", ["Driver", "One executor", "Four", "Serial"], lines)
+
     def figures(method, selector):
         if (found := results[method]["metrics"].get(selector)) is None:
             return ""
@@ -50,6 +57,7 @@ def _ratios(parts):
             one("copy", "copy"),
         ),
         "informed, to a copy": lambda: (whole("informed"), one("copy", "copy")),
+        "informed, to tuned_boosting": lambda: (whole("informed"), one("boosting", "boosting")),
         "fit, to GridSearchCV": lambda: (one("informed", "fit"), one("search", "search")),
         "paper, to one process": lambda: (whole("paper", ["fit"]), whole("script")),
         "score, to bare predict": lambda: (one("informed", "score"), one("predict", "predict")),

@@ -13,10 +13,14 @@ import psutil
 SECONDS_BETWEEN_LOOKS = 2
 
 
-def watch(command):
+def watch(command, environment=None):
     """By part: wall seconds, CPU seconds, and the peak memory of all processes together."""
     child = psutil.Popen(
-        list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        list(map(str, command)),
+        env=environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
     )
     parts = defaultdict(lambda: {"seconds": 0.0, "cpu_seconds": 0.0, "gigabytes": 0.0})
     part, since, spent = "start", time.perf_counter(), {}

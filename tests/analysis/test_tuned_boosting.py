@@ -18,9 +18,8 @@ def answers(label, task):
     """For rows that it has not met, after being stored."""
     train = PoolRows(FEATURES, label, LEVEL, Blocks((1,), (), {0: 30}), 0)[:2_000]
     held = examples(FEATURES, np.zeros((3_000, 1)), label)[2_000:2_500]
-    return archive.loads(archive.dumps(TunedBoosting.fit(train, held, task, 100))).answer(
-        FEATURES[2_500:]
-    )
+    rival = TunedBoosting.fitting(train, held, task, 100).here()
+    return archive.loads(archive.dumps(rival)).answer(FEATURES[2_500:])
 
 
 @pytest.mark.parametrize("loss", ["absolute", "poisson"])

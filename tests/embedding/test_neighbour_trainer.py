@@ -26,7 +26,7 @@ def grouped(seed, tag=None):
 def train(values, device="cpu", **resuming):
     def draw(plan):
         members = plan.members(values[:, :2], np.arange(len(values)))
-        yield values[members["key"].to_numpy()[in_order(members, plan.size)]]
+        yield values[in_order(members, plan.size)]
 
     rows = Rows(draw, len(values), values, values[:50], columns=2, objective=crps)
     return train_encoders(rows, [Lesson([0])], SETTINGS, torch.device(device), 0, **resuming)[0]
@@ -107,7 +107,7 @@ def test_a_mined_batch_is_a_neighbourhood_and_a_random_one_is_not():
     inputs, keys = rng.integers(100, size=(20_000, 1)), np.arange(20_000)
     plan = BatchPlan.draw([Encoder([np.eye(1)], [np.zeros(1)])], inputs[:5_000], len(keys), 2, [0])
     members = plan.members(inputs, keys)
-    batches = members["key"].to_numpy()[in_order(members, plan.size)]
+    batches = in_order(members, plan.size)
     assert [len(set(batch)) for batch in batches] == [BATCH_ROWS] * 4
     assert [np.ptp(inputs[batch]) < 10 for batch in batches] == [False, True] * 2
     assert len(set(batches[0]) & set(batches[2])) < BATCH_ROWS / 5

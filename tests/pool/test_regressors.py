@@ -148,3 +148,11 @@ def test_the_direct_answers_are_scikit_learns(name):
     theirs = [preparation.scaler.transform(new), preparation.one_hot.transform(new[:, 1:])]
     np.testing.assert_array_equal(ours := preparation.transform(new), np.hstack(theirs))
     np.testing.assert_allclose(direct.predict(model, ours).ravel(), model.predict(ours), atol=1e-12)
+
+
+@pytest.mark.parametrize(("enough", "judging"), [(100, [0]), (101, [0, 1]), (1_000, [0, 1, 2])])
+def test_folds_stop_judging_once_enough_rows_have(enough, judging):
+    pool = rows(300)
+    trials = pool.trials(3, enough)
+    assert [set(pool.fold[held]) for _, held in trials] == [{fold} for fold in judging]
+    assert all((taught ^ held).all() for taught, held in trials)

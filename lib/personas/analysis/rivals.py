@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from functools import partial
+from itertools import islice
+from typing import Any, ClassVar, cast
 
 import numpy as np
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.preprocessing import StandardScaler
 
+from personas.analysis.fitting import Fits, Fitting
 from personas.analysis.tuned_boosting import TunedBoosting
 from personas.config import Settings
 from personas.pool import boosting
@@ -22,6 +25,7 @@ from personas.tasks.task import Classification, PerformanceTable, Regression, Ta
 
 _STACK = {"num_leaves": 127, "learning_rate": 0.1}
 _STACK_ROUNDS = 300
+_FOREST_TREES, _GROVE_TREES = 100, 10
 _TUNING_ROWS = 3_000
 _OF_TASK = {
     Regression: (*PICKERS, "average", "stack", "refitted_catboost", "tuned_boosting"),
@@ -70,16 +74,22 @@ class ErrorForest:
     needs_predictions: ClassVar[bool] = False
 
     @classmethod
-    def fit(cls, train: Examples, rows_a_tree: int, seed: int) -> "ErrorForest":
-        forest = RandomForestRegressor(
-            n_estimators=100,
-            min_samples_leaf=5,
-            max_samples=min(len(train), rows_a_tree),
-            random_state=seed,
-            n_jobs=boosting.threads(),
-        )
+    def fitting(cls, train: Examples, rows_a_tree: int, seed: int) -> Fitting["ErrorForest"]:
         weight = train.weight / train.weight.mean() if np.ptp(train.weight) else None
-        return cls(Forest.of(forest.fit(train.features, train.errors, weight)))
+
+        def grove(earlier_trees: int) -> RandomForestRegressor:
+            seeds = np.random.RandomState(seed)
+            seeds.randint(2**31 - 1, size=earlier_trees)  # so that the groves make one forest
+            return RandomForestRegressor(
+                n_estimators=_GROVE_TREES,
+                min_samples_leaf=5,
+                max_samples=min(len(train), rows_a_tree),
+                random_state=seeds,
+                n_jobs=boosting.threads(),
+            ).fit(train.features, train.errors, weight)
+
+        starts = range(0, _FOREST_TREES, _GROVE_TREES)
+        return Fitting([partial(grove, at) for at in starts], lambda each: cls(Forest.of(*each)))
 
     def answer(self, features: np.ndarray, predictions: Any) -> np.ndarray:
         return self.forest.predict(features).argsort(kind="stable")
@@ -139,20 +149,32 @@ def fit_rivals(
     catboost_parameters: dict[str, Any],
     settings: Settings,
     task: Any,
+    side_by_side: Callable[[Fits], list[Any]],
 ) -> dict[str, Rival]:
     """By selector. Only refits can use `every_row`, since the pool has seen some of them."""
-    seed, asked = settings.seed, settings.evaluate
-    threads = {"thread_count": boosting.threads()}
-    catboost = Candidate("catboost", catboost_parameters | threads, REGRESSORS["catboost"])
-    makers: dict[str, Callable[[], Any]] = {
-        "raw_neighbours": lambda: RawNeighbours.fit(train, tuning, settings.select.k),
-        "error_forest": lambda: ErrorForest.fit(train, asked.forest_rows, seed),
-        "average": Average,
-        "stack": lambda: Stack.fit(train, baseline, task, seed),
-        "refitted_catboost": lambda: Refitted(catboost.fit(every_row, task)),  # type: ignore[arg-type]
-        "tuned_boosting": lambda: TunedBoosting.fit(every_row, tuning, task, asked.boosting_rounds),
+    seed, asked, ks = settings.seed, settings.evaluate, settings.select.k
+
+    def refitted() -> Refitted:
+        parameters = catboost_parameters | {"thread_count": boosting.threads()}
+        catboost = Candidate("catboost", parameters, REGRESSORS["catboost"])
+        return Refitted(cast(Regressor, catboost.fit(every_row, task)))
+
+    # The longest fits first, which keeps executors evenly busy.
+    makers: dict[str, Callable[[], Fitting[Any]]] = {
+        "tuned_boosting": partial(
+            TunedBoosting.fitting, every_row, tuning, task, asked.boosting_rounds
+        ),
+        "refitted_catboost": lambda: Fitting([refitted]),
+        "stack": lambda: Fitting([partial(Stack.fit, train, baseline, task, seed)]),
+        "error_forest": partial(ErrorForest.fitting, train, asked.forest_rows, seed),
+        "raw_neighbours": lambda: Fitting([], lambda _: RawNeighbours.fit(train, tuning, ks)),
+        "average": lambda: Fitting([], lambda _: Average()),
     }
-    rivals = {name: makers[name]() for name in rival_names(settings, task)}
+    names = rival_names(settings, task)
+    fittings = {name: make() for name, make in makers.items() if name in names}
+    results = iter(side_by_side([fit for each in fittings.values() for fit in each.fits]))
+    parts = {name: list(islice(results, len(each.fits))) for name, each in fittings.items()}
+    rivals = {name: fittings[name].finish(parts.pop(name)) for name in dict.fromkeys(names)}
     if stack := rivals.pop("stack", None):
         rivals |= {"stack_snapped": replace(stack, snaps=True), "stack_free": stack}
     return rivals

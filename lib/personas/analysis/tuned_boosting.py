@@ -1,7 +1,6 @@
 """What a competent user would do instead: tune LightGBM and CatBoost, and keep the best model."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
@@ -9,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import pandas as pd
 
+from personas.analysis.fitting import Fitting
 from personas.features.blocks import Blocks
 from personas.features.encoding import MISSING
 from personas.pool import boosting
@@ -29,7 +29,7 @@ class Rows(NamedTuple):
     weight: np.ndarray
 
 
-Fit = Callable[[Rows, int], Any]  # with so many threads
+Fit = Callable[[Rows], Any]
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,9 @@ class TunedBoosting:
     needs_predictions: ClassVar[bool] = False
 
     @classmethod
-    def fit(cls, rows: PoolRows, tuning: Examples, task: Task, rounds: int) -> "TunedBoosting":
+    def fitting(
+        cls, rows: PoolRows, tuning: Examples, task: Task, rounds: int
+    ) -> Fitting["TunedBoosting"]:
         """The `tuning` rows stop each fit and choose among them. Only the best meets every row."""
         searched, unfitted = rows[-_SEARCH_ROWS:], cls(None, rows.blocks)
         if isinstance(task, Classification):
@@ -58,18 +60,20 @@ class TunedBoosting:
         count = 0 if unfitted.known is None else len(unfitted.known)
         search = _Search(held, list(rows.blocks.categories), task.loss, count, rounds, rows.seed)
 
-        def fitted(some: PoolRows, threads: int, fit: Fit) -> TunedBoosting:
+        def fitted(some: PoolRows, fit: Fit) -> TunedBoosting:
             taught = unfitted._rows(some.features, some.label, some.shares)
-            return replace(unfitted, model=fit(taught, threads))
+            return replace(unfitted, model=fit(taught))
 
-        def loss(pair: tuple[Any, TunedBoosting]) -> float:
-            return float(tuning.mean(task.loss(tuning.label, pair[1].answer(tuning.features))))
+        def trial(fit: Fit) -> tuple[float, TunedBoosting]:
+            model = fitted(searched, fit)
+            return float(tuning.mean(task.loss(tuning.label, model.answer(tuning.features)))), model
 
-        fits, threads = search.fits(), boosting.threads()
-        with ThreadPoolExecutor(threads) as side_by_side:  # on few rows, one fit cannot fill them
-            models = side_by_side.map(partial(fitted, searched, max(threads // len(fits), 1)), fits)
-            fit, best = min(zip(fits, models, strict=True), key=loss)
-        return fitted(rows, threads, fit) if len(rows) > len(searched) else best
+        def best(trials: list[tuple[float, TunedBoosting]]) -> TunedBoosting:
+            at = int(np.argmin([loss for loss, _ in trials]))
+            return fitted(rows, fits[at]) if len(rows) > len(searched) else trials[at][1]
+
+        fits = search.fits()
+        return Fitting([partial(trial, fit) for fit in fits], best)
 
     def answer(self, features: np.ndarray, predictions: Any = None) -> np.ndarray:
         table = self._table(features)
@@ -108,17 +112,13 @@ class _Search:
     seed: int
 
     def fits(self) -> list[Fit]:
-        """For the median, the squared error often learns faster."""
-        models: list[Any] = [
-            partial(self._lightgbm, 31),
-            partial(self._lightgbm, 255),
-            self._catboost,
-        ]
+        """The slowest first. For the median, the squared error often learns faster."""
+        models: list[Any] = [self._catboost, *(partial(self._lightgbm, n) for n in (255, 31))]
         is_median = isinstance(self.judge, NumberLoss) and self.judge.quantile == 0.5
         losses = [self.judge, *([SquaredError()] if is_median else [])]
-        return [partial(model, loss) for loss in losses for model in models]
+        return [partial(model, loss) for model in models for loss in losses]
 
-    def _lightgbm(self, leaves: int, loss: Loss, train: Rows, threads: int) -> Any:
+    def _lightgbm(self, leaves: int, loss: Loss, train: Rows) -> Any:
         import lightgbm
 
         parameters = {
@@ -128,7 +128,7 @@ class _Search:
             "num_leaves": leaves,
             "learning_rate": 0.05,
             "feature_fraction": 0.8,
-            "num_threads": threads,
+            "num_threads": boosting.threads(),
             "seed": self.seed,
             **boosting.REPEATABLE,
         }
@@ -138,7 +138,7 @@ class _Search:
         stop = lightgbm.early_stopping(_PATIENCE, verbose=False)
         return lightgbm.train(parameters, rows, self.rounds, [watched], callbacks=[stop])
 
-    def _catboost(self, loss: Loss, train: Rows, threads: int) -> Any:
+    def _catboost(self, loss: Loss, train: Rows) -> Any:
         from catboost import CatBoostClassifier, CatBoostRegressor, Pool
 
         kind = CatBoostClassifier if self.classes else CatBoostRegressor
@@ -155,7 +155,7 @@ class _Search:
             max_ctr_complexity=1,
             early_stopping_rounds=_PATIENCE,
             random_seed=self.seed,
-            thread_count=threads,
+            thread_count=boosting.threads(),
             allow_writing_files=False,
             **({} if self.classes else aims),
         ).fit(rows, eval_set=watched, verbose=False)

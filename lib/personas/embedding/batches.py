@@ -4,6 +4,7 @@ Every row has a priority for every batch, and a batch is the rows with the lowes
 batch that is a hash. For a mined one it is the distance to a centre in the current embedding.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -63,14 +64,18 @@ class BatchPlan:
         return len(self.salts)
 
     def members(self, inputs: np.ndarray, keys: np.ndarray) -> pd.DataFrame:
-        """`key`, `batch` and `priority`, for each of these rows in each batch that may take it."""
+        """`key`, `batch` and `priority`, for each of these rows in each batch that may take it.
+
+        The index is the row's position among these.
+        """
         parts = []
         for start in range(0, len(keys), _CHUNK_ROWS):
             own = keys[start : start + _CHUNK_ROWS]
             priorities = self._priorities(inputs[start : start + _CHUNK_ROWS], own)
             row, batch = np.nonzero(priorities <= self.limits)
-            parts.append({"key": own[row], "batch": batch, "priority": priorities[row, batch]})
-        return pd.concat(map(pd.DataFrame, parts), ignore_index=True)
+            found = {"key": own[row], "batch": batch, "priority": priorities[row, batch]}
+            parts.append(pd.DataFrame(found, start + row))
+        return pd.concat(parts)
 
     def _priorities(self, inputs: np.ndarray, keys: np.ndarray) -> np.ndarray:
         hashed = pd.util.hash_array(keys)[:, None] * self.salts / 2.0**64
@@ -82,10 +87,14 @@ class BatchPlan:
         return np.asarray(hashed)
 
 
+def by_shard(members: pd.DataFrame) -> Iterator[tuple[int, pd.DataFrame]]:
+    return iter(members.groupby(members["batch"].to_numpy() // SHARD_BATCHES))
+
+
 def in_order(members: pd.DataFrame, size: int) -> np.ndarray:
-    """The positions in `members` of each batch's rows. A batch that falls short starts again.
+    """Each batch's rows, by the index of `members`. A batch that falls short starts again.
 
     The first are its queries: in a mined batch, the most central.
     """
-    ranked = members.reset_index(drop=True).sort_values(["priority", "key"])
+    ranked = members.sort_values(["priority", "key"])
     return np.array([np.resize(batch.index, size) for _, batch in ranked.groupby("batch")])

@@ -30,6 +30,7 @@ _QUERIES = 512
 _MOST_ROUNDS, _STEPS_A_ROUND = 10, 80
 _JUDGED_NEIGHBOURS = 128
 _PLANNED_ROWS = 20_000
+_LOGGED_ROWS = 5_000  # for checks that decide nothing
 _HIDDEN = -1e9  # a finite number, since a query may have no candidate left
 
 
@@ -153,11 +154,10 @@ def train_encoders(
         for learner, state in zip(learners, states, strict=True):
             learner.restore(state)
 
-    sample, validation = (
-        torch.tensor(each, device=device) for each in (rows.sample, rows.validation)
-    )
     planned = rows.sample[:_PLANNED_ROWS, : rows.columns]
-    is_whole = len(sample) >= rows.population
+    is_whole = len(rows.sample) >= rows.population
+    asked = rows.sample if is_whole else rows.sample[:_LOGGED_ROWS]
+    sample, validation = (torch.tensor(each, device=device) for each in (asked, rows.validation))
     patience = settings.patience if is_whole else rounds
     for number in range(max(len(each.history) for each in learners), rounds):
         if not (active := [each for each in learners if each.stale_checks < patience]):

@@ -17,8 +17,8 @@ class Forest:
     leaves: np.ndarray  # (leaves, outputs)
 
     @classmethod
-    def of(cls, fitted: Any) -> "Forest":
-        trees = [each.tree_ for each in fitted.estimators_]
+    def of(cls, *fitted: Any) -> "Forest":
+        trees = [each.tree_ for forest in fitted for each in forest.estimators_]
         starts = np.cumsum([0, *(tree.node_count for tree in trees[:-1])])
 
         def joined(name: str) -> np.ndarray:

@@ -41,13 +41,17 @@ class PoolRows:
         levels = {at: self.blocks.categories.get(each, 0) for at, each in enumerate(positions)}
         return self.features[:, positions], levels
 
-    def trials(self, folds: int) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Which rows to fit on and which to judge on. In time, only earlier ones are fitted on."""
+    def trials(self, folds: int, enough: float = np.inf) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Which rows to fit on and which to judge on, until `enough` of them have judged.
+
+        In time, only earlier rows are fitted on, and every stretch judges, since they differ.
+        """
         if self.period is not None:
             periods, position = np.unique(self.period, return_inverse=True)
             part = position * folds // len(periods)
             return [(part < at, part == at) for at in range(1, folds)]
-        return [(self.fold != fold, self.fold == fold) for fold in range(folds)]
+        needed = (k for k in range(folds) if (self.fold < k).sum() < enough)
+        return [(self.fold != k, self.fold == k) for k in needed]
 
     def teach(self, model: Any, inputs: np.ndarray, target: np.ndarray) -> Any:
         """Fit it, with the weights if it takes any."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from personas.config import Settings
 from personas.embedding import pair_rules, performance
-from personas.embedding.batches import SHARD_BATCHES, BatchPlan, in_order
+from personas.embedding.batches import BatchPlan, by_shard, in_order
 from personas.tasks.examples import Examples, Validation
 
 Ends = Callable[[Examples], np.ndarray]  # from rows to what the network needs of each
@@ -90,8 +90,8 @@ class InMemory(TrainingData):
 
         def draw(plan: BatchPlan) -> Iterator[np.ndarray]:
             members = plan.members(values[:, :columns], np.arange(len(values)))
-            for _, shard in members.groupby(members["batch"] // SHARD_BATCHES):
-                yield values[shard["key"].to_numpy()[in_order(shard, plan.size)]]
+            for _, shard in by_shard(members):
+                yield values[in_order(shard, plan.size)]
 
         return draw, len(values)
 

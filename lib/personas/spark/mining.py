@@ -1,4 +1,4 @@
-"""Draw a round's batches on Spark: embed the rows, join each to its batches, and stream those."""
+"""Draw a round's batches on Spark: embed the rows, send each to its batches, and stream those."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
@@ -9,9 +9,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
-from personas.embedding.batches import SHARD_BATCHES, BatchPlan, in_order
+from personas.embedding.batches import BatchPlan, by_shard, in_order
 from personas.features.packing import bytes_column, from_bytes
 from personas.spark import samples
 from personas.spark.frames import id_key, spread, uniform
@@ -22,6 +21,7 @@ from personas.store.shared import Shared
 BatchEnds = Callable[[pa.RecordBatch], np.ndarray]  # what the network needs of each row
 
 _SAMPLES_KEPT = 4  # the rounds take theirs from this many times as many rows
+_PARCEL = "shard long, key array<long>, batch array<long>, priority array<double>, values binary"
 
 
 @dataclass(frozen=True)
@@ -51,29 +51,26 @@ class Miner:
     def batches(self, plan: BatchPlan, columns: int, width: int) -> Iterator[np.ndarray]:
         def enrol(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             for batch in batches:
-                inputs = from_bytes(batch["values"], np.float32)[:, :columns]
-                members = plan.members(inputs, batch["key"].to_numpy())
-                yield pa.RecordBatch.from_pandas(members, preserve_index=False)
+                values = from_bytes(batch["values"], np.float32)
+                members = plan.members(values[:, :columns], batch["key"].to_numpy())
+                # Spark pays for every record that it shuffles, so a shard's members go in parcels.
+                for shard, own in by_shard(members):
+                    fields = {name: [own[name].to_numpy()] for name in own}
+                    rows = bytes_column(values[own.index].reshape(1, -1))
+                    yield pa.RecordBatch.from_pydict({"shard": [shard], **fields, "values": rows})
 
-        rows = self.rows.where(uniform("key", salt=str(plan.salts[0])) < self.share)
-        members = rows.mapInArrow(enrol, "key long, batch long, priority double")
-        # A row travels once to each shard, however many of its batches it is in.
-        places = members.groupBy("key", F.floor(F.col("batch") / SHARD_BATCHES).alias("shard")).agg(
-            F.collect_list("batch").alias("batch"), F.collect_list("priority").alias("priority")
-        )
-        joined = places.join(rows.hint("merge"), "key", "inner")
+        drawn = self.rows.where(uniform("key", salt=str(plan.salts[0])) < self.share)
+        parcels = spread(drawn.mapInArrow(enrol, _PARCEL), "shard")
         with scratch_in(self.scratch.folder) as scratch:
             stream = PairStream(scratch.folder, (plan.size, width))
 
             def write(shard: pd.DataFrame) -> pd.DataFrame:
-                row = np.repeat(np.arange(len(shard)), shard["batch"].map(len))
-                own = {name: np.concatenate(shard[name].tolist()) for name in ("batch", "priority")}
-                order = in_order(pd.DataFrame(own).assign(key=shard["key"].array[row]), plan.size)
-                values = from_bytes(pa.array(shard["values"]), np.float32)
-                stream.write_shard(int(shard["shard"].iloc[0]), values[row[order]])
-                return pd.DataFrame({"batches": [len(order)]})
+                values = np.frombuffer(b"".join(shard.pop("values")), np.float32).reshape(-1, width)
+                number = int(shard.pop("shard").iloc[0])
+                members = pd.DataFrame({name: np.concatenate(list(shard[name])) for name in shard})
+                stream.write_shard(number, values[in_order(members, plan.size)])
+                return pd.DataFrame({"shard": [number]})
 
-            written = spread(joined, "shard").groupBy("shard").applyInPandas(write, "batches long")
-            count = len(written.collect())
+            count = len(parcels.groupBy("shard").applyInPandas(write, "shard long").collect())
             with closing(stream.shards()) as shards:
                 yield from islice(shards, count)

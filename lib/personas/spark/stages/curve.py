@@ -10,7 +10,7 @@ from personas.pool.algorithms import Candidate, Figures
 from personas.pool.labelled import PoolRows
 from personas.spark.context import Context, Facts
 from personas.spark.samples import in_split
-from personas.spark.stages.fit import drawn_rows, on_executors
+from personas.spark.stages.fit import attempts, drawn_rows
 from personas.store import custom_models
 from personas.tasks.task import Task
 
@@ -32,8 +32,7 @@ def perform(context: Context) -> Facts:
     train, _ = drawn_rows(in_split(rows, "train"), 2 * len(pool), pool.blocks, settings)
     wanted = {min(max(int(part * len(train)), _FEWEST_ROWS), len(train)) for part in _SHARES}
     points = [(candidate, size) for size in sorted(wanted, reverse=True) for candidate in tuned]
-    work = [partial(_trial, candidate, size, judged, task) for candidate, size in points]
-    results = on_executors(rows.sparkSession, context.scratch.share(train), work)
+    results = attempts(context, (partial(_trial, *each, judged, task, train) for each in points))
     records = [
         {"algorithm": candidate.algorithm, "rows": size, **result._asdict()}
         for (candidate, size), result in zip(points, results, strict=True)

@@ -2,16 +2,15 @@
 
 import json
 import logging
-import pickle
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from typing import Any
 
-import cloudpickle
 import numpy as np
 import pandas as pd
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from personas.config import Settings
@@ -31,17 +30,16 @@ from personas.spark.frames import (
     weight_column,
 )
 from personas.spark.samples import in_split
+from personas.spark.side_by_side import on_executors
 from personas.spark.splits import HASH_BLOCKS, fold_of
 from personas.store import custom_models
-from personas.store.shared import Shared
 from personas.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
-Work = Callable[[PoolRows], Any]
-
 _PROBE_ROWS = 2_000
 _SEARCH_ROWS = 6_000  # of a cross-fitted pool, whose refits are its larger cost
+_ENOUGH_JUDGED_ROWS = 10_000  # what these cannot tell apart is not worth another fold
 
 
 def resolved(settings: Settings) -> Facts:
@@ -91,16 +89,18 @@ def pool_rows(rows: DataFrame, blocks: Blocks, settings: Settings) -> PoolRows:
 
 
 def perform(context: Context) -> Facts:
-    spark, settings, inputs = context.spark, context.settings, context.inputs
+    settings, inputs = context.settings, context.inputs
     rows, task, blocks = context.table("rows"), context.method.task, inputs.encoding.blocks
     custom = custom_models.stored(context.run)
     given = members.fitted_elsewhere(settings, custom, inputs)
-    learnt_from = context.scratch.share(pool_rows(rows, blocks, settings))
+    learnt_from = pool_rows(rows, blocks, settings)
     grid = members.to_fit(settings, custom, inputs.encoding)
-    best, scores, failures = _search(spark, learnt_from, grid, settings, task)
+    best, scores, failures = _search(context, learnt_from, grid)
     without = [None, *(range(settings.pool.folds) if settings.pool.cross_fit else ())]
-    refits = [partial(_refit, each, fold, task) for each in best.values() for fold in without]
-    results = iter(on_executors(spark, learnt_from, refits))
+    refits = product(best.values(), without)
+    results = iter(
+        attempts(context, (partial(_refit, *each, task, learnt_from) for each in refits))
+    )
     versions = {name: [next(results) for _ in without] for name in best}
     versions |= {name: [model] * len(without) for name, model in given.items()}
 
@@ -136,7 +136,7 @@ def perform(context: Context) -> Facts:
     context.write_table(
         "regressors", summary[["algorithm", "loss", "r2", "mae", "microseconds", "parameters"]]
     )
-    context.write_part("pool_rows", learnt_from.get())
+    context.write_part("pool_rows", learnt_from)
     context.write_part("pool", pool)
     context.write_part("fold_pools", fold_pools)
     left_out = {name: cause for name, cause in failures.items() if name not in versions}
@@ -149,24 +149,23 @@ def perform(context: Context) -> Facts:
 
 
 def _search(
-    spark: SparkSession,
-    rows: Shared[PoolRows],
-    grid: list[Candidate],
-    settings: Settings,
-    task: Task,
+    context: Context, rows: PoolRows, grid: list[Candidate]
 ) -> tuple[dict[str, Candidate], dict[str, Figures], dict[str, str]]:
     """By algorithm: its best grid point, that one's figures, and any failure."""
-    folds, most = settings.pool.folds, _SEARCH_ROWS if settings.pool.cross_fit else None
+    settings, task = context.settings.pool, context.method.task
+    searched = rows[: _SEARCH_ROWS if settings.cross_fit else None]
+    splits = searched.trials(settings.folds, _ENOUGH_JUDGED_ROWS)
     if grid:
-        log.info(f"{len(grid)} grid points, up to {folds} folds each")
+        log.info(f"{len(grid)} grid points, each judged on up to {len(splits)} of the folds")
     results: dict[int, list[Figures]] = {at: [] for at in range(len(grid))}
     failures = {}
-    for k in range(len(rows.get().trials(folds))):
+    for k, (taught, held) in enumerate(splits):
         if k:
             losses = {at: float(np.mean(own, axis=0)[0]) for at, own in results.items()}
             results = {at: results[at] for at in worth_another_fold(grid, losses)}
-        trials = [partial(_trial, grid[at], most, folds, k, task) for at in results]
-        for at, outcome in zip(list(results), on_executors(spark, rows, trials), strict=True):
+        parts = searched[taught], searched[held]
+        trials = [partial(grid[at].trial, *parts, task) for at in results]
+        for at, outcome in zip(list(results), attempts(context, trials), strict=True):
             if isinstance(outcome, str):
                 failures[grid[at].algorithm] = outcome
                 del results[at]
@@ -181,31 +180,13 @@ def _search(
     return best, scores, failures
 
 
-def _trial(
-    point: Candidate, most: int | None, folds: int, k: int, task: Task, rows: PoolRows
-) -> Figures:
-    taught, held = (searched := rows[:most]).trials(folds)[k]
-    return point.trial(searched[taught], searched[held], task)
-
-
 def _refit(point: Candidate, without_fold: int | None, task: Task, rows: PoolRows) -> Any:
     return point.fit(rows[rows.fold != without_fold], task)
 
 
-def on_executors(spark: SparkSession, rows: Shared[PoolRows], tasks: Sequence[Work]) -> list[Any]:
-    """Each task's result, or the message of its failure."""
-
-    def run(batches: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
-        for batch in batches:
-            for number in batch["id"]:
-                result = _attempt(partial(tasks[number], rows.get()))
-                yield pd.DataFrame({"id": [number], "result": [cloudpickle.dumps(result)]})
-
-    if not tasks:
-        return []
-    numbers = spark.range(len(tasks), numPartitions=len(tasks))
-    results = numbers.mapInPandas(run, "id long, result binary").collect()
-    return [pickle.loads(row.result) for row in sorted(results, key=lambda row: row.id)]
+def attempts(context: Context, fits: Iterable[Callable[[], Any]]) -> list[Any]:
+    """Each fit's result, or the message of its failure."""
+    return on_executors(context.spark, context.scratch, [partial(_attempt, fit) for fit in fits])
 
 
 def _attempt(work: Callable[[], Any]) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,7 @@ from personas.selection.tuning import rival_answers
 from personas.spark import samples
 from personas.spark.context import Context, Facts
 from personas.spark.frames import algorithms, array_column
+from personas.spark.side_by_side import on_executors
 from personas.spark.training_rows import OnSpark
 from personas.tasks.examples import Examples
 
@@ -25,8 +27,9 @@ def perform(context: Context) -> Facts:
         train = data.sample(context.settings.evaluate.max_rows)
         tuned = context.current["fit"]["parameters"].get("catboost", {})
         baseline, every_row = data.task.baseline(data.reference), _every_row(context, train)
+        run = partial(on_executors, context.spark, context.scratch)
         rivals = fit_rivals(
-            train, data.tuning, every_row, baseline, tuned, context.settings, data.task
+            train, data.tuning, every_row, baseline, tuned, context.settings, data.task, run
         )
         answers = _answers(data, rivals, train[:1])
     context.write_table("rivals", answers)
