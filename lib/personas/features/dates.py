@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -46,7 +47,8 @@ def _seconds(text: pa.Array, order: str) -> pa.Array:
     parts = _parts(text)
 
     def number(name: str) -> np.ndarray:
-        return np.asarray(cells.to_numbers(parts[name]).fill_null(0))
+        digits = pc.if_else(pc.equal(parts[name], ""), None, parts[name])
+        return np.asarray(digits.cast(pa.float64()).fill_null(0))
 
     formats = [*_CLEAR, *_ORDERED.get(order, ())]
     # There are few different days, however many different times.
@@ -68,11 +70,17 @@ def _parts(text: pa.Array) -> dict[str, pa.Array]:
 
 
 def _read(text: pa.Array, formats: Sequence[str]) -> pa.Array:
-    """Python's parser, since pandas' ends at the year 2262 and Arrow's takes 31 February."""
-    written, seconds = text.to_pylist(), {}
+    written, seconds = text.to_pylist(), dict[str, float | None]()
     for pattern in formats:
-        for cell in [cell for cell in written if cell and cell not in seconds]:
-            with suppress(ValueError):
-                time = datetime.strptime(cell.upper(), pattern)
-                seconds[cell] = time.replace(tzinfo=time.tzinfo or UTC).timestamp() // 1
+        for cell in [cell for cell in written if cell and seconds.get(cell) is None]:
+            seconds[cell] = _by_pattern(cell, pattern)
     return pa.array(map(seconds.get, written), pa.float64())
+
+
+@lru_cache(maxsize=2**16)  # every batch of rows has much the same days
+def _by_pattern(cell: str, pattern: str) -> float | None:
+    """Python's parser, since pandas' ends at the year 2262 and Arrow's takes 31 February."""
+    with suppress(ValueError):
+        time = datetime.strptime(cell.upper(), pattern)
+        return time.replace(tzinfo=time.tzinfo or UTC).timestamp() // 1
+    return None

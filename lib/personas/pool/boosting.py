@@ -12,6 +12,7 @@ from personas.tasks.losses import Loss
 REPEATABLE = {"deterministic": True, "force_col_wise": True, "verbose": -1}
 
 _PATIENCE = 30
+_ROWS_A_TREE = 80_000
 
 
 def threads() -> int:
@@ -63,6 +64,8 @@ def cross_fit(
 ) -> list[Any]:
     """One model without each fold. Sampling columns makes them differ, which helps their mean."""
     varied = {"feature_fraction": 0.7, "num_threads": max(threads() // FOLDS, 1), **parameters}
+    if (share := _ROWS_A_TREE / len(rows) * FOLDS / (FOLDS - 1)) < 1:
+        varied |= {"bagging_fraction": share, "bagging_freq": 5}
     by_row |= {"weight": rows.weight / rows.weight.mean()}
 
     def without(k: int) -> Any:

@@ -63,7 +63,9 @@ def counts_by(frame: DataFrame, key: str) -> dict[Any, int]:
 def matrix(column: pa.ChunkedArray | pd.Series) -> np.ndarray:
     """A column of equally long arrays, or of float32 packed as bytes; one row each."""
     if isinstance(column, pd.Series):
-        return np.stack(column.to_numpy())
+        if isinstance(column.iloc[0], np.ndarray):
+            return np.stack(column.to_numpy())
+        return np.frombuffer(bytearray().join(column), np.float32).reshape(len(column), -1)
     if pa.types.is_binary(column.type):
         return from_bytes(plain(column), np.float32)
     values = plain(column).flatten()

@@ -20,7 +20,7 @@ from personas.store.shared import Shared
 
 BatchEnds = Callable[[pa.RecordBatch], np.ndarray]  # what the network needs of each row
 
-_SAMPLES_KEPT = 4  # the rounds take theirs from this many times as many rows
+_SAMPLES_KEPT = 2  # the rounds take theirs from this many times as many rows
 _PARCEL = "shard long, key array<long>, batch array<long>, priority array<double>, values binary"
 
 

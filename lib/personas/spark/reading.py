@@ -18,7 +18,7 @@ from personas.features.inputs import warn_of_unreadable
 from personas.features.schema import Column as SchemaColumn
 from personas.features.schema import Schema, plain
 from personas.features.spellings import Hints
-from personas.spark.frames import array_column, collect, counts_by, draw
+from personas.spark.frames import collect, counts_by, draw
 from personas.spark.sources import Source
 
 log = logging.getLogger(__name__)
@@ -70,8 +70,8 @@ def parse(
 ) -> DataFrame:
     """The `carried` columns as they are, `content`, `unreadable`, any `raw`, and the parsed values.
 
-    Those come packed or, given an encoding, as `features`. The ones `apart` also come by slot, and
-    the ones `compared` as a hash called `twins`.
+    Those come packed or, given an encoding, as `features` in bytes. The ones `apart` also come by
+    slot, and the ones `compared` as a hash called `twins`.
     """
     (stored, take_out), width = source.for_arrow(schema.names), len(carried)
     selected = source.rows.select(
@@ -86,7 +86,7 @@ def parse(
     if raw:
         fields.append(T.StructField("raw", T.StructType(list(map(_field, raw)))))
     if encoding:
-        fields.append(T.StructField("features", T.ArrayType(T.FloatType())))
+        fields.append(T.StructField("features", T.BinaryType()))
     else:
         fields += map(T.StructField, packing.PACKED, (T.BinaryType(), T.StringType()))
     fields += map(_field, apart)
@@ -99,7 +99,7 @@ def parse(
             table = take_out(pa.table(batch).select(range(width, batch.num_columns)))
             parsed = schema.parse(table)
             if encoding:
-                values = [array_column(encoding.transform(parsed))]
+                values = [packing.bytes_column(encoding.transform(parsed))]
             else:
                 values = packing.pack(schema, parsed)
             values += (plain(parsed[column.slot]) for column in apart)

@@ -16,6 +16,9 @@ from personas.store.shared import Shared
 T = TypeVar("T")
 Stash = Callable[[DataFrame], DataFrame]
 
+# Small row groups let many tasks read what one task wrote. Packed rows do not repeat.
+_PARQUET = {"parquet.block.size": str(16 << 20), "parquet.enable.dictionary": "false"}
+
 
 @dataclass(frozen=True)
 class Scratch:
@@ -31,8 +34,7 @@ class Scratch:
         """Compute a frame once, and return it as stored."""
         location = self.place()
         with writing.of(frame, self.folder):
-            # Small row groups let many tasks read what one task wrote.
-            frame.write.option("parquet.block.size", 16 << 20).parquet(for_spark(location))
+            frame.write.options(**_PARQUET).parquet(for_spark(location))
         return frame.sparkSession.read.schema(frame.schema).parquet(for_spark_reader(location))
 
 

@@ -5,7 +5,6 @@ import logging
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -97,10 +96,9 @@ def perform(context: Context) -> Facts:
     grid = members.to_fit(settings, custom, inputs.encoding)
     best, scores, failures = _search(context, learnt_from, grid)
     without = [None, *(range(settings.pool.folds) if settings.pool.cross_fit else ())]
-    refits = product(best.values(), without)
-    results = iter(
-        attempts(context, (partial(_refit, *each, task, learnt_from) for each in refits))
-    )
+    refit = partial(_refit, learnt_from, task)
+    refits = (partial(refit, each, fold) for each in best.values() for fold in without)
+    results = iter(attempts(context, refits))
     versions = {name: [next(results) for _ in without] for name in best}
     versions |= {name: [model] * len(without) for name, model in given.items()}
 
@@ -156,7 +154,7 @@ def _search(
     searched = rows[: _SEARCH_ROWS if settings.cross_fit else None]
     splits = searched.trials(settings.folds, _ENOUGH_JUDGED_ROWS)
     if grid:
-        log.info(f"{len(grid)} grid points, each judged on up to {len(splits)} of the folds")
+        log.info(f"{len(grid)} grid points, judged on {len(splits)} of the folds")
     results: dict[int, list[Figures]] = {at: [] for at in range(len(grid))}
     failures = {}
     for k, (taught, held) in enumerate(splits):
@@ -180,7 +178,7 @@ def _search(
     return best, scores, failures
 
 
-def _refit(point: Candidate, without_fold: int | None, task: Task, rows: PoolRows) -> Any:
+def _refit(rows: PoolRows, task: Task, point: Candidate, without_fold: int | None) -> Any:
     return point.fit(rows[rows.fold != without_fold], task)
 
 
