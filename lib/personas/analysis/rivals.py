@@ -144,25 +144,36 @@ class Refitted:
 def fit_rivals(
     train: Examples,
     tuning: Examples,
-    every_row: PoolRows,
+    pool: PoolRows,
     baseline: Baseline,
     catboost_parameters: dict[str, Any],
     settings: Settings,
     task: Any,
     side_by_side: Callable[[Fits], list[Any]],
 ) -> dict[str, Rival]:
-    """By selector. Only refits can use `every_row`, since the pool has seen some of them."""
+    """By selector. Only refits can use the `pool`'s own rows, since its models have seen them."""
     seed, asked, ks = settings.seed, settings.evaluate, settings.select.k
+
+    def every_row() -> PoolRows:  # made where it is needed, so that no row is sent twice
+        weight = np.r_[np.ones(len(pool)) if pool.weight is None else pool.weight, train.weight]
+        return replace(
+            pool,
+            features=np.vstack([pool.features, train.features]),
+            label=np.r_[pool.label, train.label],
+            fold=np.r_[pool.fold, train.fold],
+            period=None,
+            weight=weight if settings.data.weight else None,
+        )
 
     def refitted() -> Refitted:
         parameters = catboost_parameters | {"thread_count": boosting.threads()}
         catboost = Candidate("catboost", parameters, REGRESSORS["catboost"])
-        return Refitted(cast(Regressor, catboost.fit(every_row, task)))
+        return Refitted(cast(Regressor, catboost.fit(every_row(), task)))
 
     # The longest fits first, which keeps executors evenly busy.
     makers: dict[str, Callable[[], Fitting[Any]]] = {
-        "tuned_boosting": partial(
-            TunedBoosting.fitting, every_row, tuning, task, asked.boosting_rounds
+        "tuned_boosting": lambda: TunedBoosting.fitting(
+            every_row(), tuning, task, asked.boosting_rounds
         ),
         "refitted_catboost": lambda: Fitting([refitted]),
         "stack": lambda: Fitting([partial(Stack.fit, train, baseline, task, seed)]),

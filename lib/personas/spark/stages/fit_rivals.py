@@ -1,7 +1,6 @@
 """Fit the rivals on train rows, keep them for the model, and record their test answers."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,7 +8,6 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from personas.analysis.rivals import fit_rivals, rival_names
-from personas.pool.labelled import PoolRows
 from personas.selection.decision import Rival
 from personas.selection.tuning import rival_answers
 from personas.spark import samples
@@ -26,30 +24,16 @@ def perform(context: Context) -> Facts:
     if rival_names(context.settings, data.task):
         train = data.sample(context.settings.evaluate.max_rows)
         tuned = context.current["fit"]["parameters"].get("catboost", {})
-        baseline, every_row = data.task.baseline(data.reference), _every_row(context, train)
+        baseline, pool = data.task.baseline(data.reference), context.run.part("pool_rows").get()
+        own = pool[:0] if context.settings.pool.cross_fit else pool
         run = partial(on_executors, context.spark, context.scratch)
         rivals = fit_rivals(
-            train, data.tuning, every_row, baseline, tuned, context.settings, data.task, run
+            train, data.tuning, own, baseline, tuned, context.settings, data.task, run
         )
         answers = _answers(data, rivals, train[:1])
     context.write_table("rivals", answers)
     context.write_part("rivals", rivals)
     return {}
-
-
-def _every_row(context: Context, train: Examples) -> PoolRows:
-    """The train rows, and any that the pool has to itself."""
-    pool: PoolRows = context.run.part("pool_rows").get()
-    pool = pool[:0] if context.settings.pool.cross_fit else pool
-    weight = np.r_[np.ones(len(pool)) if pool.weight is None else pool.weight, train.weight]
-    return replace(
-        pool,
-        features=np.vstack([pool.features, train.features]),
-        label=np.r_[pool.label, train.label],
-        fold=np.r_[pool.fold, train.fold],
-        period=None,
-        weight=weight if context.settings.data.weight else None,
-    )
 
 
 def _answers(data: OnSpark, rivals: dict[str, Rival], example: Examples) -> DataFrame:
