@@ -30,7 +30,7 @@ COSTLY_ROWS = 20_000
 
 @dataclass(frozen=True)
 class Bench:
-    """Each public method is one measurement. The later ones use the run of `informed`."""
+    """Each public method is one measurement. Some use the run of `informed` or `default`."""
 
     source: Path
     work: Path
@@ -41,7 +41,10 @@ class Bench:
         return self._reference("copy", self.source, self.work / "copy")
 
     def informed(self):
-        return self._run(self.source, "full", *self.config, rivals=())
+        return self._run(self.source, "full", *self.config)
+
+    def default(self):
+        return self._run(self.source, "default", *self.config, rivals=())
 
     def cluster(self):
         """One executor a core, so that tasks do not slow each other; planned as for four."""
@@ -53,7 +56,7 @@ class Bench:
         return self._run(self.source, "cluster", *self.config, rivals=(), spark=cluster)
 
     def boosting(self):
-        return self._reference("boosting", self.work / "full")
+        return self._reference("boosting", self.work / "default")
 
     def paper(self):
         return self._run(self.source, "full", *self.config, "--method", "paper")

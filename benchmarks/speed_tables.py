@@ -10,8 +10,8 @@ SHARED_STAGES = ("prepare", "fit", "score", "normalize", "pairs")
 
 def print_tables(results):
     parts = {name: result["parts"] for name, result in results.items()}
-    methods = [method for method in METHODS if method in parts]
-    for method in methods:  # the later methods skip the stages that the first one has done
+    methods = [method for method in (*METHODS, "default") if method in parts]
+    for method in parts.keys() & METHODS:  # the later ones skip the stages that the first has done
         parts[method] |= {stage: parts["informed"][stage] for stage in SHARED_STAGES}
 
     def cell(part):
@@ -23,7 +23,7 @@ def print_tables(results):
     show("Wall seconds / CPU seconds / peak GB", runs, lines)
     show("Targets", ["Seconds", "Against", "Ratio"], list(_ratios(parts)))
 
-    for name in (name for name in ("informed", "cluster") if name in results):
+    for name in (name for name in ("default", "cluster") if name in results):
         lines = [
             [stage, *"{driver:.0f} {one:.0f} {four:.0f} {serial:.0%}".format(**path).split()]
             for stage, path in results[name]["paths"].items()
@@ -52,17 +52,17 @@ def _ratios(parts):
         return parts[name][part]["seconds"]
 
     comparisons = {
-        "informed without fit and rivals, to a copy": lambda: (
-            whole("informed", ["fit", "rivals"]),
+        "informed without fit, to a copy": lambda: (
+            whole("informed", ["fit"]),
             one("copy", "copy"),
         ),
-        "informed, to a copy": lambda: (whole("informed"), one("copy", "copy")),
-        "informed, to tuned_boosting": lambda: (whole("informed"), one("boosting", "boosting")),
+        "default, to a copy": lambda: (whole("default"), one("copy", "copy")),
+        "default, to tuned_boosting": lambda: (whole("default"), one("boosting", "boosting")),
         "fit, to GridSearchCV": lambda: (one("informed", "fit"), one("search", "search")),
         "paper, to one process": lambda: (whole("paper", ["fit"]), whole("script")),
         "score, to bare predict": lambda: (one("informed", "score"), one("predict", "predict")),
         "select, to bare predict": lambda: (whole("nightly"), one("predict", "predict")),
-        "All rows, to a tenth": lambda: (whole("informed", ["rivals"]), whole("tenth")),
+        "All rows, to a tenth": lambda: (whole("informed"), whole("tenth")),
         "route, to eight regressors": lambda: (
             one("costly", "chosen"),
             one("costly", "bare"),

@@ -1,5 +1,6 @@
 """Repeatable LightGBM fits, for the anchors and the rival stack."""
 
+import math
 import os
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -12,7 +13,7 @@ from personas.tasks.losses import Loss
 REPEATABLE = {"deterministic": True, "force_col_wise": True, "verbose": -1}
 
 _PATIENCE = 30
-_ROWS_A_TREE = 80_000
+_ROWS_A_TREE, _STOPPING_ROWS = 80_000, 30_000
 
 
 def threads() -> int:
@@ -50,7 +51,8 @@ def fit(
     if held is None or not held.any():
         return lightgbm.train(parameters, dataset(slice(None)), rounds)
     stop = lightgbm.early_stopping(_PATIENCE, verbose=False)
-    return lightgbm.train(parameters, dataset(~held), rounds, [dataset(held)], callbacks=[stop])
+    watched = dataset(np.flatnonzero(held)[:: math.ceil(held.sum() / _STOPPING_ROWS)])
+    return lightgbm.train(parameters, dataset(~held), rounds, [watched], callbacks=[stop])
 
 
 def cross_fit(
@@ -65,7 +67,11 @@ def cross_fit(
     """One model without each fold. Sampling columns makes them differ, which helps their mean."""
     varied = {"feature_fraction": 0.7, "num_threads": max(threads() // FOLDS, 1), **parameters}
     if (share := _ROWS_A_TREE / len(rows) * FOLDS / (FOLDS - 1)) < 1:
-        varied |= {"bagging_fraction": share, "bagging_freq": 5}
+        varied |= {
+            "bagging_fraction": share,
+            "bagging_freq": 5,
+            "bin_construct_sample_cnt": _ROWS_A_TREE,
+        }
     by_row |= {"weight": rows.weight / rows.weight.mean()}
 
     def without(k: int) -> Any:

@@ -31,6 +31,8 @@ def predict(model: Any, inputs: np.ndarray) -> np.ndarray:
         order, rows = answers.argsort(axis=1), np.arange(len(inputs))
         votes = model.estimator_weights_[order].cumsum(axis=1)
         return np.asarray(answers[rows, order[rows, (votes >= votes[:, -1:] / 2).argmax(axis=1)]])
+    if kind.__module__.startswith("catboost."):  # it would lay out the columns itself, but slowly
+        inputs = np.asfortranarray(inputs)
     return np.asarray(model.predict(inputs))
 
 

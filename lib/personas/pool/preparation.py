@@ -76,12 +76,12 @@ class Preparation:
         is_empty = extended == MISSING
         filled = np.where(is_empty, imputer.statistics_, extended)
         numbers = np.hstack([filled, is_empty[:, imputer.indicator_.features_]])
-        parts = [((numbers - scaler.mean_) / scaler.scale_).clip(*_CLIP.values())]
+        scaled, flags = ((numbers - scaler.mean_) / scaler.scale_).clip(*_CLIP.values()), []
         # Codes go in as numbers too: sorted levels such as A1 to G5 often carry an order.
         for position, (common, has_rare) in zip(self.discrete, self._levels, strict=True):
-            flags = extended[:, position, None] == common
-            parts += [flags, ~flags.any(axis=1, keepdims=True)] if has_rare else [flags]
-        return np.hstack(parts)
+            own = common[:, None] == extended[:, position]  # rows last, where NumPy is fast
+            flags += [own, ~own.any(axis=0, keepdims=True)] if has_rare else [own]
+        return np.hstack([scaled, np.ascontiguousarray(np.vstack(flags).T)]) if flags else scaled
 
     @cached_property
     def _levels(self) -> list[tuple[np.ndarray, bool]]:

@@ -28,10 +28,16 @@ def id_key(row_id: Column | None = None) -> Column:
     return F.xxhash64((F.col("row_id") if row_id is None else row_id).cast("string"))
 
 
-def draw(frame: DataFrame, rows: int, *keys: Column | str) -> DataFrame:
-    """At most `rows` rows, picked and ordered by a hash of the keys."""
+def draw(frame: DataFrame, rows: int, *keys: Column | str, among: int = 0) -> DataFrame:
+    """At most `rows` rows, picked and ordered by a hash of the keys.
+
+    If it is known to be `among` at least so many different keys, few others need be sorted.
+    """
     # As a column, or Spark would hash both rows again in every comparison.
-    return lowest(frame.withColumn("ticket", F.xxhash64(*keys)), rows, "ticket").drop("ticket")
+    drawn = frame.withColumn("ticket", F.xxhash64(*keys))
+    if (surely_enough := rows + 8 * rows**0.5 + 30) < among:
+        drawn = drawn.where(F.col("ticket") < int(2**64 * (surely_enough / among - 0.5)))
+    return lowest(drawn, rows, "ticket").drop("ticket")
 
 
 def lowest(frame: DataFrame, rows: int, column: str) -> DataFrame:

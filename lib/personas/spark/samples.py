@@ -55,9 +55,10 @@ def to_examples(table: pa.Table | pa.RecordBatch, task: Task) -> Examples:
     return task.examples(matrix(table["features"]), predictions, errors=errors, **parts)
 
 
-def sample(frame: DataFrame, rows: int, width: int) -> pa.Table:
+def sample(frame: DataFrame, rows: int, width: int, among: int = 0) -> pa.Table:
     """At most `rows` rows, and fewer of a very wide table, in an order set by their ids."""
-    return collect(draw(frame, min(rows, _MOST_CELLS // width), F.col("row_id").cast("string")))
+    rows, key = min(rows, _MOST_CELLS // width), F.col("row_id").cast("string")
+    return collect(draw(frame, rows, key, among=among))
 
 
 def validation_rows(errors: DataFrame, width: int, task: Task) -> Validation:

@@ -47,7 +47,9 @@ class OnSpark(TrainingData):
     def sample(self, rows: int, has_features: bool = True) -> Examples:
         train = samples.example_columns(samples.in_split(self.errors, "train"))
         train = train if has_features else train.withColumn("features", F.array(F.lit(0.0)))
-        return samples.to_examples(samples.sample(train, rows, self.width), self.task)
+        unscored = self.context.current["score"].get("rows_without_predictions", 0)
+        table = samples.sample(train, rows, self.width, self.context.rows_in("train") - unscored)
+        return samples.to_examples(table, self.task)
 
     @cached_property
     def train(self) -> Examples:
