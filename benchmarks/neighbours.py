@@ -16,7 +16,8 @@ import numpy as np
 from sklearn.neighbors import BallTree
 
 from personas.config import IndexSettings
-from personas.selection.neighbours import NeighbourIndex, build_index
+from personas.selection.indexing import build_index
+from personas.selection.neighbours import NeighbourIndex
 
 K, DIRECTIONS = 128, 8
 QUERIES = 20_000

@@ -6,16 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 
 import joblib
-import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.model_selection import GridSearchCV, ParameterGrid, PredefinedSplit
 
+from personas.analysis.rivals import every_row
 from personas.analysis.tuned_boosting import TunedBoosting
 from personas.pool import regressors
 from personas.spark import session
 from personas.spark.frames import matrix
+from personas.spark.samples import VALIDATION_ROWS
 from personas.store import model_files
 from personas.store.run_folder import RunFolder
 from personas.tasks.task import Regression
@@ -32,6 +33,11 @@ def rows_of(run, split="*"):
     files = list(Path(run, "errors").glob(f"split={split}/*.parquet"))
     table = pq.ParquetDataset(files).read(["features", "label"])
     return matrix(table["features"]), table["label"].to_numpy()
+
+
+def examples_of(run, split, task):
+    features, label = rows_of(run, split)
+    return task.examples(features, label[:, None], label, fold=label * 0, block=label * 0)
 
 
 def copy(source, target):
@@ -69,13 +75,10 @@ def boosting(run):
     """The `tuned_boosting` rival by itself, on rows in memory."""
     stored, task = RunFolder.open(run), Regression()
     asked, pool = stored.settings.evaluate, stored.part("pool_rows").get()
-    train, held = (rows_of(run, split) for split in ("train", "validation"))
-    features, label = (each[: asked.max_rows] for each in train)
-    if not stored.settled.pool.cross_fit:
-        features, label = np.vstack([pool.features, features]), np.r_[pool.label, label]
-    rows = replace(pool, features=features, label=label, fold=np.zeros(len(label), int))
-    features, label = (each[:40_000:2] for each in held)  # as many as tune in a run
-    tuning = task.examples(features, label[:, None], label, fold=label * 0, block=label * 0)
+    train, held = (examples_of(run, split, task) for split in ("train", "validation"))
+    own = pool[:0] if stored.settled.pool.cross_fit else pool
+    rows = every_row(own, train[: asked.max_rows], is_weighted=False)
+    tuning = held[:VALIDATION_ROWS:2]  # as many as tune in a run
     announce("boosting")
     fitting = TunedBoosting.fitting(rows, tuning, task, asked.boosting_rounds)
     fitting.finish(joblib.Parallel(-1)(joblib.delayed(fit)() for fit in fitting.fits))

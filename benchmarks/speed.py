@@ -68,15 +68,10 @@ class Bench:
         return self._reference("predict", self.work / "full")
 
     def nightly(self):
-        given = (
-            "--run",
-            self.work / "full",
-            "--input",
-            self.source,
-            "--output",
-            self.work / "picks",
-        )
-        return {"parts": watch([sys.executable, "-m", "personas", "select", *given])}
+        return self._select(self.source)
+
+    def nightly_delta(self):
+        return self._select(self.work / "copy")
 
     def search(self):
         return self._reference("search", self.work / "full")
@@ -107,6 +102,11 @@ class Bench:
         latest = max((run / "metrics").glob("*.parquet"), key=os.path.getmtime)  # a one-file table
         metrics = pd.read_parquet(latest).set_index("selector").to_json(orient="index")
         return {"parts": parts, "paths": paths, "stages": stages, "metrics": json.loads(metrics)}
+
+    def _select(self, source):
+        shutil.rmtree(output := self.work / "picks", ignore_errors=True)
+        given = ("--run", self.work / "full", "--input", source, "--output", output)
+        return {"parts": watch([sys.executable, "-m", "personas", "select", *given])}
 
     def _reference(self, *arguments):
         return {"parts": watch([sys.executable, HERE / "references.py", *arguments])}

@@ -62,6 +62,10 @@ def _ratios(parts):
         "paper, to one process": lambda: (whole("paper", ["fit"]), whole("script")),
         "score, to bare predict": lambda: (one("informed", "score"), one("predict", "predict")),
         "select, to bare predict": lambda: (whole("nightly"), one("predict", "predict")),
+        "select from Delta, to bare predict": lambda: (
+            whole("nightly_delta"),
+            one("predict", "predict"),
+        ),
         "All rows, to a tenth": lambda: (whole("informed"), whole("tenth")),
         "route, to eight regressors": lambda: (
             one("costly", "chosen"),

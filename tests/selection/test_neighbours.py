@@ -4,19 +4,28 @@ import faiss
 import numpy as np
 import pytest
 from sklearn.neighbors import NearestNeighbors
+from threadpoolctl import threadpool_limits
 
 from personas.config import IndexSettings
-from personas.selection.neighbours import NeighbourIndex, build_index
+from personas.selection import indexing
+from personas.selection.indexing import build_index
+from personas.selection.neighbours import NeighbourIndex
 
 VECTORS = np.random.default_rng(0).normal(size=(6_000, 8)).astype(np.float32)
 QUERIES = np.random.default_rng(1).normal(size=(200, 8)).astype(np.float32)
+PLANE = np.random.default_rng(2).normal(size=(30_000, 2)).astype(np.float32)
 IVF = IndexSettings(exact_rows=0)
 
 
-def true_recall(index, k):
-    truth = NearestNeighbors(n_neighbors=k).fit(VECTORS).kneighbors(QUERIES)[1]
-    found = index.search(QUERIES, k).positions
+def true_recall(index, k, vectors=VECTORS):
+    queries = QUERIES[:, : vectors.shape[1]]
+    truth = NearestNeighbors(n_neighbors=k).fit(vectors).kneighbors(queries)[1]
+    found = index.search(queries, k).positions
     return np.mean([len(set(a) & set(b)) / k for a, b in zip(truth, found, strict=True)])
+
+
+def has_graph(index):
+    return hasattr(faiss.downcast_index(index.quantizer), "hnsw")
 
 
 @pytest.fixture
@@ -33,12 +42,31 @@ def test_a_small_index_is_exact():
     assert (facts["kind"], facts["recall"], true_recall(index, 16)) == ("exact", 1, 1)
 
 
-def test_a_large_index_meets_its_recall_after_being_stored(reopened):
-    index, facts = build_index(VECTORS, QUERIES, 16, IVF, "cpu")
+@pytest.mark.parametrize(("vectors", "probes_few"), [(VECTORS, False), (PLANE, True)])
+def test_a_large_index_meets_its_recall_after_being_stored(
+    vectors, probes_few, reopened, monkeypatch
+):
+    monkeypatch.setattr(indexing, "_PART_ROWS", 2_500)
+    index, facts = build_index(vectors, QUERIES[:, : vectors.shape[1]], 16, IVF, "cpu")
     assert facts["kind"].startswith("IVF")
     assert 0.95 <= facts["recall"] < 1
     stored = reopened(index)
-    assert true_recall(stored, 16) == pytest.approx(facts["recall"], abs=0.002)
+    assert has_graph(stored.index) == probes_few
+    assert true_recall(stored, 16, vectors) == pytest.approx(facts["recall"], abs=0.002)
+
+
+def test_an_index_does_not_depend_on_the_number_of_threads():
+    def built_with(threads):
+        with threadpool_limits(threads):
+            return build_index(PLANE, QUERIES[:, :2], 16, IVF, "cpu")[0].to_bytes()
+
+    assert built_with(1) == built_with(4)
+
+
+def test_a_few_distinct_rows_are_each_found():
+    index, facts = build_index(VECTORS[np.arange(6_000) % 3], VECTORS[:3], 16, IVF, "cpu")
+    assert facts["recall"] == 1
+    assert (index.search(VECTORS[:3], 16).positions % 3 == [[0], [1], [2]]).all()
 
 
 def test_equal_rows_are_stored_only_as_often_as_a_search_can_return_them():
@@ -51,8 +79,9 @@ def test_equal_rows_are_stored_only_as_often_as_a_search_can_return_them():
 
 
 def test_every_neighbour_is_real():
-    index, _ = build_index(VECTORS, QUERIES, 1, IndexSettings(exact_rows=0, recall=0), "cpu")
-    assert index.search(QUERIES, 500).positions.min() >= 0
+    index, _ = build_index(PLANE, QUERIES[:, :2], 1, IVF, "cpu")
+    assert has_graph(index.index)
+    assert index.search(QUERIES[:, :2], 3_000).positions.min() >= 0
     assert NeighbourIndex.exact(VECTORS[:5]).search(QUERIES, 128).positions.shape == (200, 5)
 
 
@@ -85,15 +114,16 @@ def test_the_gpu_branch_fills_there_and_comes_back(monkeypatch):
 
 def test_a_worker_with_a_gpu_searches_there_within_its_limit(monkeypatch, reopened):
     """With a test double, as above."""
-    index, _ = build_index(VECTORS, QUERIES, 16, IVF, "cpu")
-    copy = Mock(wraps=index.index)
+    index, _ = build_index(PLANE, QUERIES[:, :2], 16, IVF, "cpu")
+    to_gpu = Mock(side_effect=lambda *arguments: Mock(wraps=arguments[-1]))
     monkeypatch.setattr(faiss, "get_num_gpus", lambda: 1)
     monkeypatch.setattr(faiss, "StandardGpuResources", Mock, raising=False)
-    monkeypatch.setattr(faiss, "index_cpu_to_gpu", lambda *_: copy, raising=False)
+    monkeypatch.setattr(faiss, "index_cpu_to_gpu", to_gpu, raising=False)
     opened = reopened(index, "auto")
-    assert true_recall(opened, 16) >= 0.945
-    assert opened.search(QUERIES, 3_000).positions.min() >= 0
-    assert [call.args[1] for call in copy.search.call_args_list] == [16]
+    assert (has_graph(opened.index), has_graph(to_gpu.call_args.args[-1])) == (True, False)
+    assert true_recall(opened, 16, PLANE) >= 0.945
+    assert opened.search(QUERIES[:, :2], 3_000).positions.min() >= 0
+    assert [call.args[1] for call in opened.on_gpu.search.call_args_list] == [16]
 
 
 @pytest.mark.gpu

@@ -5,8 +5,8 @@ import pytest
 
 from personas.config import IndexSettings
 from personas.embedding.encoder import Encoder
+from personas.selection.indexing import build_index
 from personas.selection.neighbourhoods import IndexedRows
-from personas.selection.neighbours import build_index
 from personas.selection.remembering import is_known, remember
 from personas.selection.rules import Policy
 from personas.selection.selector import Selector

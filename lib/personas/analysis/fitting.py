@@ -6,12 +6,11 @@ from operator import itemgetter
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
-Fits = list[Callable[[], Any]]
 
 
 @dataclass(frozen=True)
 class Fitting(Generic[T]):
-    fits: Fits
+    fits: list[Callable[[], Any]]
     finish: Callable[[list[Any]], T] = itemgetter(0)  # from their results
 
     def here(self) -> T:

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.preprocessing import StandardScaler
 
-from personas.analysis.fitting import Fits, Fitting
+from personas.analysis.fitting import Fitting
 from personas.analysis.tuned_boosting import TunedBoosting
 from personas.config import Settings
 from personas.pool import boosting
@@ -20,6 +20,7 @@ from personas.pool.labelled import PoolRows
 from personas.pool.regressors import REGRESSORS, Regressor
 from personas.selection.decision import PICKERS, Rival
 from personas.selection.neighbours import NeighbourIndex
+from personas.selection.training_data import TrainingData
 from personas.tasks.examples import Baseline, Examples
 from personas.tasks.task import Classification, PerformanceTable, Regression, Task
 
@@ -141,39 +142,41 @@ class Refitted:
         return self.model.predict(features)
 
 
+def every_row(pool: PoolRows, train: Examples, is_weighted: bool) -> PoolRows:
+    weight = np.r_[np.ones(len(pool)) if pool.weight is None else pool.weight, train.weight]
+    return replace(
+        pool,
+        features=np.vstack([pool.features, train.features]),
+        label=np.r_[pool.label, train.label],
+        fold=np.r_[pool.fold, train.fold],
+        period=None,
+        weight=weight if is_weighted else None,
+    )
+
+
 def fit_rivals(
+    data: TrainingData,
     train: Examples,
-    tuning: Examples,
     pool: PoolRows,
     baseline: Baseline,
     catboost_parameters: dict[str, Any],
     settings: Settings,
     task: Any,
-    side_by_side: Callable[[Fits], list[Any]],
 ) -> dict[str, Rival]:
     """By selector. Only refits can use the `pool`'s own rows, since its models have seen them."""
-    seed, asked, ks = settings.seed, settings.evaluate, settings.select.k
-
-    def every_row() -> PoolRows:  # made where it is needed, so that no row is sent twice
-        weight = np.r_[np.ones(len(pool)) if pool.weight is None else pool.weight, train.weight]
-        return replace(
-            pool,
-            features=np.vstack([pool.features, train.features]),
-            label=np.r_[pool.label, train.label],
-            fold=np.r_[pool.fold, train.fold],
-            period=None,
-            weight=weight if settings.data.weight else None,
-        )
+    seed, asked, ks, tuning = settings.seed, settings.evaluate, settings.select.k, data.tuning
+    # Joined where they are needed, so that no row is sent twice.
+    rows = partial(every_row, pool, train, bool(settings.data.weight))
 
     def refitted() -> Refitted:
         parameters = catboost_parameters | {"thread_count": boosting.threads()}
         catboost = Candidate("catboost", parameters, REGRESSORS["catboost"])
-        return Refitted(cast(Regressor, catboost.fit(every_row(), task)))
+        return Refitted(cast(Regressor, catboost.fit(rows(), task)))
 
     # The longest fits first, which keeps executors evenly busy.
     makers: dict[str, Callable[[], Fitting[Any]]] = {
         "tuned_boosting": lambda: TunedBoosting.fitting(
-            every_row(), tuning, task, asked.boosting_rounds
+            rows(), tuning, task, asked.boosting_rounds
         ),
         "refitted_catboost": lambda: Fitting([refitted]),
         "stack": lambda: Fitting([partial(Stack.fit, train, baseline, task, seed)]),
@@ -183,7 +186,8 @@ def fit_rivals(
     }
     names = rival_names(settings, task)
     fittings = {name: make() for name, make in makers.items() if name in names}
-    results = iter(side_by_side([fit for each in fittings.values() for fit in each.fits]))
+    fits = [fit for each in fittings.values() for fit in each.fits]
+    results = iter(data.side_by_side(lambda at: fits[at](), range(len(fits))))  # they share rows
     parts = {name: list(islice(results, len(each.fits))) for name, each in fittings.items()}
     rivals = {name: fittings[name].finish(parts.pop(name)) for name in dict.fromkeys(names)}
     if stack := rivals.pop("stack", None):

@@ -64,15 +64,16 @@ class TunedBoosting:
             taught = unfitted._rows(some.features, some.label, some.shares)
             return replace(unfitted, model=fit(taught))
 
-        def trial(fit: Fit) -> tuple[float, TunedBoosting]:
+        def trial(fit: Fit) -> tuple[float, TunedBoosting | None]:
             model = fitted(searched, fit)
-            return float(tuning.mean(task.loss(tuning.label, model.answer(tuning.features)))), model
+            loss = tuning.mean(task.loss(tuning.label, model.answer(tuning.features)))
+            return float(loss), model if meets_every_row else None
 
-        def best(trials: list[tuple[float, TunedBoosting]]) -> TunedBoosting:
+        def best(trials: list[tuple[float, TunedBoosting | None]]) -> TunedBoosting:
             at = int(np.argmin([loss for loss, _ in trials]))
-            return fitted(rows, fits[at]) if len(rows) > len(searched) else trials[at][1]
+            return trials[at][1] or fitted(rows, fits[at])
 
-        fits = search.fits()
+        fits, meets_every_row = search.fits(), len(searched) == len(rows)
         return Fitting([partial(trial, fit) for fit in fits], best)
 
     def answer(self, features: np.ndarray, predictions: Any = None) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The trained encoder in NumPy, so that selection needs no torch."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -21,11 +22,16 @@ class Binning:
 
     def transform(self, inputs: np.ndarray) -> np.ndarray:
         """`inputs` may be just the leading columns."""
-        places, bins = np.empty(inputs.shape[::-1], np.float32), self.edges.shape[1] - 1
+        places = np.empty(inputs.shape[::-1], np.float32)
         for position, column in enumerate(np.ascontiguousarray(inputs.T)):
-            edges = np.unique(self.edges[position])
-            places[position] = np.interp(column, edges, np.linspace(0, bins, len(edges)))
+            places[position] = np.interp(column, *self._knots[position])
         return np.ascontiguousarray(places.T)
+
+    @cached_property
+    def _knots(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each column's different edges, and their places."""
+        bins = self.edges.shape[1] - 1
+        return [(edges, np.linspace(0, bins, len(edges))) for edges in map(np.unique, self.edges)]
 
 
 @dataclass(frozen=True)

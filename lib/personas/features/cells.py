@@ -97,7 +97,9 @@ def _as_number(text: pa.Array) -> pa.Array:
 
 def _numbers(text: pa.Array, decimal: str) -> pa.Array:
     mark, other = (".", ",") if decimal == "point" else (",", ".")
-    if decimal == "point" and pc.all(pc.match_substring_regex(text, r"^-?\d+(\.\d+)?$")).as_py():
+    text = pc.if_else(pc.equal(text, ""), None, text)
+    is_plain = pc.match_substring_regex(text, r"^-?\d+(\.\d+)?$")
+    if decimal == "point" and pc.all(is_plain, min_count=0).as_py():
         return text.cast(pa.float64())
     text = tidy(text)
     for pattern, replacement in (

@@ -1,6 +1,5 @@
 """Dates and times as days since 1970. A time without a zone is taken as UTC."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -47,17 +46,16 @@ def _seconds(text: pa.Array, order: str) -> pa.Array:
     parts = _parts(text)
 
     def number(name: str) -> np.ndarray:
-        digits = pc.if_else(pc.equal(parts[name], ""), None, parts[name])
-        return np.asarray(digits.cast(pa.float64()).fill_null(0))
+        return np.asarray(cells.to_numbers(parts[name]).fill_null(0))
 
-    formats = [*_CLEAR, *_ORDERED.get(order, ())]
+    formats = (*_CLEAR, *_ORDERED.get(order, ()))
     # There are few different days, however many different times.
     day = cells.on_distinct(parts["day"], lambda distinct: _read(distinct, formats))
     half, hour = parts["half"].to_numpy(zero_copy_only=False), number("hour")
     hour = np.select([half == "am", half == "pm"], [hour % 12, hour % 12 + 12], hour)
     ahead = 60 * number("ahead") + np.copysign(number("ahead_minutes"), number("ahead"))
     seconds = pc.add(day, 60 * (60 * hour + number("minute") - ahead) + number("second"))
-    return seconds if order in _ORDERED else pc.coalesce(_read(text, [order]), seconds)
+    return seconds if order in _ORDERED else pc.coalesce(_read(text, (order,)), seconds)
 
 
 def _parts(text: pa.Array) -> dict[str, pa.Array]:
@@ -69,18 +67,15 @@ def _parts(text: pa.Array) -> dict[str, pa.Array]:
     return dict(zip((field.name for field in found.type), found.flatten(), strict=True))
 
 
-def _read(text: pa.Array, formats: Sequence[str]) -> pa.Array:
-    written, seconds = text.to_pylist(), dict[str, float | None]()
-    for pattern in formats:
-        for cell in [cell for cell in written if cell and seconds.get(cell) is None]:
-            seconds[cell] = _by_pattern(cell, pattern)
-    return pa.array(map(seconds.get, written), pa.float64())
+def _read(text: pa.Array, formats: tuple[str, ...]) -> pa.Array:
+    return pa.array([_by_first(cell, formats) for cell in text.to_pylist()], pa.float64())
 
 
 @lru_cache(maxsize=2**16)  # every batch of rows has much the same days
-def _by_pattern(cell: str, pattern: str) -> float | None:
+def _by_first(cell: str | None, formats: tuple[str, ...]) -> float | None:
     """Python's parser, since pandas' ends at the year 2262 and Arrow's takes 31 February."""
-    with suppress(ValueError):
-        time = datetime.strptime(cell.upper(), pattern)
-        return time.replace(tzinfo=time.tzinfo or UTC).timestamp() // 1
+    for pattern in formats if cell else ():
+        with suppress(ValueError):
+            time = datetime.strptime(str(cell).upper(), pattern)
+            return time.replace(tzinfo=time.tzinfo or UTC).timestamp() // 1
     return None

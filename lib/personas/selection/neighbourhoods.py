@@ -1,6 +1,6 @@
 """Turn a row's neighbours into a choice of algorithm, and into a sample of likely labels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from personas.tasks.probabilities import votes
 from personas.tasks.task import Classification, PerformanceTable, Regression, Task
 
 Picked = tuple[np.ndarray, np.ndarray]  # each row's algorithm, and what that predicts
+Weighted = tuple[np.ndarray, np.ndarray]  # by row and neighbour: a value, and its weight
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class Neighbourhoods:
     neighbours: Neighbours
     indexed: IndexedRows
     loss: Loss
+    # The pick, the blend, the interval and the expected loss mostly follow one rule.
+    _latest: dict[NeighbourRule, Weighted] = field(default_factory=dict, init=False, repr=False)
 
     def ranking(self, by: NeighbourRule | None, policy: Policy) -> np.ndarray:
         """The algorithms' positions, best first."""
@@ -60,12 +63,15 @@ class Neighbourhoods:
         share = by.anchor_share * ("anchor" in by.rule and self.placed.expected.shape[1] > 1)
         return np.asarray(means + share * (self.placed.expected - means) if share else means)
 
-    def nearest(self, by: NeighbourRule) -> tuple[np.ndarray, np.ndarray]:
+    def nearest(self, by: NeighbourRule) -> Weighted:
         """The neighbours' positions, and weights that add up to 1 for each row."""
-        positions, weights = self.neighbours.positions[:, : by.k], by.closeness(self.neighbours)
-        if self.indexed.weight is not None:
-            weights = weights * self.indexed.weight[positions]
-        return positions, weights / weights.sum(axis=1, keepdims=True)
+        if by not in self._latest:
+            positions, weights = self.neighbours.positions[:, : by.k], by.closeness(self.neighbours)
+            if self.indexed.weight is not None:
+                weights = weights * self.indexed.weight[positions]
+            self._latest.clear()
+            self._latest[by] = positions, weights / weights.sum(axis=1, keepdims=True)
+        return self._latest[by]
 
     def blend(self, by: NeighbourRule | None, policy: Policy) -> np.ndarray | None:
         """The best estimate under the replayed labels."""
@@ -88,13 +94,13 @@ class OfNumbers(Neighbourhoods):
     def expected_errors(self, by: NeighbourRule | None, policy: Policy) -> np.ndarray:
         if by is None or "replay" not in by.rule:
             return super().expected_errors(by, policy)
-        nearest, weights = self.nearest(by)
-        residuals = self.placed.expected[:, None] + self.indexed.leftover[nearest]
         if self.predictions is None:
+            nearest, weights = self.nearest(by)
+            residuals = self.placed.expected[:, None] + self.indexed.leftover[nearest]
             return self.loss.of_residuals.expected(residuals, weights, 0)
-        return self.loss.expected(
-            self.predictions[:, None] + residuals, weights, self.predictions[:, None]
-        )
+        leftovers, weights = self._replayed(by)
+        labels = self._anchored[:, None] + leftovers
+        return self.loss.expected(labels[..., None], weights, self.predictions[:, None])
 
     def blend(self, by: NeighbourRule | None, policy: Policy) -> np.ndarray:
         return self._estimate(by, policy, self.loss)
@@ -123,12 +129,18 @@ class OfNumbers(Neighbourhoods):
         assert self.predictions is not None
         if by is None:
             return self.predictions[:, policy.standing[0]]
-        anchored = self.predictions[:, 0] + self.placed.expected[:, 0]
-        return np.maximum(anchored + loss.best_estimate(*self._replayed(by)), self.loss.lowest)
+        estimate = self._anchored + loss.best_estimate(*self._replayed(by))
+        return np.maximum(estimate, self.loss.lowest)
 
-    def _replayed(self, by: NeighbourRule) -> tuple[np.ndarray, np.ndarray]:
+    @property
+    def _anchored(self) -> np.ndarray:
+        """The anchor's estimate of the label, which is the same from every regressor."""
+        assert self.predictions is not None
+        return np.asarray(self.predictions[:, 0] + self.placed.expected[:, 0])
+
+    def _replayed(self, by: NeighbourRule) -> Weighted:
         nearest, weights = self.nearest(by)
-        return self.indexed.leftover[nearest, 0], weights
+        return self.indexed.leftover[:, 0].take(nearest), weights
 
 
 def stretch_needed(

@@ -1,9 +1,10 @@
 """What a method learns from. Spark and the estimators differ only in where these rows come from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import repeat
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from personas.embedding.batches import BatchPlan, by_shard, in_order
 from personas.tasks.examples import Examples, Validation
 
 Ends = Callable[[Examples], np.ndarray]  # from rows to what the network needs of each
+SideBySide = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]  # like `map`
 Draw = Callable[[BatchPlan], Iterable[np.ndarray]]
 
 _WATCHED_ROWS = 1_000
@@ -53,6 +55,10 @@ class TrainingData(ABC):
 
         The first `columns` of a row's `ends` are the encoder's inputs.
         """
+
+    def side_by_side(self, work: Callable[[Any], Any], parts: Sequence[Any]) -> Iterable[Any]:
+        """Like `map`, on whatever workers there are."""
+        return map(work, parts)
 
     @property
     def tuning(self) -> Examples:

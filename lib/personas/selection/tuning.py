@@ -6,6 +6,7 @@ test needs every row it can get.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -16,7 +17,10 @@ from personas.selection.neighbourhoods import Neighbourhoods
 from personas.selection.rules import NeighbourRule, Policy
 from personas.selection.selector import Selection, Selector
 from personas.selection.significance import corrected, is_real
+from personas.selection.training_data import SideBySide
 from personas.tasks.examples import Examples, Validation
+
+_ASKED_ROWS = 5_000  # a worker's
 
 
 @dataclass(frozen=True)
@@ -75,7 +79,11 @@ def rival_answers(rivals: Mapping[str, Rival], rows: Examples) -> dict[str, np.n
 
 
 def decide(
-    selector: Selector, trial: Trial, rivals: Mapping[str, Rival], settings: SelectSettings
+    selector: Selector,
+    trial: Trial,
+    rivals: Mapping[str, Rival],
+    settings: SelectSettings,
+    side_by_side: SideBySide,
 ) -> Decision:
     """What `estimate` serves, and its calibration. The selector's decision has the constant."""
     task, policy, rows = selector.space.task, selector.policy, trial.validation.examples
@@ -83,7 +91,7 @@ def decide(
     runs_all = selector.space.inputs.sees_predictions
     rivals = {name: each for name, each in rivals.items() if runs_all or not each.needs_predictions}
     own = selector.own_answers(Selection.joined(list(map(selector.read, trial.chunks))), rows)
-    answers, penalties = own | rival_answers(rivals, rows), np.array(policy.penalties)
+    answers, penalties = own | _asked(rivals, rows, side_by_side), np.array(policy.penalties)
     charged = {
         name: deciding.losses_of(answer, rows, task) + deciding.charges(name, answer, penalties)
         for name, answer in answers.items()
@@ -110,6 +118,16 @@ def decide(
     expected = float(rows.mean(_expected_losses(trial, estimate, *picked)))
     usual = float(rows.mean(task.loss(rows.label, estimate)))
     return replace(decision, loss_factor=usual / expected if expected else 1, usual_loss=usual)
+
+
+def _asked(
+    rivals: Mapping[str, Rival], rows: Examples, side_by_side: SideBySide
+) -> dict[str, np.ndarray]:
+    if not rivals:
+        return {}
+    parts = [rows[at : at + _ASKED_ROWS] for at in range(0, len(rows), _ASKED_ROWS)]
+    answers = list(side_by_side(partial(rival_answers, rivals), parts))
+    return {name: np.concatenate([each[name] for each in answers]) for name in rivals}
 
 
 def _expected_losses(trial: Trial, *by_row: np.ndarray) -> np.ndarray:

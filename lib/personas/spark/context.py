@@ -57,6 +57,10 @@ class Context:
     def rows_in(self, split: str) -> int:
         return int(self.current["prepare"]["splits"][split])
 
+    def scored_in(self, split: str) -> int:
+        """At least this many of the split's rows are in `errors`."""
+        return self.rows_in(split) - int(self.current["score"].get("rows_without_predictions", 0))
+
     def table(self, name: str) -> DataFrame:
         return tables.read(self.spark, self.run.table(name))
 

@@ -1,5 +1,6 @@
 """How a selection's rows and picks differ from those of the model's validation rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -71,7 +72,9 @@ def measure(new: DataFrame, selections: DataFrame, predictor: Predictor) -> Drif
     names, rows = predictor.pool.names, int(totals["rows"].sum())
     shares = totals["rows"].reindex(names, fill_value=0).to_numpy() / max(rows, 1)
     expected_loss = totals["loss"].sum() / (totals["answered"].sum() or np.nan)
-    harm = foresee(predictor, *_some_of(new, predictor), expected_loss) if rows else Harm(np.nan)
+    harm = (
+        foresee(predictor, *_some_of(new, rows, predictor), expected_loss) if rows else Harm(np.nan)
+    )
     return Drift(
         rows=rows,
         distance=float(totals["far"].sum() / rows) if rows else np.nan,
@@ -84,13 +87,13 @@ def measure(new: DataFrame, selections: DataFrame, predictor: Predictor) -> Drif
     )
 
 
-def _some_of(new: DataFrame, predictor: Predictor) -> tuple[np.ndarray, pd.DataFrame]:
+def _some_of(new: DataFrame, count: int, predictor: Predictor) -> tuple[np.ndarray, pd.DataFrame]:
     rows = new.select("row_id", "features", raw_column(new).alias("raw"))
-    batch = sample(rows, _WATCHED_ROWS, len(predictor.inputs.encoding.features))
+    batch = sample(rows, _WATCHED_ROWS, len(predictor.inputs.encoding.features), count)
     return matrix(batch["features"]), raw_frame(batch)
 
 
-def monitor_for(rows: DataFrame, inputs: InputRecord) -> Monitor:
+def monitor_for(rows: DataFrame, inputs: InputRecord, rows_in: Callable[[str], int]) -> Monitor:
     """`rows` is the run's table of them."""
     columns = (
         raw_column(rows).alias("raw"),
@@ -102,6 +105,7 @@ def monitor_for(rows: DataFrame, inputs: InputRecord) -> Monitor:
             in_split(rows, split).select("row_id", "features", *columns),
             _KEPT_ROWS,
             len(inputs.encoding.features),
+            rows_in(split),
         )
         for split in ("train", "validation")
     )

@@ -20,7 +20,7 @@ from personas.tasks.examples import FOLDS, Examples, Validation
 from personas.tasks.task import Task
 
 _MOST_CELLS = 50_000_000
-_VALIDATION_ROWS = 40_000
+VALIDATION_ROWS = 40_000
 
 
 def in_split(frame: DataFrame, split: str) -> DataFrame:
@@ -61,9 +61,9 @@ def sample(frame: DataFrame, rows: int, width: int, among: int = 0) -> pa.Table:
     return collect(draw(frame, rows, key, among=among))
 
 
-def validation_rows(errors: DataFrame, width: int, task: Task) -> Validation:
+def validation_rows(errors: DataFrame, width: int, task: Task, among: int) -> Validation:
     held = example_columns(in_split(errors, "validation"), "unit")
-    table = sample(held, _VALIDATION_ROWS, width)
+    table = sample(held, VALIDATION_ROWS, width, among)
     # Alternate units, so that a group stays whole and neither half can be empty.
     _, unit = np.unique(table["unit"].to_numpy(), return_inverse=True)
     calibrates = (unit if unit.any() else np.arange(len(unit))) % 2 == 1

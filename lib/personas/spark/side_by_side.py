@@ -1,8 +1,8 @@
-"""Independent fits on the executors, one Spark task each."""
+"""Independent work on the executors, one Spark task a part."""
 
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import cloudpickle
 import pyarrow as pa
@@ -11,20 +11,35 @@ from pyspark.sql import SparkSession
 from personas.spark.scratch import Scratch
 from personas.store import files
 
+Part = TypeVar("Part")
+Result = TypeVar("Result")
+
 
 def on_executors(
-    spark: SparkSession, scratch: Scratch, fits: Sequence[Callable[[], Any]]
-) -> list[Any]:
-    """Their results. Fits, their rows and their models are too large to travel with a task."""
-    if not fits:
+    spark: SparkSession, scratch: Scratch, work: Callable[[Part], Result], parts: Sequence[Part]
+) -> list[Result]:
+    """Rows and models are too large to travel with a task, so they go through storage.
+
+    Each task reads its own copy of the `work`, and may change it.
+    """
+    if not parts:
         return []
-    shared, folder = scratch.share(fits), scratch.place()
+    folder = scratch.place()
+
+    def put(name: str, value: object) -> None:
+        files.write(f"{folder}/{name}", cloudpickle.dumps(value))
+
+    def get(name: str) -> Any:
+        return pickle.loads(files.read(f"{folder}/{name}"))
 
     def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
             for number in batch["id"].to_pylist():
-                files.write(f"{folder}/{number}", cloudpickle.dumps(shared.get()[number]()))
+                put(f"result-{number}", get("work")(get(f"part-{number}")))
             yield batch
 
-    spark.range(len(fits), numPartitions=len(fits)).mapInArrow(run, "id long").collect()
-    return [pickle.loads(files.read(f"{folder}/{number}")) for number in range(len(fits))]
+    put("work", work)
+    for number, part in enumerate(parts):
+        put(f"part-{number}", part)
+    spark.range(len(parts), numPartitions=len(parts)).mapInArrow(run, "id long").collect()
+    return [get(f"result-{number}") for number in range(len(parts))]

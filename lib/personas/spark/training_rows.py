@@ -1,8 +1,9 @@
 """A run's tables as training data: bounded samples on the driver, and streams for the rest."""
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from personas.spark import samples
 from personas.spark.context import Context
 from personas.spark.frames import algorithms, matrix
 from personas.spark.mining import BatchEnds, Miner
+from personas.spark.side_by_side import on_executors
 from personas.spark.stages.pairs import may_be_paired
 from personas.store.pair_stream import SHARD_VALUES, PairStream
 from personas.tasks.examples import Examples, Validation
@@ -47,9 +49,18 @@ class OnSpark(TrainingData):
     def sample(self, rows: int, has_features: bool = True) -> Examples:
         train = samples.example_columns(samples.in_split(self.errors, "train"))
         train = train if has_features else train.withColumn("features", F.array(F.lit(0.0)))
-        unscored = self.context.current["score"].get("rows_without_predictions", 0)
-        table = samples.sample(train, rows, self.width, self.context.rows_in("train") - unscored)
+        table = samples.sample(train, rows, self.width, self.context.scored_in("train"))
         return samples.to_examples(table, self.task)
+
+    def with_performance(self, rows: int) -> pa.Table:
+        """Some validation rows: their example columns, and `performance`."""
+        errors, vectors = (
+            samples.in_split(each, "validation")
+            for each in (self.errors, self.context.table("performance"))
+        )
+        held = errors.join(vectors.select("row_id", "performance"), "row_id", "inner")
+        among = self.context.scored_in("validation")
+        return samples.sample(samples.example_columns(held, "performance"), rows, self.width, among)
 
     @cached_property
     def train(self) -> Examples:
@@ -57,7 +68,8 @@ class OnSpark(TrainingData):
 
     @cached_property
     def validation(self) -> Validation:
-        return samples.validation_rows(self.errors, self.width, self.task)
+        among = self.context.scored_in("validation")
+        return samples.validation_rows(self.errors, self.width, self.task, among)
 
     @cached_property
     def known(self) -> Examples:
@@ -67,6 +79,11 @@ class OnSpark(TrainingData):
     def reference(self) -> Examples:
         """With --time, only validation rows stand to the pool as new rows will."""
         return self.validation.examples if self.context.settings.data.time else self.known
+
+    def side_by_side(self, work: Callable[[Any], Any], parts: Sequence[Any]) -> Iterable[Any]:
+        if len(parts) == 1:  # the driver has more cores than a task
+            return map(work, parts)
+        return on_executors(self.context.spark, self.context.scratch, work, parts)
 
     def pairs(self, ends: Ends) -> tuple[Generator[np.ndarray, None, None], int]:
         context, facts = self.context, self.context.current["pairs"]
@@ -89,11 +106,7 @@ class OnSpark(TrainingData):
         return partial(drawn.batches, columns=columns, width=width), min(rows, most)
 
     def validation_pairs(self, ends: Ends) -> np.ndarray:
-        performance = self.context.table("performance").select("row_id", "performance")
-        held = samples.in_split(self.errors, "validation").join(performance, "row_id", "inner")
-        table = samples.sample(
-            samples.example_columns(held, "performance"), _VALIDATION_PAIRS, self.width
-        )
+        table = self.with_performance(_VALIDATION_PAIRS)
         rows, vectors = _ends_of(ends, self.task, table), matrix(table["performance"])
         rng = np.random.default_rng(self.context.settings.seed)
         left, right = rng.integers(len(rows), size=(2, _VALIDATION_PAIRS))

@@ -14,8 +14,8 @@ from personas.config import Rule, Settings, Training
 from personas.errors import SettingsError
 from personas.selection import tuning
 from personas.selection.decision import Decision, Rival
+from personas.selection.indexing import build_index
 from personas.selection.neighbourhoods import IndexedRows
-from personas.selection.neighbours import build_index
 from personas.selection.novelty import Novelty
 from personas.selection.rules import NeighbourRule, Policy
 from personas.selection.schedules import Scheduler
@@ -118,7 +118,9 @@ class Method(ABC):
         settings, probes = self.settings, data.tuning[:_RECALL_QUERIES]
         k = max(settings.select.k)
         queries = space.place(probes.features, probes.predictions).embedding
-        index, facts = build_index(embeddings, queries, k, settings.index, settings.device)
+        index, facts = build_index(
+            embeddings, queries, k, settings.index, settings.device, data.side_by_side
+        )
         errors = data.reference.errors_in_use()
         penalties = settings.select.cost_weight * np.broadcast_to(costs, errors.shape)
         policy = Policy(
@@ -143,7 +145,7 @@ class Method(ABC):
         shares = np.bincount(trial.picks(trial.policy.pick), minlength=len(errors)) / len(held)
         novelty = selector.novelty.learn(held.features, remote, shares)
         selector = replace(selector, policy=trial.policy, novelty=novelty)
-        decision = tuning.decide(selector, trial, rivals or {}, settings.select)
+        decision = tuning.decide(selector, trial, rivals or {}, settings.select, data.side_by_side)
         return replace(selector, decision=decision), facts | self._coverage(validation)
 
     def fit(self, data: TrainingData) -> Selector:

@@ -9,7 +9,6 @@ from personas.pool import members
 from personas.pool.algorithms import Candidate, Figures
 from personas.pool.labelled import PoolRows
 from personas.spark.context import Context, Facts
-from personas.spark.samples import in_split
 from personas.spark.stages.fit import attempts, drawn_rows
 from personas.store import custom_models
 from personas.tasks.task import Task
@@ -21,18 +20,17 @@ _FEWEST_ROWS = 12
 
 def perform(context: Context) -> Facts:
     """The validation loss after fitting on train rows, up to twice as many as the pool has."""
-    rows = context.table("rows")
     pool = context.run.part("pool_rows").get()
     settings = context.settings
     grid = members.to_fit(settings, custom_models.stored(context.run), context.inputs.encoding)
     chosen, task = context.current["fit"]["parameters"], context.method.task
     if not (tuned := [each for each in grid if chosen.get(each.algorithm) == each.parameters]):
         raise SettingsError("this run fits no algorithm, so it has no learning curve")
-    judged, _ = drawn_rows(in_split(rows, "validation"), _JUDGED_ROWS, pool.blocks, settings)
-    train, _ = drawn_rows(in_split(rows, "train"), 2 * len(pool), pool.blocks, settings)
+    judged, _ = drawn_rows(context, "validation", _JUDGED_ROWS)
+    train, _ = drawn_rows(context, "train", 2 * len(pool))
     wanted = {min(max(int(part * len(train)), _FEWEST_ROWS), len(train)) for part in _SHARES}
     points = [(candidate, size) for size in sorted(wanted, reverse=True) for candidate in tuned]
-    results = attempts(context, (partial(_trial, *each, judged, task, train) for each in points))
+    results = attempts(context, partial(_trial, train, judged, task), points)
     records = [
         {"algorithm": candidate.algorithm, "rows": size, **result._asdict()}
         for (candidate, size), result in zip(points, results, strict=True)
@@ -43,6 +41,6 @@ def perform(context: Context) -> Facts:
 
 
 def _trial(
-    candidate: Candidate, size: int, judged: PoolRows, task: Task, rows: PoolRows
+    rows: PoolRows, judged: PoolRows, task: Task, candidate: Candidate, size: int
 ) -> Figures:
     return candidate.trial(rows[:size], judged, task)

@@ -2,19 +2,18 @@
 
 import json
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from personas.config import Settings
 from personas.errors import InputError
-from personas.features.blocks import Blocks
 from personas.pool import members
 from personas.pool.algorithms import Candidate, Figures, Pool, worth_another_fold
 from personas.pool.labelled import PoolRows
@@ -50,10 +49,9 @@ def resolved(settings: Settings) -> Facts:
     }
 
 
-def drawn_rows(
-    rows: DataFrame, most: int, blocks: Blocks, settings: Settings
-) -> tuple[PoolRows, pd.DataFrame]:
-    """Some of these rows in a random order, and the columns that the user's own models read."""
+def drawn_rows(context: Context, split: str, most: int) -> tuple[PoolRows, pd.DataFrame]:
+    """Some of its rows in a random order, and the columns that the user's own models read."""
+    rows, settings = in_split(context.table("rows"), split), context.settings
     columns = {
         "label": label_number(rows),
         "weight": weight_column(rows),
@@ -63,22 +61,26 @@ def drawn_rows(
     chosen = rows.select(
         "row_id", "features", "block", *(c.alias(name) for name, c in columns.items())
     )
-    table = collect(draw(chosen, most, F.col("row_id").cast("string")))
+    table = collect(
+        draw(chosen, most, F.col("row_id").cast("string"), among=context.rows_in(split))
+    )
     label, weight, fold, block = (
         table[name].to_numpy() for name in ("label", "weight", "fold", "block")
     )
     weight = weight if settings.data.weight else None
     period = block if block.min() >= HASH_BLOCKS else None
+    blocks = context.inputs.encoding.blocks
     drawn = PoolRows(matrix(table["features"]), label, fold, blocks, settings.seed, weight, period)
     return drawn, raw_frame(table)
 
 
-def pool_rows(rows: DataFrame, blocks: Blocks, settings: Settings) -> PoolRows:
+def pool_rows(context: Context) -> PoolRows:
+    settings, blocks = context.settings, context.inputs.encoding.blocks
     if not settings.fits_regressors:
         nothing = np.empty((0, blocks.width), np.float32)
         return PoolRows(nothing, np.empty(0), np.empty(0, int), blocks, settings.seed)
-    own, folds = in_split(rows, "train" if settings.pool.cross_fit else "pool"), settings.pool.folds
-    drawn, _ = drawn_rows(own, settings.split.pool_rows, blocks, settings)
+    own, folds = "train" if settings.pool.cross_fit else "pool", settings.pool.folds
+    drawn, _ = drawn_rows(context, own, settings.split.pool_rows)
     if len(np.unique(drawn.fold)) < folds:
         raise InputError(
             f"the pool has too few groups, periods or distinct rows for {folds} folds; "
@@ -88,21 +90,19 @@ def pool_rows(rows: DataFrame, blocks: Blocks, settings: Settings) -> PoolRows:
 
 
 def perform(context: Context) -> Facts:
-    settings, inputs = context.settings, context.inputs
-    rows, task, blocks = context.table("rows"), context.method.task, inputs.encoding.blocks
+    settings, inputs, task = context.settings, context.inputs, context.method.task
     custom = custom_models.stored(context.run)
     given = members.fitted_elsewhere(settings, custom, inputs)
-    learnt_from = pool_rows(rows, blocks, settings)
+    learnt_from = pool_rows(context)
     grid = members.to_fit(settings, custom, inputs.encoding)
     best, scores, failures = _search(context, learnt_from, grid)
     without = [None, *(range(settings.pool.folds) if settings.pool.cross_fit else ())]
-    refit = partial(_refit, learnt_from, task)
-    refits = (partial(refit, each, fold) for each in best.values() for fold in without)
-    results = iter(attempts(context, refits))
+    refits = list(product(best.values(), without))
+    results = iter(attempts(context, partial(_refit, learnt_from, task), refits))
     versions = {name: [next(results) for _ in without] for name in best}
     versions |= {name: [model] * len(without) for name, model in given.items()}
 
-    probe, raw = drawn_rows(in_split(rows, "train"), _PROBE_ROWS, blocks, settings)
+    probe, raw = drawn_rows(context, "train", _PROBE_ROWS)
     for name, models in list(versions.items()):
         outcome = next((model for model in models if isinstance(model, str)), None)
         if outcome is None and name in given and task.has_predictions:
@@ -161,9 +161,9 @@ def _search(
         if k:
             losses = {at: float(np.mean(own, axis=0)[0]) for at, own in results.items()}
             results = {at: results[at] for at in worth_another_fold(grid, losses)}
-        parts = searched[taught], searched[held]
-        trials = [partial(grid[at].trial, *parts, task) for at in results]
-        for at, outcome in zip(list(results), attempts(context, trials), strict=True):
+        trial = partial(Candidate.trial, rows=searched[taught], held=searched[held], task=task)
+        outcomes = attempts(context, trial, [(grid[at],) for at in results])
+        for at, outcome in zip(list(results), outcomes, strict=True):
             if isinstance(outcome, str):
                 failures[grid[at].algorithm] = outcome
                 del results[at]
@@ -182,9 +182,11 @@ def _refit(rows: PoolRows, task: Task, point: Candidate, without_fold: int | Non
     return point.fit(rows[rows.fold != without_fold], task)
 
 
-def attempts(context: Context, fits: Iterable[Callable[[], Any]]) -> list[Any]:
-    """Each fit's result, or the message of its failure."""
-    return on_executors(context.spark, context.scratch, [partial(_attempt, fit) for fit in fits])
+def attempts(context: Context, fit: Callable[..., Any], arguments: Sequence[Any]) -> list[Any]:
+    """For each tuple of arguments, the fit's result or the message of its failure."""
+    return on_executors(
+        context.spark, context.scratch, lambda each: _attempt(partial(fit, *each)), arguments
+    )
 
 
 def _attempt(work: Callable[[], Any]) -> Any:

@@ -1,7 +1,6 @@
 """Fit the rivals on train rows, keep them for the model, and record their test answers."""
 
 from collections.abc import Iterable, Iterator
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +12,6 @@ from personas.selection.tuning import rival_answers
 from personas.spark import samples
 from personas.spark.context import Context, Facts
 from personas.spark.frames import algorithms, array_column
-from personas.spark.side_by_side import on_executors
 from personas.spark.training_rows import OnSpark
 from personas.tasks.examples import Examples
 
@@ -26,10 +24,7 @@ def perform(context: Context) -> Facts:
         tuned = context.current["fit"]["parameters"].get("catboost", {})
         baseline, pool = data.task.baseline(data.reference), context.run.part("pool_rows").get()
         own = pool[:0] if context.settings.pool.cross_fit else pool
-        run = partial(on_executors, context.spark, context.scratch)
-        rivals = fit_rivals(
-            train, data.tuning, own, baseline, tuned, context.settings, data.task, run
-        )
+        rivals = fit_rivals(data, train, own, baseline, tuned, context.settings, data.task)
         answers = _answers(data, rivals, train[:1])
     context.write_table("rivals", answers)
     context.write_part("rivals", rivals)

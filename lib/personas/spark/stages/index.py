@@ -41,7 +41,7 @@ def perform(context: Context) -> Facts:
     if not data.task.has_predictions:  # new rows come without costs
         inputs = inputs.model_copy(update={"raw": ()})
         selector = pricing.with_budgeting(selector, context)
-    monitor = drift.monitor_for(context.table("rows"), inputs)
+    monitor = drift.monitor_for(context.table("rows"), inputs, context.rows_in)
     selector = replace(_with_personas(selector, data, decoder), monitor=monitor)
     predictor = Predictor(inputs, run.part("pool").get(), selector, decoder)
 
@@ -116,7 +116,7 @@ def _build_selector(
     selector, facts = context.method.fit_selector(
         data, run.part("space").get(), vectors, indexed, prices, watched, rivals
     )
-    log.info("Indexed {rows:,} rows on {device} ({kind}); recall {recall:.3f}".format(**facts))
+    log.info("Indexed {rows:,} rows for {device} ({kind}); recall {recall:.3f}".format(**facts))
     fallback = algorithms(data.errors)[selector.policy.standing[0]]
     if pick := selector.policy.pick:
         log.info(f"Picking by {pick.rule} among {pick.k} neighbours")

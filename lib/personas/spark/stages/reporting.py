@@ -11,6 +11,7 @@ from personas.selection.predictor import Predictor, estimates
 from personas.spark import samples
 from personas.spark.context import Context, Facts
 from personas.spark.frames import collect, matrix
+from personas.spark.training_rows import OnSpark
 from personas.store import model_files, results, tracking
 from personas.tasks.examples import Examples
 
@@ -37,12 +38,9 @@ def perform(context: Context) -> Facts:
 
 
 def _gather(context: Context, predictor: Predictor) -> ReportData:
-    table, whole = context.table, context.small_table
+    whole = context.small_table
     selector, names = predictor.selector, predictor.pool.names
-    vectors = samples.in_split(table("performance"), "validation").select("row_id", "performance")
-    held = samples.in_split(table("errors"), "validation").join(vectors, "row_id", "inner")
-    width = len(predictor.inputs.encoding.features)
-    sampled = samples.sample(samples.example_columns(held, "performance"), _SAMPLE_ROWS, width)
+    sampled = OnSpark(context).with_performance(_SAMPLE_ROWS)
     rows = samples.to_examples(sampled, selector.space.task)
     ranking = selector.decide(rows.features, rows.predictions).ranking
     rises = pd.DataFrame(
@@ -54,7 +52,7 @@ def _gather(context: Context, predictor: Predictor) -> ReportData:
     )
     unit = rows.errors[np.arange(len(rows)), ranking[:, 0]].mean() or 1
     rises[["oracle_rise", "pick_rise"]] /= unit
-    pairs = table("pairs").where(F.col("draw") < _PAIRS_A_KIND).drop("left_id", "right_id")
+    pairs = context.table("pairs").where(F.col("draw") < _PAIRS_A_KIND).drop("left_id", "right_id")
     return ReportData(
         metrics=with_loss(whole("metrics")),
         personas=whole("personas").sort_values("persona"),
