@@ -5,10 +5,11 @@ from setuptools import find_packages, setup
 # faiss-gpu also runs without a GPU, but has wheels for this one platform. Both install `faiss`.
 HAS_FAISS_GPU = "sys_platform == 'linux' and platform_machine == 'x86_64'"
 LACKS_FAISS_GPU = "sys_platform != 'linux' or platform_machine != 'x86_64'"
-FAISS = [f"faiss-cpu>=1.15,<2; {LACKS_FAISS_GPU}", f"faiss-gpu>=1.15,<2; {HAS_FAISS_GPU}"]
+VERSIONS = ">=1.15.1,<2"  # older ones link an HNSW graph differently on every run
+FAISS = [f"faiss-cpu{VERSIONS}; {LACKS_FAISS_GPU}", f"faiss-gpu{VERSIONS}; {HAS_FAISS_GPU}"]
 # For a wheel that must not bring cuBLAS 12.6, which is large and clashes with torch 2.6's.
 if os.environ.get("PERSONAS_FAISS") == "cpu":
-    FAISS = ["faiss-cpu>=1.15,<2"]
+    FAISS = [f"faiss-cpu{VERSIONS}"]
 
 TEXT = ["huggingface-hub>=0.24", "onnxruntime>=1.18", "tokenizers>=1,<2"]
 

@@ -100,10 +100,8 @@ def _first_centres(embeddings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _graph(centres: np.ndarray) -> Any:
-    graph, threads = faiss.IndexHNSWFlat(centres.shape[1], _LINKS), faiss.omp_get_max_threads()
-    faiss.omp_set_num_threads(1)  # several would link the centres differently every time
+    graph = faiss.IndexHNSWFlat(centres.shape[1], _LINKS)
     graph.add(centres)
-    faiss.omp_set_num_threads(threads)
     return graph
 
 
