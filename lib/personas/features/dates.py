@@ -68,14 +68,14 @@ def _parts(text: pa.Array) -> dict[str, pa.Array]:
 
 
 def _read(text: pa.Array, formats: tuple[str, ...]) -> pa.Array:
-    return pa.array([_by_first(cell, formats) for cell in text.to_pylist()], pa.float64())
+    return pa.array([_by_first(cell or "", formats) for cell in text.to_pylist()], pa.float64())
 
 
 @lru_cache(maxsize=2**16)  # every batch of rows has much the same days
-def _by_first(cell: str | None, formats: tuple[str, ...]) -> float | None:
+def _by_first(cell: str, formats: tuple[str, ...]) -> float | None:
     """Python's parser, since pandas' ends at the year 2262 and Arrow's takes 31 February."""
-    for pattern in formats if cell else ():
+    for pattern in formats:
         with suppress(ValueError):
-            time = datetime.strptime(str(cell).upper(), pattern)
+            time = datetime.strptime(cell.upper(), pattern)
             return time.replace(tzinfo=time.tzinfo or UTC).timestamp() // 1
     return None

@@ -72,9 +72,9 @@ def measure(new: DataFrame, selections: DataFrame, predictor: Predictor) -> Drif
     names, rows = predictor.pool.names, int(totals["rows"].sum())
     shares = totals["rows"].reindex(names, fill_value=0).to_numpy() / max(rows, 1)
     expected_loss = totals["loss"].sum() / (totals["answered"].sum() or np.nan)
-    harm = (
-        foresee(predictor, *_some_of(new, rows, predictor), expected_loss) if rows else Harm(np.nan)
-    )
+    harm = Harm(np.nan)
+    if rows:
+        harm = foresee(predictor, *_some_of(new, rows, predictor), expected_loss)
     return Drift(
         rows=rows,
         distance=float(totals["far"].sum() / rows) if rows else np.nan,

@@ -61,9 +61,8 @@ def drawn_rows(context: Context, split: str, most: int) -> tuple[PoolRows, pd.Da
     chosen = rows.select(
         "row_id", "features", "block", *(c.alias(name) for name, c in columns.items())
     )
-    table = collect(
-        draw(chosen, most, F.col("row_id").cast("string"), among=context.rows_in(split))
-    )
+    key = F.col("row_id").cast("string")
+    table = collect(draw(chosen, most, key, among=context.rows_in(split)))
     label, weight, fold, block = (
         table[name].to_numpy() for name in ("label", "weight", "fold", "block")
     )
