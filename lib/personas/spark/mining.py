@@ -13,7 +13,7 @@ from pyspark.sql import DataFrame
 from personas.embedding.batches import BatchPlan, by_shard, in_order
 from personas.features.packing import bytes_column, from_bytes
 from personas.spark import samples
-from personas.spark.frames import id_key, matrix, spread, uniform
+from personas.spark.frames import id_key, spread, uniform
 from personas.spark.scratch import Scratch, scratch_in
 from personas.store.pair_stream import PairStream
 from personas.store.shared import Shared
@@ -65,7 +65,8 @@ class Miner:
             stream = PairStream(scratch.folder, (plan.size, width))
 
             def write(shard: pd.DataFrame) -> pd.DataFrame:
-                values = matrix(shard.pop("values")).reshape(-1, width)
+                joined = b"".join(shard.pop("values"))  # no matrix, since parcels differ in length
+                values = np.frombuffer(joined, np.float32).reshape(-1, width)
                 number = int(shard.pop("shard").iloc[0])
                 members = pd.DataFrame({name: np.concatenate(list(shard[name])) for name in shard})
                 stream.write_shard(number, values[in_order(members, plan.size)])
