@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from personas.analysis import tuned_boosting
 from personas.analysis.tuned_boosting import TunedBoosting
 from personas.features.blocks import Blocks
 from personas.pool.labelled import PoolRows
@@ -29,6 +30,12 @@ def test_it_learns_categories_and_gaps_in_the_labels_own_units(loss):
         np.abs(answers(label, Regression(loss_named(loss))) - label[2_500:]).mean()
         < 0.1 * label.std()
     )
+
+
+def test_the_winner_of_a_search_on_few_rows_is_fitted_on_all(monkeypatch):
+    monkeypatch.setattr(tuned_boosting, "_SEARCH_ROWS", 30)
+    label = np.sin(LEVEL)  # 30 rows miss a third of the levels
+    assert np.abs(answers(label, Regression()) - label[2_500:]).mean() < 0.1
 
 
 def test_a_large_offset_in_the_label_costs_no_precision():

@@ -6,6 +6,7 @@ import pytest
 from personas.analysis.rivals import Average
 from personas.config_loading import load_settings
 from personas.embedding.encoder import Encoder
+from personas.selection import tuning
 from personas.selection.anchor import Anchor
 from personas.selection.clusters import find_personas
 from personas.selection.decision import choose
@@ -75,7 +76,7 @@ def in_blocks(block):
     return replace(planted_experts(len(block)), block=block)
 
 
-def test_a_rival_that_wins_is_served_unless_the_user_says_otherwise():
+def test_a_rival_that_wins_is_served_unless_the_user_says_otherwise(monkeypatch):
     rows, new = (planted_experts(count, count) for count in (900, 600))
     rows, new = (
         examples(
@@ -85,6 +86,7 @@ def test_a_rival_that_wins_is_served_unless_the_user_says_otherwise():
         )
         for each in (rows, new)
     )
+    monkeypatch.setattr(tuning, "_ASKED_ROWS", 70)
     rivals = {"average": Average()}
     decision = tuned("informed", rows, new, rivals=rivals).decision
     assert (decision.serves, decision.rival) == ("average", Average())
