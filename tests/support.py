@@ -55,6 +55,12 @@ def facts(run, stage):
     return json.loads((run / "run.json").read_text())["stages"][stage]
 
 
+def contents(folder):
+    """Every file below it, as one text in lower case."""
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return "".join(path.read_bytes().decode("latin-1") for path in files).lower()
+
+
 def text(*cells):
     return pa.array(cells, pa.string())
 

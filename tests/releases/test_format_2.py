@@ -13,7 +13,7 @@ import pytest
 from sklearn.linear_model import LinearRegression
 from sklearn.tree import DecisionTreeRegressor
 
-import freezing
+import freezing_2
 import program_2
 from personas import PersonasError, load
 from support import personas, public_data, table
@@ -49,7 +49,7 @@ def assert_close(found, expected):
 
 def assert_same_answers(run, name, new, expected, **corrected):
     """Later releases may add columns, selectors and a summary."""
-    found, wanted = freezing.answers(load(run), name, new), expected[name] | corrected
+    found, wanted = freezing_2.answers(load(run), name, new), expected[name] | corrected
     for key, compare in (("predicted", assert_close), ("mae", np.testing.assert_allclose)):
         now, then = found.pop(key), wanted.pop(key)
         compare(*([each[column] for column in then] for each in (now, then)))
@@ -57,7 +57,7 @@ def assert_same_answers(run, name, new, expected, **corrected):
     assert found == wanted
 
 
-@pytest.mark.parametrize("name", freezing.RUNS)
+@pytest.mark.parametrize("name", freezing_2.RUNS)
 def test_a_run_answers_resumes_retrains_and_rolls_back(
     spark, frozen, expected, rows, new, name, tmp_path, capsys
 ):
@@ -82,7 +82,7 @@ def test_a_run_answers_resumes_retrains_and_rolls_back(
         "line": LinearRegression().fit(new[NUMBERS][3:], new["y"][3:]),
     }
     changes = {"train.min_steps": 24, "evaluate.rivals": False, "publish.tolerance": 9}
-    retrained = freezing.train(name, rows, run, own, **changes)
+    retrained = freezing_2.train(name, rows, run, own, **changes)
     assert set(retrained.predict(new)["model"]) == {"2"}
     personas("publish", "--run", run, "--model", 1)
     then = expected[name]["predicted"]

@@ -1,6 +1,6 @@
 """Freeze a release: its stored runs, its pickled estimators, and what each of them answers.
 
-    python tests/releases/freezing.py tests/releases/format2.tar.xz
+    python tests/releases/freezing_2.py tests/releases/format2.tar.xz
 
 Run it once, with the release installed. It uses only the public interface. The tables are
 synthetic, and go in as DataFrames so that no record holds a path.

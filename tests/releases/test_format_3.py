@@ -1,0 +1,112 @@
+"""What the release of format 3 stored still opens whole, and a program written for it runs."""
+
+import json
+import pickle
+import shutil
+import tarfile
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from mlflow import pyfunc
+
+import freezing_3
+import program_3
+from personas import load
+from support import contents, personas, table
+
+
+@pytest.fixture(scope="module")
+def frozen(tmp_path_factory):
+    with tarfile.open(Path(__file__).with_name("format3.tar.xz")) as archive:
+        archive.extractall(folder := tmp_path_factory.mktemp("format3"), filter="data")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def expected(frozen):
+    return json.loads((frozen / "expected.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def rows(frozen):
+    return pd.read_parquet(frozen / "rows.parquet")
+
+
+@pytest.fixture(scope="module")
+def new(frozen):
+    return pd.read_parquet(frozen / "new.parquet")
+
+
+def assert_close(found, expected):
+    """Later releases may add columns."""
+    pd.testing.assert_frame_equal(
+        pd.DataFrame(found)[list(expected)], pd.DataFrame(expected), check_dtype=False
+    )
+
+
+@pytest.mark.parametrize("name", freezing_3.RUNS)
+def test_a_run_answers_as_it_did_and_its_stages_resume(
+    spark, frozen, expected, new, name, tmp_path, capsys
+):
+    run, wanted = shutil.copytree(frozen / name, tmp_path / name), dict(expected[name])
+    personas("status", "--run", run)
+    assert capsys.readouterr().out.count(" current ") == 11
+    found = freezing_3.answers(load(run), name, new)
+    assert_close(found.pop("predicted"), predicted := wanted.pop("predicted"))
+    assert found.pop("loss") == pytest.approx(wanted.pop("loss"))
+    assert found == wanted
+
+    select = ("select", "--run", run, "--input", frozen / "new.parquet")
+    personas(*select, "--output", tmp_path / "picks", "--keep", "id", "--max-loss", 99)
+    if name != "router":  # whose answers were under a budget
+        picks = table(tmp_path / "picks").sort_values("id")
+        assert picks["algorithm"].tolist() == predicted["algorithm"]
+    personas("evaluate", "--run", run, "--force")
+    assert load(run, 1).verdict.split(":")[0] == wanted["verdict"].split(":")[0]
+
+
+@pytest.mark.parametrize("name", ["rival", "router"])
+def test_an_export_drops_what_the_release_kept_and_answers_alike(frozen, rows, new, name, tmp_path):
+    secrets = {
+        "rival": [*rows["email"], *rows["owner"][:60].str.lower()],
+        "router": rows["prompt"][:60].str[-16:].tolist(),
+    }[name]
+    kept = contents(frozen / name / "models")
+    assert sum(secret in kept for secret in secrets) > 30
+    personas("export", "--run", frozen / name, "--output", tmp_path / "model")
+    exported = contents(tmp_path / "model/data")
+    assert not [secret for secret in secrets if secret in exported]
+    assert "monitor" not in exported.replace('"monitor": null', "")
+    asked = pd.concat([rows[:90], new], ignore_index=True).dropna()
+    pd.testing.assert_frame_equal(
+        pyfunc.load_model(str(tmp_path / "model")).predict(asked),
+        load(frozen / name).predict(asked),
+    )
+
+
+def test_an_updated_run_retrains_and_rolls_back(spark, frozen, expected, rows, new, tmp_path):
+    run = shutil.copytree(frozen / "updated", tmp_path / "run")
+    changes = {"train.min_steps": 24, "evaluate.rivals": False, "publish.tolerance": 9}
+    retrained = freezing_3.train("updated", rows, run, **changes)
+    assert set(retrained.predict(new)["model"]) == {"3"}
+    personas("publish", "--run", run, "--model", 2)
+    assert_close(retrained.predict(new, all_predictions=True), expected["updated"]["predicted"])
+
+
+def test_pickled_estimators_load(frozen, expected, new):
+    estimators = pickle.loads((frozen / "estimators.pkl").read_bytes())
+    for name, found in freezing_3.estimator_answers(estimators, new).items():
+        assert_close(found, expected["estimators"][name])
+
+
+def test_the_program_in_memory(rows):
+    program_3.in_memory(rows)
+
+
+def test_the_program_every_night(spark, rows, new, tmp_path):
+    program_3.every_night(spark, rows, new, tmp_path)
+
+
+def test_the_program_under_a_budget(spark, rows, tmp_path):
+    program_3.under_a_budget(spark, rows, tmp_path)
