@@ -31,6 +31,7 @@ setup(
         "catboost>=1.2.8,<2",
         "cloudpickle>=2.2",
         *FAISS,
+        "filelock>=3.12",
         "fsspec>=2024.12",
         "jinja2>=3.1",
         "joblib>=1.3",

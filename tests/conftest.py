@@ -11,6 +11,7 @@ settings.load_profile("seeded")
 
 # Set before the workers start. Sums then round alike in every process, and none starves another.
 os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
 
 # The platform tests start sessions of their own.

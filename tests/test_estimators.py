@@ -8,6 +8,7 @@ import pytest
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils.estimator_checks import check_estimator
 
@@ -197,3 +198,75 @@ def test_the_classifier_passes_scikit_learns_checks():
     pool = [("line", LogisticRegression()), ("tree", DecisionTreeClassifier())]
     outcomes = check_estimator(PersonaClassifier(pool), on_fail=None, on_skip=None)
     assert [each for each in outcomes if each["status"] == "failed"] == []
+
+
+def counts(rows, seed):
+    """Mostly zeros, at a rate that follows the first column."""
+    rng = np.random.default_rng(seed)
+    rate = np.exp(1.2 * (features := rng.normal(size=(rows, 3)))[:, 0] - 2.1)
+    return features, rng.poisson(rate), rate
+
+
+@pytest.mark.parametrize("loss", ["poisson", "absolute"])
+def test_sparse_counts_get_an_interval_that_counts_can_have(loss):
+    (features, label, _), (new, truth, rate) = counts(1_500, 0), counts(2_000, 1)
+    pool = {"line": Ridge(), "tree": DecisionTreeRegressor(max_depth=4)}
+    chosen = PersonaRegressor(pool, loss=loss).fit(features, label).select(new)
+    assert 0 <= chosen["lower"].min() <= chosen["upper"].max() < 2 * label.max()
+    assert ((chosen["lower"] <= truth) & (truth <= chosen["upper"])).mean() > 0.8
+    if loss == "poisson":
+        assert np.corrcoef(chosen["estimate"], rate)[0, 1] > 0.6
+
+
+@pytest.mark.parametrize(("level", "rows"), [(0.99, 1_500), (0.1, 200)])
+def test_a_quantile_covers_its_share(level, rows):
+    features = np.random.default_rng(0).normal(size=(rows + 4_000, 3))
+    label, pool = features.sum(axis=1), {"line": Ridge(), "tree": DecisionTreeRegressor()}
+    model = PersonaRegressor(pool, loss=f"quantile:{level}").fit(features[:rows, 1:], label[:rows])
+    new, reach = features[rows:, 1:], 3 * np.sqrt(level * (1 - level) / min(rows, 300))
+    for predicted in (model.predict(new), *model.select(new)[["blend", "estimate"]].T.to_numpy()):
+        assert (label[rows:] <= predicted).mean() == pytest.approx(level, abs=reach)
+
+
+def test_classifiers_see_and_give_the_real_classes():
+    noise, label = np.random.default_rng(0).random((300, 2)), np.arange(300) % 2 + 1
+    pool = {"weighted": LogisticRegression(class_weight={1: 20}), "plain": LogisticRegression()}
+    model = PersonaClassifier(pool).fit(noise, label)
+    assert set(model.classifiers_["weighted"].predict(noise)) == {1}
+    chosen = model.select(noise)
+    assert chosen["estimate"].tolist() == model.predict(noise).tolist()
+    assert {*chosen["prediction"], *chosen["probabilities"][0], *chosen["classes"].sum()} == {1, 2}
+
+
+@pytest.mark.parametrize("rows", [30, 300])
+def test_sample_weights_count(rows):
+    noise, is_heavy = pd.DataFrame({"x": np.linspace(0, 1, rows)}), np.arange(rows) % 3 == 0
+    weight, pool = np.where(is_heavy, 18, 1), {"a": make_pipeline(Ridge()), "b": Ridge(9)}
+    model = PersonaRegressor(pool, loss="squared").fit(noise, 10.0 * is_heavy, sample_weight=weight)
+    assert model.select(noise)["estimate"].mean() == pytest.approx(9, abs=0.4)
+    costs = pd.DataFrame({"heavy": ~is_heavy, "light": is_heavy})
+    assert set(PersonaSelector().fit(noise * 0, costs, weight).predict(noise)) == {"heavy"}
+
+
+@pytest.mark.parametrize(
+    ("words", "joint"),
+    [
+        ("加法 除法 总数 法院 上诉 判决 我们 今天 这个 可以 什么 因为", ""),
+        ("บวกเลข หารยาว ผลรวม ศาลแพ่ง อุทธรณ์ คำตัดสิน เรา วันนี้ อันนี้ สามารถ อะไร เพราะ", ""),
+        ("किताब कमी दिन कुतुब काम दान हम आज यह सकता क्या और", " "),
+    ],
+)
+def test_text_is_learnt_in_any_script(words, joint):
+    rng, words, label = np.random.default_rng(0), words.split(), np.arange(340) % 2
+    texts = pd.DataFrame(
+        {
+            "prompt": joint.join(
+                rng.permutation([rng.choice(words[3 * at : 3 * at + 3]), *rng.choice(words[6:], 7)])
+            )
+        }
+        for at in label
+    )
+    model = PersonaClassifier().fit(texts[:240], label[:240])
+    assert model.score(texts[240:], label[240:]) > 0.95
+    assert model.predict(texts[:0]).shape == (0,)
+    assert model.select(texts[:0]).empty

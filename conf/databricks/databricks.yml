@@ -41,6 +41,7 @@ resources:
       name: personas retraining
       schedule: {quartz_cron_expression: "0 0 1 ? * SUN", timezone_id: UTC}
       max_concurrent_runs: 1
+      timeout_seconds: 43200
       job_clusters:
         - &cpu
           job_cluster_key: cpu
@@ -62,6 +63,8 @@ resources:
           task_key: prepare
           job_cluster_key: cpu
           libraries: [{whl: ../../dist/*.whl}]
+          timeout_seconds: 10800
+          retry_on_timeout: true
           max_retries: 2 # a retry waits until the dead task's claim on the run has lapsed
           python_wheel_task: &wheel
             package_name: algorithm_personas
@@ -117,10 +120,12 @@ resources:
       name: personas nightly selection
       schedule: {quartz_cron_expression: "0 30 23 * * ?", timezone_id: UTC}
       parameters: [{name: day, default: "{{job.start_time.iso_date}}"}]
+      timeout_seconds: 14400
       job_clusters: [*cpu]
       tasks:
         - <<: *task
           task_key: select
+          timeout_seconds: 3600
           python_wheel_task:
             <<: *wheel
             parameters:

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# A bootstrap action for EMR 7. Its argument is the S3 folder with the wheel, jobs/ and pinned.txt.
+# A bootstrap action for EMR 7. Its argument is the S3 folder with the wheel, jobs/ and the pins.
 set -euo pipefail
 sudo dnf install -qy python3.11 libgomp
 
@@ -13,6 +13,9 @@ python3.11 -m venv /opt/personas/environment
 pip=/opt/personas/environment/bin/pip
 $pip install --upgrade pip
 # A model opens only under the versions that made it, so every cluster must get the same ones.
-$pip install --constraint /opt/personas/pinned.txt torch --index-url https://download.pytorch.org/whl/cpu
-$pip install --constraint /opt/personas/pinned.txt "$(ls /opt/personas/*.whl)[s3]"
+# EMR 7 has Spark 3.5, so where both files pin a library, the first counts.
+pins=/opt/personas/constraints.txt
+awk -F== '!seen[$1]++' /opt/personas/pinned-spark3.txt /opt/personas/pinned.txt >$pins
+$pip install --constraint $pins torch --index-url https://download.pytorch.org/whl/cpu
+$pip install --constraint $pins "$(ls /opt/personas/*.whl)[s3]"
 $pip uninstall --yes pyspark py4j # Petastorm pulls them in, and EMR has its own

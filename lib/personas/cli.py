@@ -109,7 +109,12 @@ def _parser() -> argparse.ArgumentParser:
 
     starts, stages = "run prepare", " ".join(name for name in _STAGES if STAGES[name].after)
     add("demo", "--output", "RUN", "default: runs/demo", default="runs/demo")
-    add(f"inspect {starts}", "--input", "SOURCE", "CSV, Parquet, Delta or a catalog table")
+    add(
+        f"inspect {starts}",
+        "--input",
+        "SOURCE",
+        "CSV, JSON lines, Parquet, Delta or a catalog table",
+    )
     add(f"inspect {starts}", "--label", "COLUMN", "the number or class to predict")
     add(
         f"inspect {starts}",

@@ -109,7 +109,7 @@ class CsvSettings(Section):
 class ColumnSettings(Section):
     types: dict[str, Annotated[str, AfterValidator(_column_type)]] = {}
     decimal: Literal["point", "comma"] | None = None
-    dates: Literal["day_first", "month_first"] | None = None
+    dates: Literal["day_first", "month_first", "year_first"] | None = None
     ignore: list[str] = []
     max_empty_share: Share = 1
     drop_incomplete_rows: bool = False
@@ -117,6 +117,7 @@ class ColumnSettings(Section):
 
 class TextSettings(Section):
     encoder: str | None = None
+    examples: bool = False
 
 
 class SplitSettings(Section):

@@ -1,25 +1,22 @@
 """Selection in memory, in scikit-learn's manner. No class here needs Spark or Java."""
 
-import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import astuple
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils import check_random_state
+from sklearn.utils import _safe_indexing, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, check_X_y, validate_data
 
 from personas.config import Settings
 from personas.errors import InputError, SettingsError
-from personas.features import cells, twins
-from personas.features.column_kinds import infer_schema
-from personas.features.encoding import Encoding, is_free_text
+from personas.features import cells
+from personas.features.frame_columns import FrameColumns
 from personas.features.from_pandas import to_arrow
-from personas.features.inputs import InputRecord
-from personas.features.schema import Schema, plain
-from personas.features.spellings import Hints
+from personas.features.schema import plain
 from personas.pool import in_memory
 from personas.pool.algorithms import Pool
 from personas.selection.methods import method_for
@@ -29,6 +26,7 @@ from personas.selection.schedules import Schedules
 from personas.selection.training_data import InMemory
 from personas.store import archive, format2
 from personas.tasks.examples import FOLDS, Validation
+from personas.tasks.losses import Correction
 from personas.tasks.task import Classification, PerformanceTable, Task
 
 _FEWEST_COST_ROWS = 8
@@ -70,7 +68,7 @@ class PersonaSelector(_Estimator):
         self.random_state = random_state
         self.cutoff = cutoff
 
-    def fit(self, features: pd.DataFrame, costs: pd.DataFrame) -> Self:
+    def fit(self, features: pd.DataFrame, costs: pd.DataFrame, sample_weight: Any = None) -> Self:
         if self.cutoff is not None and (self.maximise or not 0 < self.cutoff < np.inf):
             raise SettingsError("cutoff must be above 0, and cannot go with maximise")
         features, costs = _frame(features, "features"), _frame(costs, "costs")
@@ -82,14 +80,15 @@ class PersonaSelector(_Estimator):
         except (TypeError, ValueError) as error:
             raise InputError(f"costs must be numbers: {error}") from error
         values[~np.isfinite(values)] = np.nan
-        if not (ran := ~np.isnan(values).all(axis=1)).any():
+        weight = _weights(sample_weight, features)
+        if not (ran := ~np.isnan(values).all(axis=1) & (weight > 0)).any():
             raise InputError("costs holds no finite number")
 
         task, best = PerformanceTable(cutoff=self.cutoff), np.nanmin(values[ran], axis=1)
         regrets = task.errors(values[ran], best)
         self.algorithms_ = costs.columns.to_numpy()
-        self.standing_ = regrets.mean(axis=0).argsort(kind="stable")
-        self.inputs_, _ = _learn_inputs(features[ran])
+        self.standing_ = (weight[ran] @ regrets).argsort(kind="stable")
+        self.inputs_ = FrameColumns.of(features[ran]).learnt()
         self.selector_ = None
         if len(regrets) >= _FEWEST_COST_ROWS and self.inputs_.encoding.features:
             encoded, zeros = self.inputs_.read(features[ran])[0], np.zeros(len(regrets), int)
@@ -102,7 +101,13 @@ class PersonaSelector(_Estimator):
                 data={"text": text, "costs": ["*"], "cutoff": self.cutoff},
             )
             rows = task.examples(
-                encoded, values[ran], best, errors=regrets, fold=zeros, block=zeros
+                encoded,
+                values[ran],
+                best,
+                errors=regrets,
+                fold=zeros,
+                block=zeros,
+                weight=weight[ran],
             )
             self.selector_ = RouteByErrors(task, settings).fit(
                 InMemory(rows, None, settings, task.formula)
@@ -140,6 +145,16 @@ class _Informed(_Estimator):
 
     _pool_name: str  # of the argument that holds them
     random_state: Any
+    # By name: what a classifier calls the classes, or a regressor's shift and floor.
+    member_classes_: dict[str, tuple[Any, ...]]
+    corrections_: dict[str, tuple[float, float | None]]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if pool := state.get(f"{self._pool_name}_"):  # before format 4, classes went by position
+            positions = tuple(range(len(state.get("classes_", ()))))
+            state.setdefault("member_classes_", dict.fromkeys(pool, positions))
+            state.setdefault("corrections_", {})
+        super().__setstate__(state)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """With `deep`, also those of the pool, as in `regressors__NAME__PARAMETER`."""
@@ -183,39 +198,57 @@ class _Informed(_Estimator):
             return {}
 
     def _fit(
-        self, X: Any, label: np.ndarray, loss: str, classes: tuple[str, ...] = ()
+        self, X: Any, label: np.ndarray, weight: np.ndarray | None, loss: str, classes: Any = None
     ) -> dict[str, Any]:
-        """Returns the fitted pool."""
-        method = method_for(_settings(self.random_state, loss=loss), classes)
+        """Returns the fitted pool. With `classes`, a label is a position among them."""
+        names = () if classes is None else tuple(map(str, classes))
+        method = method_for(_settings(self.random_state, loss=loss), names)
         task, settings = method.task, method.settings
         if (label < task.loss.lowest).any():
             raise InputError(f"y is negative in places, which the loss {loss} does not allow")
-        self.inputs_, hashes = _learn_inputs(pd.DataFrame(X))
-        features, unit = self._encoded(X), in_memory.units(hashes, settings.seed)
         estimators = in_memory.usual(task) if self._given is None else dict(self._given)
         if len(estimators) < 2:
             raise InputError(f"{self._pool_name} needs two or more estimators, each named once")
-        seen = features if self._given is None else X
-        pool, predictions = in_memory.cross_fit(estimators, seen, label, unit, task, settings.seed)
 
-        rows = task.examples(features, predictions, label, fold=unit % FOLDS, block=unit)
+        columns, is_small = FrameColumns.of(pd.DataFrame(X)), len(label) < _FEWEST_LABELLED_ROWS
+        hashes = np.resize(columns.twin_hashes(), len(label))
+        # Few rows go in a fixed order, so that the luck of the folds cannot follow the caller's.
+        order = np.lexsort((label, hashes)) if is_small else np.arange(len(label))
+        unit = in_memory.units(hashes[order], settings.seed)
+        is_held = (unit < _VALIDATION_SHARE * unit.max()) & (not is_small)
+        self.inputs_ = columns.learnt(order[~is_held])
+        X, label = _safe_indexing(X, order), label[order]
+        features, weight = self._encoded(X), None if weight is None else weight[order]
+        seen = features if self._given is None else X
+        labelled = in_memory.Labelled(seen, label, weight, unit, classes)
+        pool, predictions = in_memory.cross_fit(estimators, labelled, task, settings.seed)
+        self.member_classes_ = {name: each.classes for name, each in pool.items()}
+        self.corrections_ = {
+            n: astuple(each.correction) for n, each in pool.items() if each.correction
+        }
+
+        parts = {"fold": unit % FOLDS, "block": unit} | (
+            {} if weight is None else {"weight": weight}
+        )
+        rows = task.examples(features, predictions, label, **parts)
         self.standing_, self.selector_ = rows.errors_in_use().argsort(kind="stable"), None
-        if self.inputs_.encoding.features and len(pool) > 1 and len(label) >= _FEWEST_LABELLED_ROWS:
-            rows = rows[np.argsort(unit, kind="stable")]
-            is_held = rows.block < _VALIDATION_SHARE * unit.max()
-            validation = Validation(rows[is_held], rows.block[is_held] % 2 == 1)
-            self.selector_ = method.fit(
-                InMemory(rows[~is_held], validation, settings, task.formula)
-            )
-        return pool
+        if self.inputs_.encoding.features and len(pool) > 1 and not is_small:
+            by_unit = np.argsort(unit, kind="stable")
+            train, held = rows[by_unit][~is_held[by_unit]], rows[by_unit][is_held[by_unit]]
+            validation = Validation(held, held.block % 2 == 1)
+            self.selector_ = method.fit(InMemory(train, validation, settings, task.formula))
+        return {name: each.estimator for name, each in pool.items()}
 
     def _answers(self, X: Any, pool: dict[str, Any], task: Task) -> tuple[pd.DataFrame, np.ndarray]:
         """The selections, and the estimates behind them."""
         X = self._checked(X, reset=False)
         features, index = self._encoded(X), getattr(X, "index", None)
+        if len(X) == 0:  # which few estimators take
+            shape = (0, len(task.classes)) if isinstance(task, Classification) else (0,)
+            return pd.DataFrame(index=index), np.empty(shape)
         seen = features if self._given is None else X
         predictions = np.stack(
-            [in_memory.predict(each, seen, task) for each in pool.values()], axis=1
+            [self._member(*each).predict(seen, task) for each in pool.items()], 1
         )
         members, raw = Pool(pool), pd.DataFrame(index=range(len(X)))
         if self.selector_:
@@ -232,6 +265,10 @@ class _Informed(_Estimator):
             table["algorithm"] = np.array(members.names, object)[choice]
         return table if index is None else table.set_axis(index), estimate
 
+    def _member(self, name: str, estimator: Any) -> in_memory.Member:
+        correction = Correction(*self.corrections_.get(name, ()))
+        return in_memory.Member(estimator, self.member_classes_[name], correction)
+
     def _checked(self, X: Any, reset: bool) -> Any:
         if not isinstance(X, pd.DataFrame):
             finite = "allow-nan" if self._given is None else True
@@ -242,14 +279,27 @@ class _Informed(_Estimator):
             X = X[self.feature_names_in_]
         return validate_data(self, X, reset=reset, skip_check_array=True)
 
-    def _checked_for_fit(self, X: Any, y: Any) -> tuple[Any, np.ndarray]:
+    def _checked_for_fit(
+        self, X: Any, y: Any, sample_weight: Any
+    ) -> tuple[Any, np.ndarray, np.ndarray | None]:
+        """The rows that count. A few rows are repeated as whole weights say, which is exact."""
         if isinstance(X, pd.DataFrame) and isinstance(y, pd.Series | pd.DataFrame):
             y = _aligned(y, X.index, "y")
         X = self._checked(X, reset=True)
         try:
-            return X, check_X_y(np.zeros((len(X), 1)), y, ensure_min_samples=2)[1]
+            y = check_X_y(np.zeros((len(X), 1)), y, ensure_min_samples=2)[1]
         except (TypeError, ValueError) as error:
             raise InputError(f"y must hold a value for each row: {error}") from error
+        if sample_weight is None:
+            return X, y, None
+        weight = _weights(sample_weight, X)
+        repeats = weight.sum() < _FEWEST_LABELLED_ROWS and not (weight % 1).any()
+        rows = np.repeat(np.arange(len(y)), weight.astype(int) if repeats else weight > 0)
+        return (
+            _safe_indexing(X, rows),
+            y[rows],
+            None if repeats else weight[rows] / weight[rows].mean(),
+        )
 
     def _encoded(self, X: Any) -> np.ndarray:
         if not self.inputs_.encoding.features:
@@ -282,11 +332,11 @@ class PersonaRegressor(RegressorMixin, _Informed):
         self.random_state = random_state
         self.loss = loss
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         if Settings(loss=self.loss).has_classes:
             raise SettingsError(f"the loss {self.loss} is for classes; use PersonaClassifier")
-        X, y = self._checked_for_fit(X, y)
-        self.regressors_ = self._fit(X, _numbers(y), self.loss)
+        X, y, weight = self._checked_for_fit(X, y, sample_weight)
+        self.regressors_ = self._fit(X, _numbers(y), weight, self.loss)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -321,15 +371,15 @@ class PersonaClassifier(ClassifierMixin, _Informed):
         self.loss = loss
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         if not Settings(loss=self.loss).has_classes:
             raise SettingsError(f"loss is {self.loss!r}: for classes it should be log or zero_one")
-        X, y = self._checked_for_fit(X, y)
+        X, y, weight = self._checked_for_fit(X, y, sample_weight)
         check_classification_targets(y)
         self.classes_, label = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise InputError("y has only one class; it needs two or more")
-        self.classifiers_ = self._fit(X, label, self.loss, self._task.classes)
+        self.classifiers_ = self._fit(X, label, weight, self.loss, self.classes_)
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -344,9 +394,13 @@ class PersonaClassifier(ClassifierMixin, _Informed):
         """`algorithm`, `prediction`, `blend`, `estimate`, `probabilities`, and 90% `classes`."""
         check_is_fitted(self)
         table, estimate = self._answers(X, self.classifiers_, self._task)
-        table["probabilities"] = self._task.in_full(estimate)
-        return table.reindex(
-            columns=["algorithm", "prediction", "blend", "estimate", "probabilities", "classes"]
+        named = ["prediction", "blend", "estimate"]
+        table = table.reindex(columns=["algorithm", *named, "probabilities", "classes"])
+        real = dict(zip(self._task.classes, self.classes_.tolist(), strict=True))
+        return table.assign(
+            **{name: table[name].map(real) for name in named},
+            probabilities=[dict(zip(real.values(), row, strict=True)) for row in estimate.tolist()],
+            classes=table["classes"].map(lambda own: [real[name] for name in own], "ignore"),
         )
 
     @property
@@ -392,20 +446,14 @@ def _numbers(label: np.ndarray) -> np.ndarray:
     return np.array(numbers)
 
 
-def _learn_inputs(features: pd.DataFrame) -> tuple[InputRecord, np.ndarray]:
-    """Also returns a hash for each row, which twins share."""
-    table = to_arrow(features, {name: name for name in map(str, features.columns)})
-    schema, unusable = infer_schema(table, Hints())
-    for name, reason in unusable.items():
-        warnings.warn(f"column {name!r} is left out, because it is {reason}", stacklevel=3)
-    # The caller chose these columns, so none is taken for an id.
-    parsed, columns = schema.parse(table), []
-    for column in schema.columns:
-        is_text = column.kind == "category" and is_free_text(
-            parsed[column.slot].drop_null().to_pandas()
-        )
-        columns.append(column.model_copy(update={"declared": True, "is_text": is_text}))
-    schema = schema.model_copy(update={"columns": tuple(columns)})
-    hashes = Schema(columns=tuple(twins.compared(parsed, columns))).content_hash(parsed)
-    record = InputRecord(table=schema, encoding=Encoding.fit(parsed, columns, len(table)))
-    return record, np.resize(hashes, len(features))
+def _weights(given: Any, X: Any) -> np.ndarray:
+    if given is None:
+        return np.ones(len(X))
+    if isinstance(X, pd.DataFrame) and isinstance(given, pd.Series):
+        given = _aligned(given, X.index, "sample_weight")
+    weight = np.asarray(given, float)
+    if weight.shape != (len(X),) or not (np.isfinite(weight) & (weight >= 0)).all():
+        raise InputError("sample_weight must hold a finite number of 0 or more for each row")
+    if not weight.any():
+        raise InputError("every sample_weight is zero, so there is no row to learn from")
+    return weight

@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from personas.features.cells import as_learnt, to_numbers, to_text
+from personas.features.cells import to_numbers, to_text
 from personas.features.dates import to_days
+from personas.features.levels import as_learnt
 from support import text
 
 EPOCH = dt.datetime(1970, 1, 1)
@@ -127,4 +128,4 @@ def test_one_cells_zone_is_not_the_next_ones():
     ],
 )
 def test_a_code_finds_its_level_however_it_arrives(cells, levels, read):
-    assert as_learnt(to_text(pa.array(cells)), levels).to_pylist() == read
+    assert as_learnt(to_text(pa.array(cells)), tuple(levels)).to_pylist() == read

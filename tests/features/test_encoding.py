@@ -1,13 +1,15 @@
 import datetime as dt
+import re
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
 from personas.errors import InputError
-from personas.features.column_kinds import infer_schema
+from personas.features.column_kinds import adapt_schema, infer_schema
 from personas.features.encoding import MAX_LEVELS, Encoding
 from personas.features.leaks import find_leaks
+from personas.features.levels import as_learnt, readable
 from personas.features.spellings import Hints
 
 
@@ -99,3 +101,54 @@ def test_a_long_tail_is_no_sentinel():
 def test_a_date_that_stands_for_never_leaves_the_range_to_the_others():
     _, encode = learn({"a": [f"2020-01-0{day}" for day in range(1, 6)] + ["9999-12-31"]})
     assert encode({"a": ["2020-01-03", "9999-12-31"]}).tolist() == [[0.5], [1.5]]
+
+
+def test_a_rare_level_is_masked_and_still_matched():
+    encoding, encode = learn({"a": ["Town"] * 5 + ["Farm"] * 4 + ["007"] * 2 + ["once"]})
+    [feature] = encoding.features
+    assert readable(feature.levels) == ["town"]
+    assert not {"farm", "007"} & set(re.findall(r"\w+", encoding.model_dump_json()))
+    assert encode({"a": ["007", "FARM", "town", "once"]})[:, 0] * 3 == pytest.approx([0, 1, 2, 3])
+    assert as_learnt(pa.array(["7", "8"]), feature.levels).to_pylist() == [feature.levels[0], "8"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["08:15:00", "8:15 pm", "00:00:01.5", None], [29_700, 72_900, 1.5, None]),
+        (["1 days 00:01:00", "30:00:00"], [86_460, 108_000]),
+        (["221.74K", "1.5M", "-2b", "$3 bn", "12"], [221_740, 1.5e6, -2e9, 3e9, 12]),
+        (["1,5K", "221,74K"], [1_500, 221_740]),
+    ],
+)
+def test_clocks_and_suffixes_are_numbers(cells, values):
+    schema, _ = infer_schema(table := pa.table({"a": cells}), Hints())
+    assert schema.parse(table)["v0"].to_pylist() == values
+
+
+@pytest.mark.parametrize(
+    ("pattern", "order"),
+    [
+        ("%d-%m-%y", "day_first"),
+        ("%m-%d-%y", "month_first"),
+        ("%y-%m-%d", "year_first"),
+        ("%y/%m/%d", "year_first"),
+        ("%d.%m.%y", "day_first"),
+    ],
+)
+def test_a_year_of_two_digits_is_found_or_asked_for(pattern, order):
+    days = [dt.date(2004, 3, 10) + dt.timedelta(count) for count in range(400)]
+    table, numbers = pa.table({"a": [day.strftime(pattern) for day in days]}), range(12_487, 12_887)
+    schema, _ = infer_schema(table, Hints())
+    assert schema.parse(table)["v0"].to_pylist() == list(numbers)
+    later = adapt_schema(schema, schema.columns, table[:2], Hints())
+    told, _ = infer_schema(table[:2], Hints(fixed={"date": order}))
+    assert later.parse(table) == told.parse(table) == schema.parse(table)
+    with pytest.raises(InputError, match=r"set columns\.dates"):
+        infer_schema(table[:2], Hints())
+
+
+def test_versions_are_no_dates_and_a_minus_is_a_grade_beside_a_plus():
+    columns = {"a": ["1.2.10", "1.3.11", "2.1.12"] * 20, "b": ["-", "0", "+"] * 20}
+    encoding, _ = learn(columns | {"c": ["-", "x", "y"] * 20})
+    assert [len(each.levels) for each in encoding.features] == [3, 3, 2]

@@ -15,7 +15,7 @@ ODD = ["", "word " * 100_000, "これは何ですか", "¿qué es?", "?!"]
 
 def test_texts_of_one_subject_lie_together_and_odd_ones_get_numbers():
     rows = prompts(300)
-    encoding = TextEncoding.fit(COLUMN, [*rows["prompt"], "何ですか"], None)
+    encoding = TextEncoding.fit(COLUMN, [*rows["prompt"], *["何ですか"] * 5], None)
     stored = TextEncoding.model_validate_json(encoding.model_dump_json())
     coded = stored.encode([*rows["prompt"], *ODD])
     assert coded.shape[1] == len(stored.parts)
@@ -49,3 +49,13 @@ def test_a_pretrained_encoder_knows_meanings_and_its_own_revision(tmp_path):
     np.testing.assert_array_equal(local.embed(texts), vectors)
     with pytest.raises(SetupError, match="has changed since training"):
         local.model_copy(update={"revision": "0"}).embed(texts)
+
+
+def test_a_word_that_few_rows_share_is_not_learnt():
+    texts = [f"order {number} of {'four' if number < 4 else 'many'}" for number in range(9)]
+    assert TextEncoding.fit(COLUMN, texts, None).words == ("many", "of", "order")
+    assert TextEncoding.fit(COLUMN, texts[:4], None).encode(texts).shape == (9, 1)
+
+
+def test_a_word_keeps_its_vowel_signs():
+    assert TextEncoding.fit(COLUMN, ["किताब, कुतुब"] * 5, None).words == (",", "किताब", "कुतुब")

@@ -67,3 +67,11 @@ def test_both_jobs_run_on_catalog_tables(spark, tmp_path, monkeypatch, capsys):
     other.write_text(other.read_text().replace('"prefix": ""', '"prefix": "other_"'))
     theirs = ("--run", other.parent, "--output", "lending.selections")
     assert "belongs to another run" in refusal(capsys, *nightly, *theirs)
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_every_task_ends_in_time_for_a_retry(name):
+    job = Job.from_dict(JOBS[name])
+    for task in job.tasks:
+        assert task.retry_on_timeout
+        assert 0 < task.timeout_seconds * (1 + task.max_retries) < job.timeout_seconds

@@ -1,6 +1,7 @@
 """The EMR files' own argument lists, under a local spark-submit. EMR is not run."""
 
 import json
+import re
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -93,7 +94,7 @@ def test_the_steps_run_on_s3_in_fresh_processes(s3, tmp_path, by_stage):
         first, *later = (
             ROOT / f"jobs/{name}.py" for name, step in STAGES.items() if not step.part_of
         )
-        commands = [["spark-submit", first, *retrain[2:]]]
+        commands = [["spark-submit", first, *retrain[retrain.index("--input") :]]]
         commands += [["spark-submit", job, "--run", f"s3://{BUCKET}/runs/loans"] for job in later]
 
     defaults, said = spark_defaults(tmp_path / "conf", s3_options()), ""
@@ -150,3 +151,20 @@ def test_the_serverless_jobs_run_on_other_sparks(spark, pins, versions, tmp_path
     ]
     assert [used[name][:3] for name in ("pyspark", "pandas", "numpy")] == versions
     assert table(tmp_path / "picks")["id"].tolist() == applications()["id"][::2].tolist()
+
+
+@pytest.mark.parametrize("job", ["retrain", "nightly"])
+def test_every_job_has_a_time_limit(job):
+    assert shipped(f"serverless-{job}")["executionTimeoutMinutes"] > 0
+    assert [step["HadoopJarStep"]["Args"][0] for step in shipped(f"{job}-steps")] == ["timeout"]
+
+
+@pytest.mark.parametrize("file", ["bootstrap.sh", "Dockerfile"])
+def test_the_installs_take_the_pins_of_spark_3(file):
+    [merge] = re.findall(r"awk [^>]+", (ROOT / "conf/emr" / file).read_text())
+    pins = succeed("bash", "-c", merge.replace("/opt/personas/", ""), cwd=ROOT / "conf").split()
+    assert [pin[:11] for pin in pins if pin.startswith(("pyspark=", "pandas="))] == [
+        "pandas==1.5",
+        "pyspark==3.",
+    ]
+    assert any(pin.startswith("catboost==") for pin in pins)

@@ -35,6 +35,9 @@ def answers(programs, model):
         rows = {"dataframe_records": NEW.to_dict("records")}
         reply = client.post(f"http://127.0.0.1:{port}/invocations", json=rows, timeout=120)
         assert reply.ok, reply.text
+        bad = {"dataframe_records": NEW[:1].assign(x="many").to_dict("records")}
+        refused = client.post(reply.url, json=bad, timeout=120)
+        assert (refused.status_code, refused.json()["message"][:10]) == (400, "column 'x'")
         return pd.DataFrame(reply.json()["predictions"])
     finally:
         os.killpg(server.pid, signal.SIGKILL)

@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+from mlflow import pyfunc
+from mlflow.exceptions import MlflowException
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
@@ -177,3 +179,39 @@ def test_a_pandas_frame_of_any_types_trains_and_predicts_alike(spark, new_york, 
     new = spark.createDataFrame(to_arrow(frame, {name: name for name in frame}))
     selected = run.select(new).toPandas().set_index("row_id").loc[chosen["row_id"]]
     np.testing.assert_allclose(selected["remoteness"], chosen["remoteness"])
+
+
+@pytest.mark.parametrize("method", ["informed", "route"])
+def test_a_wild_prediction_counts_as_none_and_a_bare_row_is_unusual(spark, tmp_path, method):
+    frame, new = with_predictions(1_200, 0), with_predictions(9, 1)[1:].reset_index(drop=True)
+    frame.loc[1:3, ODD] = 999_999
+    roles = {"label": "y", "predictions": ["blend", ODD], "method": method, "loss": "squared"}
+    run = api.run(frame, **roles, output=tmp_path, config="quick", settings=NO_RIVALS)
+    assert facts(tmp_path, "score")["missing"][ODD] == 3
+    for name in ("blend", ODD):
+        chosen = run.predict(new.assign(**{name: 999_999}))
+        assert (chosen["estimate"] - new["y"]).abs().max() < 8
+        assert name not in set(chosen["algorithm"])
+        assert chosen["unusual"].all() or method == "route"
+    assert run.predict(new.assign(**{"blend": 999_999, ODD: 999_999}))["unusual"].all()
+    assert run.predict(pd.DataFrame([dict.fromkeys(new)]))["unusual"].all()
+    assert not run.predict(new)["unusual"].all()
+
+
+def test_an_export_under_spark_gives_nulls_for_a_row_without_an_answer(spark, tmp_path):
+    frame = with_predictions(600, 0).rename(columns={ODD: "other"})
+    frame = frame[["x", "y", "blend", "other"]].assign(y=frame["y"] > 0)
+    frame[["blend", "other"]] = 1 / (1 + np.exp(-frame[["blend", "other"]]))
+    roles = {"label": "y", "predictions": ["blend", "other"], "settings": NO_RIVALS}
+    api.run(frame, **roles, output=tmp_path / "run", config="quick")
+    personas("export", "--run", tmp_path / "run", "--output", tmp_path / "model")
+    udf = pyfunc.spark_udf(spark, str(tmp_path / "model"), env_manager="local")
+    rows = spark.createDataFrame([(0.5, 0.9, 0.9), (0.5, None, None)], ["x", "blend", "other"])
+    answered, silent = (row[0] for row in rows.coalesce(1).select(udf()).collect())
+    assert (answered.estimate, silent.estimate, silent.algorithm) == ("true", None, None)
+    assert (silent.probabilities, silent.classes, silent.expected_loss) == ({}, None, None)
+
+    served = pyfunc.load_model(str(tmp_path / "model"))
+    for cell in ("many", {"a": 1}, [1, "b"], b"\xff", 1j, "\ud800"):
+        with pytest.raises(MlflowException, match=r"column 'x'"):
+            served.predict(pd.DataFrame({"x": [cell], "blend": 0.5, "other": 0.5}))

@@ -240,3 +240,49 @@ def test_a_failed_write_is_not_blamed_on_the_input(spark, tmp_path):
     (source := tmp_path / "a.csv").write_text(CLEAN)
     with pytest.raises(OutputError, match=f"cannot write {source}/scratch"):
         open_source(spark, str(source), CsvSettings(), Scratch(f"{source}/scratch").stash)
+
+
+def cells_of(source):
+    columns = (source.column(name).alias(f"n{at}") for at, name in enumerate(source.names))
+    return [
+        dict(zip(source.names, row, strict=True)) for row in source.rows.select(*columns).collect()
+    ]
+
+
+@pytest.mark.parametrize(
+    "more",
+    ["Ticker,ACME,ACME\nDate,,\n", "Date,,\n", ",usd,usd\n,mean,max\n", "day,usd,\n"],
+)
+def test_a_header_of_several_rows_leaves_none_as_data(read, more):
+    body = "".join(f"2020-01-{day:02d},{day}.5,{day}.75\n" for day in range(1, 29))
+    source = read({"a.csv": f"Price,Close,High\n{more}{body}"})
+    assert source.names == ["Price", "Close", "High"]
+    assert source.rows.count() == 28
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.log", "a.json.gz"])
+def test_json_lines_are_read_whatever_their_name(read, name):
+    lines = (
+        '\ufeff{"id": 1, "text": "a, {b}", "score": {"big one": 0.5}}\r\n\n{"id": 2}\n{"id": 3, "te'
+    )
+    source = read({name: gzip.compress(lines.encode()) if name.endswith("gz") else lines})
+    assert cells_of(source) == [
+        {"id": 1, "score.big one": 0.5, "text": "a, {b}"},
+        {"id": 2, "score.big one": None, "text": None},
+    ]
+    assert [row.text for row in source.set_aside.collect()] == ['{"id": 3, "te']
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("% a comment\n\n@RELATION weather\n@attribute a numeric\n@data\n1\n", "is ARFF"),
+        ('[\n {"a": 1},\n {"a": 2}\n]', "is one JSON document"),
+        ('{"a": 1}\n' + '{"a":' * 5_000 + "1" + "}" * 5_000, "nested over 20 deep"),
+        ('{"a": 1}\nno\nobject\n', "2 of 3 lines are not JSON objects"),
+    ],
+    ids=range(4),
+)
+def test_other_formats_are_refused_by_name(read, content, cause):
+    with pytest.raises(InputError, match=cause):
+        read({"a.txt": content})

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from personas.spark import tables
+from personas.spark import session, sources, tables
 
 ODD_KEY = "it's ${env:HOME} \\ ' or 1=1 --"
 
@@ -67,3 +67,18 @@ def test_batches_written_at_once_all_arrive(spark, tmp_path):
         list(threads.map(write, "abca"))
     counts = tables.read(spark, str(tmp_path)).groupBy("batch").count().collect()
     assert dict(counts) == dict.fromkeys("abc", 3)
+
+
+@pytest.mark.parametrize("in_catalog", [False, True])
+def test_a_source_stays_as_it_was_opened_and_a_write_replaces_every_partition(
+    spark, tmp_path, in_catalog
+):
+    location = "default.pinned" if in_catalog else str(tmp_path / "table")
+    rows = spark.range(4).selectExpr("id", "if(id < 2, 'train', 'test') AS split")
+    tables.write(rows, location, partition="split")
+    opened = sources.table(spark, location)
+    with session.configured(spark, {"spark.sql.sources.partitionOverwriteMode": "dynamic"}):
+        assert tables.write(rows.where("id = 0"), location, partition="split").count() == 1
+        for batch in "aba":
+            kept = tables.write(rows, f"{location}_picks", batch)
+    assert (opened.count(), kept.count()) == (4, 8)

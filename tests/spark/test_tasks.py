@@ -85,6 +85,11 @@ def test_classes_from_training_to_late_labels(spark, tmp_path, capsys):
         (run.predict(new)["estimate"] == new["y"])[2:].sum() / 200
     )
 
+    # Only the run's own classes are labels, however a late file writes its empty cells.
+    new.assign(y=new["y"].mask(new.index < 50, "NA").mask(new.index < 20, "")).to_csv(late[-1])
+    personas("evaluate", "--run", tmp_path / "run", *late, "--output", tmp_path / "figures")
+    assert table(tmp_path / "figures")["labelled"].tolist() == [150]
+
 
 def test_a_quantile_with_weights_forward_in_time_serves_the_rival_that_wins(spark, tmp_path):
     frame, rng = two_regimes(2_000), np.random.default_rng(0)

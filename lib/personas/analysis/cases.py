@@ -40,7 +40,7 @@ class Case:
     def predictions(self) -> np.ndarray | None:
         """A new row of a performance table has no results yet."""
         is_known = self.predictor.selector.space.task.has_predictions or self.row.split != "new"
-        return self.predictor.pool.predict(self.row.features, self.row.raw) if is_known else None
+        return self.predictor.predictions(self.row.features, self.row.raw) if is_known else None
 
     @cached_property
     def near(self) -> Neighbourhoods:

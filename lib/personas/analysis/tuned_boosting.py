@@ -13,6 +13,7 @@ from personas.features.blocks import Blocks
 from personas.features.encoding import MISSING
 from personas.pool import boosting
 from personas.pool.labelled import PoolRows
+from personas.pool.teaching import ask
 from personas.tasks.examples import Examples
 from personas.tasks.losses import Loss, NumberLoss, SquaredError
 from personas.tasks.probabilities import over_all_classes, with_doubt
@@ -79,8 +80,8 @@ class TunedBoosting:
     def answer(self, features: np.ndarray, predictions: Any = None) -> np.ndarray:
         table = self._table(features)
         if self.known is None:
-            return np.asarray(self.model.predict(table) * self.scale + self.centre)
-        given = getattr(self.model, "predict_proba", self.model.predict)(table)
+            return np.asarray(ask(self.model, "predict", table) * self.scale + self.centre)
+        given = ask(self.model, "predict_proba" if hasattr(self.model, "fit") else "predict", table)
         return with_doubt(over_all_classes(given, self.known, self.classes), _DOUBT)
 
     def _rows(self, features: np.ndarray, label: np.ndarray, weight: np.ndarray) -> Rows:

@@ -5,6 +5,7 @@ Each cell is read on its own, so that its value never depends on the rows that c
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -12,10 +13,16 @@ EMPTY_MARKERS = (
     *("", "-", "?", "na", "n/a", "nan", "nat", "null", "none", "<na>", "\\n"),
     *("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
 )
+SECONDS_A_DAY = 86_400
 TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 _NO_NUMBER = pa.scalar(None, pa.float64())
 _CURRENCY_OR_PERCENT = r"\s*(?:(?:us|r|a|c)?\p{Sc}|%|eur|usd|gbp|chf)\s*"
+_SUFFIXES = {"k": 3, "m|mn": 6, "b|bn": 9, "t|tn": 12}  # and their powers of ten
+_CLOCK = (
+    r"^(?:(?P<days>\d+) days?\.? )?(?P<hour>\d{1,3}):(?P<minute>[0-5]\d)"
+    r"(?::(?P<second>[0-5]\d(?:\.\d+)?))? ?(?P<half>[ap]m)?$"
+)
 
 
 def is_text(cells: pa.Array) -> bool:
@@ -41,17 +48,10 @@ def to_text(cells: pa.Array, words: Sequence[str] = ()) -> pa.Array:
     return on_distinct(cells, canonical)
 
 
-def as_learnt(text: pa.Array, levels: Sequence[str]) -> pa.Array:
-    """Give a code back the spelling that it lost as a number: `2134` is the level `02134`."""
-    known, text = pa.array(levels, pa.string()), text.cast(pa.string())
-    same_number = pc.index_in(on_distinct(text, _as_number), _as_number(known), skip_nulls=True)
-    return pc.coalesce(known.take(pc.coalesce(pc.index_in(text, known), same_number)), text)
-
-
 def to_numbers(cells: pa.Array, decimal: str = "point") -> pa.Array:
     """Numbers whose decimal mark is a `point` or a `comma`.
 
-    `15%` is 15, `true` is 1, and a duration is its seconds.
+    `15%` is 15, `1.2K` is 1200 and `true` is 1. A duration or a time of day is its seconds.
     """
     if is_text(cells):
         return on_distinct(cells, lambda distinct: _numbers(distinct, decimal))
@@ -87,7 +87,7 @@ def _written(cells: pa.Array) -> pa.Array:
     return cells.cast(pa.string())
 
 
-def _as_number(text: pa.Array) -> pa.Array:
+def as_number(text: pa.Array) -> pa.Array:
     """The shortest spelling of each plain number, exact at any length. Other text is null."""
     text = pc.if_else(pc.match_substring_regex(text, r"^[-+]?\d+(\.\d+|,\d\d?)?$"), text, None)
     for pattern, kept in (r"^\+?(-?)0*(\d.*)", r"\1\2"), (r"[.,](\d*?)0*$", r".\1"), (r"\.$", ""):
@@ -102,10 +102,12 @@ def _numbers(text: pa.Array, decimal: str) -> pa.Array:
     if decimal == "point" and pc.all(is_plain, min_count=0).as_py():
         return text.cast(pa.float64())
     text = tidy(text)
+    seconds = _clock_seconds(text)
     for pattern, replacement in (
         (_CURRENCY_OR_PERCENT, ""),
         (r"^\((.*)\)$|^\x{2212}(.*)$|^(.*\d)-$", r"-\1\2\3"),
         (r"^\+", ""),
+        *((rf"^([^a-z]*\d) ?(?:{suffix})$", rf"\1e{power}") for suffix, power in _SUFFIXES.items()),
         ("^true$", "1"),
         ("^false$", "0"),
     ):
@@ -115,4 +117,30 @@ def _numbers(text: pa.Array, decimal: str) -> pa.Array:
     number = rf"^-?(({whole}([{mark}]\d*)?|[{mark}]\d+)(e[-+]?\d+)?|inf|infinity)$"
     text = pc.if_else(pc.match_substring_regex(text, number), text, None)
     text = pc.replace_substring(pc.replace_substring_regex(text, grouping, ""), mark, ".")
-    return text.cast(pa.float64())
+    return pc.coalesce(text.cast(pa.float64()), seconds)
+
+
+def is_time_of_day(cells: pa.Array) -> bool:
+    """Whether most of the filled cells are, as `08:15` and `8:15 pm` are."""
+    if not is_text(cells):
+        return False
+    filled = tidy(cells.unique()).drop_null()
+    return pc.less(_clock_seconds(filled), SECONDS_A_DAY).true_count > len(filled) / 2
+
+
+def _clock_seconds(text: pa.Array) -> pa.Array:
+    """Of a time of day, or of a duration that is written like one."""
+    if not pc.match_substring(text, ":").true_count:
+        return pa.nulls(len(text), pa.float64())
+    *parts, half = pc.extract_regex(pc.replace_substring(text, ",", "."), _CLOCK).flatten()
+    days, hour, minute, second = (
+        pc.if_else(pc.equal(part, ""), "0", part).cast(pa.float64()).to_numpy(zero_copy_only=False)
+        for part in parts
+    )
+    hour = on_24_hours(hour, half.to_numpy(zero_copy_only=False))
+    return pa.array(days * SECONDS_A_DAY + 3_600 * hour + 60 * minute + second, from_pandas=True)
+
+
+def on_24_hours(hour: np.ndarray, half: np.ndarray) -> np.ndarray:
+    """`half` is `am`, `pm` or neither."""
+    return np.select([half == "am", half == "pm"], [hour % 12, hour % 12 + 12], hour)

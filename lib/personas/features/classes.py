@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from personas.errors import InputError
 from personas.features import cells, names
 from personas.features.from_pandas import to_arrow
+from personas.features.levels import as_learnt
 from personas.features.schema import plain
 
 MOST_CLASSES = 200
@@ -22,6 +23,23 @@ def holds_classes(values: pa.Array, kind: str) -> bool:
     if kind == "category" or pa.types.is_boolean(values.type):
         return True
     return set(cells.to_text(values).drop_null().unique().to_pylist()) == {"true", "false"}
+
+
+def markers_among(classes: Sequence[str]) -> tuple[str, ...]:
+    """The classes that would count as empty in another column."""
+    tidy = cells.tidy(pa.array(classes, pa.string()), cells.EMPTY_MARKERS[1:]).to_pylist()
+    return tuple(name for name in tidy if name in cells.EMPTY_MARKERS)
+
+
+def markers_that_are_classes(label: pa.Array, words: Sequence[str]) -> tuple[str, ...]:
+    """The `words` that any category would keep, and `None` as in none, mild and severe.
+
+    Beside numbers or truth values, `None` is how Python writes an empty cell.
+    """
+    others = cells.to_text(label).drop_null().unique()
+    named = set(others.filter(cells.to_numbers(others).is_null()).to_pylist()) - {"yes", "no"}
+    kept = tuple(word for word in words if word != "none")
+    return (*kept, "none") if named or len(others) < 2 else kept
 
 
 def in_order(found: Sequence[str]) -> list[str]:
@@ -35,7 +53,7 @@ def positions_among(values: Any, classes: Sequence[str]) -> np.ndarray:
     given = plain(to_arrow(pd.DataFrame({"class": values}), {"class": "class"})["class"])
     words = cells.EMPTY_MARKERS[1:]  # whatever a class is called, it is one here
     known = cells.to_text(pa.array(classes, pa.string()), words).to_pylist()
-    text = cells.as_learnt(cells.to_text(given, words), known)
+    text = as_learnt(cells.to_text(given, words), tuple(known))
     for spelt, meant in (("1", "true"), ("0", "false"), ("true", "1"), ("false", "0")):
         if meant in known and spelt not in known:
             text = pc.if_else(pc.equal(text, spelt), meant, text)

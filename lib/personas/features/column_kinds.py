@@ -8,13 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from personas.errors import InputError
-from personas.features import cells, names, spellings
+from personas.features import cells, levels, names, spellings
 from personas.features.schema import Column, Kind, Schema, plain
 from personas.features.spellings import Hints, readable_share
 
 MAX_COLUMNS = 5_000
 _READABLE_SHARE = 0.95
 _MANY_VALUES = 30
+_SIGNS = r"^[-+/±]*[+±][-+/]*$"
 _ALSO_WORDS = pa.array(["na", "nan", "nat", "none"])
 
 
@@ -43,6 +44,7 @@ def infer_schema(sample: pa.Table, hints: Hints) -> tuple[Schema, dict[str, str]
                     element=element,
                     declared=bool(declared),
                     is_text=declared == "text",
+                    is_time_of_day=kind == "number" and cells.is_time_of_day(values),
                 )
             )
         check_width(len(columns))
@@ -108,6 +110,8 @@ def _kind_of(values: pa.Array) -> Kind | None:
     if not cells.is_text(values):
         return None
     filled = cells.on_distinct(values, cells.tidy).drop_null()
+    if pc.match_substring_regex(filled, _SIGNS).true_count and len(filled.unique()) <= _MANY_VALUES:
+        return "category"
     # A few labels such as "1", "2", "3+" are a category; many numbers and some typos are not.
     enough = 0.5 if len(filled.unique()) > _MANY_VALUES else _READABLE_SHARE
     kinds: tuple[Kind, ...] = ("number", "date")
@@ -118,7 +122,8 @@ def _words(columns: list[Column], sample: pa.Table) -> dict[str, tuple[str, ...]
     """By category, the empty markers that are values there, as `NA` is among `EU` and `AS`.
 
     Such a word is a value if its column also has blanks. Failing that, it is one if it is written
-    like another value, and never stands for a missing number or date in this table.
+    like another value, and never stands for a missing number or date in this table. A `-` is
+    a value beside a `+`, as in a scale of grades.
     """
 
     def style(cell: str) -> tuple[int, bool, bool]:
@@ -138,6 +143,8 @@ def _words(columns: list[Column], sample: pa.Table) -> dict[str, tuple[str, ...]
             if "" in written.to_pylist():
                 words |= {m for m in markers if m.lower() in ("na", "none")}
             found[column.name] = tuple(sorted({word.lower() for word in words}))
+        if column.kind == "category" and pc.match_substring_regex(written, _SIGNS).true_count:
+            found[column.name] = (*found.get(column.name, ()), "-")
     return {name: words for name, words in found.items() if words}
 
 
@@ -155,8 +162,10 @@ def _change_of_type(
         if cells.is_text(values):
             return None
         # Codes such as 1, 2 and 3+ arrive as numbers from a batch that lacks the last.
-        kind, levels = _kind_of(values), pa.array(schema.levels.get(column.name, ()), pa.string())
-        return None if kind and (column.declared or readable_share(levels, kind)) else retyped
+        kind, known = _kind_of(values), schema.levels.get(column.name, ())
+        if column.declared or (kind == "number" and levels.has_masked_number(known)):
+            return None if kind else retyped
+        return None if kind and readable_share(pa.array(known, pa.string()), kind) else retyped
     is_date_code = column.kind == "date" and column.declared and cells.is_numeric(values.type)
     if not (cells.is_text(values) or is_date_code):
         return None if _kind_of(values) == column.kind else retyped

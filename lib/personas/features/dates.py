@@ -9,8 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from personas.features import cells
-
-SECONDS_A_DAY = 86_400
+from personas.features.cells import SECONDS_A_DAY
 
 _CLEAR = (
     *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y-%m", "%Y/%m", "%m/%Y", "%d.%m.%Y"),
@@ -18,10 +17,15 @@ _CLEAR = (
     *("%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%B %d %Y"),
 )
 _ORDERED = {
-    "month_first": ("%m/%d/%Y", "%m-%d-%Y", "%m/%d/%y"),
-    "day_first": ("%d/%m/%Y", "%d-%m-%Y", "%d/%m/%y"),
+    "month_first": ("%m/%d/%Y", "%m-%d-%Y", "%m/%d/%y", "%m-%d-%y", "%m.%d.%y"),
+    "day_first": ("%d/%m/%Y", "%d-%m-%Y", "%d/%m/%y", "%d-%m-%y", "%d.%m.%y"),
+    "year_first": ("%y/%m/%d", "%y-%m-%d", "%y.%m.%d"),
 }
-_DATE = r"(?:\d{1,4}[-/. ]?[a-z]{3,9}[-/. ]?\d\d|[a-z]{3,9}[- ]\d|\d+[-/]\d|\d+\.\d+\.\d).*?"
+_DOTTED = r"\d{4}\.\d+\.\d|\d+\.\d+\.\d{4}|\d\d\.\d\d\.\d\d"  # and not a version such as 1.2.10
+_WORDED = r"\d{1,4}[-/. ]?[a-z]{3,9}[-/. ]?\d\d|[a-z]{3,9}[- ]\d"
+_SHORT = r"^(?P<first>\d\d)(?P<mark>[-/.])\d\d?[-/.](?P<last>\d\d?)(?:$|[ t,])"
+_DAYS_IN_ANY_MONTH = 28
+_DATE = rf"(?:{_WORDED}|\d+[-/]\d|{_DOTTED}).*?"
 _CLOCK = (
     r"(?P<hour>[01]?\d|2[0-3])(?::?(?P<minute>[0-5]\d)(?::?(?P<second>[0-5]\d)(?:[.,]\d+)?)?)?"
     r" ?(?P<half>[ap]m)? ?(?P<zone>z|utc|(?P<ahead>[-+]\d\d):?(?P<ahead_minutes>\d\d)?)?"
@@ -29,13 +33,30 @@ _CLOCK = (
 
 
 def to_days(values: pa.Array, order: str = "month_first") -> pa.Array:
-    """`order` is `month_first`, `day_first` or a strptime format."""
+    """`order` is `month_first`, `day_first`, `year_first` or a strptime format."""
     if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
         seconds = values.cast(pa.timestamp("s"), safe=False).cast(pa.int64())
     else:
         text = cells.to_text(values)
         seconds = cells.on_distinct(text, lambda distinct: _seconds(distinct, order))
     return pc.divide(seconds.cast(pa.float64()), SECONDS_A_DAY)
+
+
+def year_comes_first(values: pa.Array) -> bool | None:
+    """In dates such as `10-03-04`, whose year may be at either end. None if nothing shows which."""
+    distinct = cells.to_text(values).drop_null().unique()
+    short = distinct.filter(pc.match_substring_regex(distinct, _SHORT))
+    first, mark, last = (part.to_numpy(False) for part in pc.extract_regex(short, _SHORT).flatten())
+    as_first = to_days(short, "year_first").is_valid()
+    as_last = pc.coalesce(to_days(short, "day_first"), to_days(short, "month_first")).is_valid()
+    lead = as_first.true_count - as_last.true_count
+    if abs(lead) > 0.05 * len(short) or not as_first.true_count:
+        return bool(lead > 0)
+    # The days of a month take more different values than the years of a table do.
+    is_day = [len(set(end) - {"00"}) >= _DAYS_IN_ANY_MONTH for end in (first, last)]
+    if is_day[0] != is_day[1]:
+        return is_day[1]
+    return None if (mark == "-").any() else False  # with other marks, it is seldom first
 
 
 def names_a_zone(values: pa.Array) -> bool:
@@ -51,8 +72,7 @@ def _seconds(text: pa.Array, order: str) -> pa.Array:
     formats = (*_CLEAR, *_ORDERED.get(order, ()))
     # There are few different days, however many different times.
     day = cells.on_distinct(parts["day"], lambda distinct: _read(distinct, formats))
-    half, hour = parts["half"].to_numpy(zero_copy_only=False), number("hour")
-    hour = np.select([half == "am", half == "pm"], [hour % 12, hour % 12 + 12], hour)
+    hour = cells.on_24_hours(number("hour"), parts["half"].to_numpy(zero_copy_only=False))
     ahead = 60 * number("ahead") + np.copysign(number("ahead_minutes"), number("ahead"))
     seconds = pc.add(day, 60 * (60 * hour + number("minute") - ahead) + number("second"))
     return seconds if order in _ORDERED else pc.coalesce(_read(text, (order,)), seconds)

@@ -1,6 +1,7 @@
 """Turn encoded features back into the user's own columns, units and spelling."""
 
 import calendar
+import time
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ import pyarrow as pa
 from personas.errors import InputError
 from personas.features import cells
 from personas.features.encoding import MISSING, Encoding
+from personas.features.levels import is_masked
 from personas.features.schema import Schema, plain
 
 _MOST_SPELLINGS = 2_000
@@ -32,6 +34,16 @@ class Decoder:
     encoding: Encoding
     spellings: dict[str, dict[str, str]]
 
+    @classmethod
+    def of(cls, encoding: Encoding, spellings: dict[str, dict[str, str]]) -> "Decoder":
+        """Keep only the spellings of levels that the encoding has in readable form."""
+        kept = {
+            each.column.name: {level: own[level] for level in each.levels if level in own}
+            for each in encoding.features
+            if (own := spellings.get(each.column.name))
+        }
+        return cls(encoding, kept)
+
     def values(self, features: np.ndarray, position: int) -> np.ndarray:
         """In the column's units, or a category's codes. NaN is an empty cell."""
         feature, coded = self.encoding.features[position], features[:, position].astype(float)
@@ -41,7 +53,7 @@ class Decoder:
 
     def recoded(self, features: np.ndarray, other: Encoding) -> np.ndarray:
         """The same rows in another encoding. A column that is not in this one counts as empty."""
-        if other == self.encoding:
+        if other.masked() == self.encoding.masked():
             return features
         if other.texts:
             raise InputError("the run's rows have been encoded anew and keep no text; give --input")
@@ -72,10 +84,12 @@ class Decoder:
         if np.isnan(value) or feature.part == "text":
             return "empty" if np.isnan(value) else "its wording"
         if feature.column.kind == "category":
-            if value >= len(feature.levels):
+            if value >= len(feature.levels) or is_masked(feature.levels[int(value)]):
                 return "a rare value"
             level = feature.levels[int(value)]
             return self.spellings.get(feature.column.name, {}).get(level, level)
+        if feature.column.is_time_of_day and 0 <= value < cells.SECONDS_A_DAY:
+            return time.strftime("%H:%M:%S", time.gmtime(round(value))).removesuffix(":00")
         if feature.part == "month":
             return calendar.month_abbr[round(value)]
         if feature.part == "weekday":

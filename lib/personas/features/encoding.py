@@ -5,17 +5,18 @@ Fixed choices: an empty cell is -1, and values beyond the learnt range stop at -
 """
 
 import re
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 from pydantic import BaseModel
 
 from personas.errors import InputError
+from personas.features import levels, words
 from personas.features.blocks import Blocks
-from personas.features.schema import Column
+from personas.features.schema import Column, plain
 from personas.features.sentences import SentenceEncoder
 from personas.features.text import TextEncoding
 
@@ -40,7 +41,7 @@ class Feature(BaseModel, frozen=True):
     def encode(self, cells: pa.ChunkedArray) -> np.ndarray:
         if self.column.kind == "category":
             # Rare and unseen levels share the code after the last.
-            codes = pc.index_in(cells, pa.array(self.levels, pa.string())).to_numpy()
+            codes = levels.codes(plain(cells), self.levels).to_numpy(zero_copy_only=False)
             values = np.where(
                 np.isnan(codes) & cells.is_valid().to_numpy(), len(self.levels), codes
             )
@@ -55,6 +56,7 @@ class Encoding(BaseModel, frozen=True):
     features: tuple[Feature, ...]
     left_out: dict[str, str]
     texts: tuple[TextEncoding, ...] = ()
+    fewest_sharing: int = 1  # rows, of those behind any level or word that is in readable form
 
     @classmethod
     def fit(
@@ -80,7 +82,27 @@ class Encoding(BaseModel, frozen=True):
                 features += (Feature(column=each, part="text") for each in texts[-1].parts)
             else:
                 features += _features_of(column, filled)
-        return cls(features=tuple(features), left_out=left_out, texts=tuple(texts))
+        return cls(
+            features=tuple(features),
+            left_out=left_out,
+            texts=tuple(texts),
+            fewest_sharing=levels.FEWEST_SHARING,
+        )
+
+    def masked(self, rows: np.ndarray | None = None) -> "Encoding":
+        """The same encoding, with only those levels readable that enough of these rows share."""
+        features = list(self.features)
+        for at, count in self.blocks.categories.items():
+            coded = np.empty(0) if rows is None else rows[rows[:, at] != MISSING, at]
+            counts = np.bincount(np.rint(coded * count).astype(int), minlength=count)[:count]
+            kept = _masked_if_rare(features[at].levels, counts)
+            features[at] = features[at].model_copy(update={"levels": kept})
+        return Encoding(
+            features=tuple(features),
+            left_out=self.left_out,
+            texts=tuple(text.masked() for text in self.texts),
+            fewest_sharing=levels.FEWEST_SHARING,
+        )
 
     @property
     def columns(self) -> list[Column]:
@@ -99,6 +121,15 @@ class Encoding(BaseModel, frozen=True):
 
         levels = {at: len(self.features[at].levels) for at in of("category")}
         return Blocks(of("number"), of("date"), levels)
+
+    @property
+    def text_lengths(self) -> tuple[int, ...]:
+        """The positions of the features that are 0 where a text is empty."""
+        return tuple(
+            at
+            for at, each in enumerate(self.features)
+            if each.part == "text" and each.column.element == 0
+        )
 
     def transform(self, parsed: pa.Table) -> np.ndarray:
         worded: dict[str, np.ndarray] = {}
@@ -137,7 +168,7 @@ def _reason_to_leave_out(
 
 
 def is_free_text(filled: pd.Series) -> bool:
-    return bool(filled.nunique() > 0.2 * len(filled) and (filled.str.count(" ") + 1).mean() >= 5)
+    return bool(filled.nunique() > 0.2 * len(filled) and words.word_counts(filled).mean() >= 5)
 
 
 def _features_of(column: Column, filled: pd.Series) -> list[Feature]:
@@ -148,8 +179,9 @@ def _features_of(column: Column, filled: pd.Series) -> list[Feature]:
                 f"column {column.name!r} has {len(counts):,} categories and the limit is "
                 f"{MAX_LEVELS:,}; group them, or leave the column out with --drop"
             )
-        levels = tuple(sorted(counts.index[counts > 1]))
-        return [Feature(column=column, high=max(len(levels), 1), levels=levels)]
+        repeated = counts[counts > 1].sort_index()
+        kept = _masked_if_rare(repeated.index.tolist(), repeated.to_numpy())
+        return [Feature(column=column, high=max(len(kept), 1), levels=kept)]
 
     values = filled.to_numpy()
     parts: list[Part] = ["value"]
@@ -170,6 +202,13 @@ def _features_of(column: Column, filled: pd.Series) -> list[Feature]:
         Feature(column=column, part=part, low=low, high=high)
         for part, (low, high) in ranges.items()
     ]
+
+
+def _masked_if_rare(texts: Sequence[str], counts: np.ndarray) -> tuple[str, ...]:
+    return tuple(
+        text if count >= levels.FEWEST_SHARING else mask
+        for text, mask, count in zip(texts, levels.masked(texts), counts, strict=True)
+    )
 
 
 def _part(values: np.ndarray, part: Part) -> np.ndarray:

@@ -17,7 +17,13 @@ def to_arrow(frame: pd.DataFrame, wanted: Mapping[str, str]) -> pa.Table:
     if repeated := next((there for there in wanted.values() if counts[there] > 1), None):
         raise InputError(f"several columns are called {repeated!r}; keep one")
     labels = {str(label): label for label in frame.columns}
-    return pa.table({name: _array(frame[labels[there]]) for name, there in wanted.items()})
+    columns = {}
+    for name, there in wanted.items():
+        try:
+            columns[name] = _array(frame[labels[there]])
+        except UnicodeError as error:
+            raise InputError(f"column {there!r} holds text that is not valid Unicode") from error
+    return pa.table(columns)
 
 
 def _array(column: pd.Series) -> pa.Array:

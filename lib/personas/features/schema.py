@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from pydantic import BaseModel, Field
 
 from personas.features import cells, dates
+from personas.features.levels import as_learnt
 from personas.features.names import normalise
 
 Kind = Literal["number", "date", "category"]
@@ -23,6 +24,7 @@ class Column(BaseModel, frozen=True):
     element: int | None = None
     declared: bool = False  # the user set its type, so it is never taken for an id or free text
     is_text: bool = False  # it is read as a category is, and encoded by its words
+    is_time_of_day: bool = False  # it is read as a number of seconds
 
     @property
     def title(self) -> str:
@@ -72,7 +74,7 @@ class Schema(BaseModel, frozen=True):
             if lowered[0].as_py() in levels:
                 return lowered
         text = cells.to_text(values, self.words.get(column.name, ()))
-        return cells.as_learnt(text, levels) if levels else text
+        return as_learnt(text, levels) if levels else text
 
     def unreadable(self, table: pa.Table, parsed: pa.Table) -> pa.Array:
         """For each row, the names of the columns that hold something and parsed to nothing."""

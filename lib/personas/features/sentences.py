@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
@@ -29,6 +30,17 @@ class SentenceEncoder(BaseModel, frozen=True):
         found = cls(name=name, revision=_fetch(name, None)[2])
         return found.model_copy(update={"width": found.embed([""]).shape[1]})
 
+    def copied_to(self, folder: Path) -> "SentenceEncoder":
+        """Put its files in a folder, and return the encoder that reads them there."""
+        (folder / _WEIGHTS).parent.mkdir(parents=True, exist_ok=True)
+        for source, name in zip(
+            _verified(self.name, self.revision), (_WEIGHTS, _TOKENIZER), strict=True
+        ):
+            shutil.copyfile(source, folder / name)
+        return self.model_copy(
+            update={"name": str(folder), "revision": _fetch(str(folder), None)[2]}
+        )
+
     def embed(self, texts: Sequence[str]) -> np.ndarray:
         """Unit vectors. Only texts of equal length share a batch, so none is padded."""
         session, tokenizer = _loaded(self.name, self.revision, self.most_tokens)
@@ -51,9 +63,7 @@ class SentenceEncoder(BaseModel, frozen=True):
 
 @lru_cache(maxsize=2)
 def _loaded(name: str, revision: str, most_tokens: int) -> tuple[Any, Any]:
-    weights, vocabulary, found = _fetch(name, revision)
-    if found != revision:
-        raise SetupError(f"the text encoder {name} has changed since training; restore it")
+    weights, vocabulary = _verified(name, revision)
     from onnxruntime import InferenceSession, SessionOptions
     from tokenizers import Tokenizer, Truncation
 
@@ -63,15 +73,23 @@ def _loaded(name: str, revision: str, most_tokens: int) -> tuple[Any, Any]:
     return InferenceSession(weights, options, ["CPUExecutionProvider"]), tokenizer.compile()
 
 
+def _verified(name: str, revision: str) -> tuple[str, str]:
+    weights, vocabulary, found = _fetch(name, revision)
+    if found != revision:
+        raise SetupError(f"the text encoder {name} has changed since training; restore it")
+    return weights, vocabulary
+
+
 def _fetch(name: str, revision: str | None) -> tuple[str, str, str]:
     """The weights' file, the tokenizer's, and their revision."""
     try:
         import onnxruntime  # noqa: F401
-        from huggingface_hub import hf_hub_download
 
         if os.path.isabs(name):
             digest = hashlib.sha256(Path(name, _WEIGHTS).read_bytes()).hexdigest()
             return f"{name}/{_WEIGHTS}", f"{name}/{_TOKENIZER}", digest
+        from huggingface_hub import hf_hub_download
+
         weights = hf_hub_download(name, _WEIGHTS, revision=revision)
         commit = Path(weights).parents[1].name
         return weights, hf_hub_download(name, _TOKENIZER, revision=commit), commit

@@ -15,6 +15,8 @@ _CHOICES = {"number": ("point", "comma"), "date": ("month_first", "day_first")}
 _FIXES = {
     "number": "may have a decimal point or a decimal comma; set columns.decimal to point or comma",
     "date": "may have the day or the month first; set columns.dates to day_first or month_first",
+    "year": "may have the year first or last; set columns.dates to year_first, day_first or "
+    "month_first",
 }
 _STRAY_SHARE = 0.05
 _EXCEL_SERIAL = r"^[1-7]\d{4}([.,]\d+)?$"  # 1927 to 2119
@@ -44,7 +46,7 @@ class _Finding:
 def readable_share(filled: pa.Array, kind: str, spelling: str | None = None) -> float:
     if len(filled) == 0:
         return 1
-    choices = (spelling,) if spelling else _CHOICES[kind]
+    choices = [spelling] if spelling else [*_CHOICES[kind], *["year_first"] * (kind == "date")]
     readings = pc.coalesce(*(_READERS[kind](filled, each) for each in choices))
     return float(1 - readings.null_count / len(filled))
 
@@ -58,6 +60,8 @@ def settle(columns: Sequence[Column], sample: pa.Table, hints: Hints) -> dict[st
             values = plain(sample[column.name])
             if given := hints.spelling(column):
                 spellings[column.name] = given
+            elif kind == "date" and _has_year_first(column, values, learnt.get(column.name)):
+                spellings[column.name] = "year_first"
             elif cells.is_text(values):
                 findings[column.name] = _examine(column, values, learnt.get(column.name))
             if column.element is None and (kind == "date" or cells.is_text(values)):
@@ -69,13 +73,25 @@ def settle(columns: Sequence[Column], sample: pa.Table, hints: Hints) -> dict[st
         of_table = news[0].proven if len({each.proven for each in news}) == 1 else None
         is_sure = sum(each.proofs for each in news) > 1
         for name, found in findings.items():
-            guess = (is_sure and of_table) or learnt.get(name) or of_table
+            earlier = learnt[name] if learnt.get(name) in _CHOICES[kind] else None
+            guess = (is_sure and of_table) or earlier or of_table
             usual = hints.usual.get(kind) if found.unclear else None
             if spelling := found.proven or guess or usual:
                 spellings[name] = spelling
             elif found.unclear:
                 raise _ambiguous(name, kind, found.unclear)
     return spellings
+
+
+def _has_year_first(column: Column, values: pa.Array, learnt: str | None) -> bool:
+    if not cells.is_text(values):
+        return False
+    filled = values.drop_null()
+    if learnt and readable_share(filled, "date", learnt) >= 1 - _STRAY_SHARE:
+        return learnt == "year_first"
+    if (is_first := dates.year_comes_first(filled)) is None and not learnt:
+        raise _ambiguous(column.name, "year", filled[0].as_py())
+    return learnt == "year_first" if is_first is None else is_first
 
 
 def _examine(column: Column, values: pa.Array, learnt: str | None) -> _Finding:

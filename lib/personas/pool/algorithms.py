@@ -33,19 +33,20 @@ class Figures(NamedTuple):
     loss: float
     mae: float = np.nan
     r2: float = np.nan
-    shift: float = 0  # that was added to its predictions
+    shift: float = 0  # of its `Correction`
+    floor: float = np.nan
 
     @classmethod
-    def of(cls, rows: PoolRows, predicted: np.ndarray, task: Task, shift: float = 0) -> "Figures":
+    def of(cls, rows: PoolRows, predicted: np.ndarray, task: Task) -> "Figures":
         """On the rows that have a prediction."""
         if (answered := has_answer(predicted)).sum() < 2:
             raise ValueError("it gives no predictions, or only NaN")
-        rows, predicted = rows[answered], predicted[answered] + shift
+        rows, predicted = rows[answered], predicted[answered]
         loss = float(task.loss(rows.label, predicted) @ rows.shares)
         if predicted.ndim > 1:
             return cls(loss)
         r2 = r2_score(rows.label, predicted, sample_weight=rows.weight)
-        return cls(loss, np.abs(rows.label - predicted) @ rows.shares, r2, shift)
+        return cls(loss, np.abs(rows.label - predicted) @ rows.shares, r2)
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Candidate:
     parameters: dict[str, Any]
     recipe: Recipe | CustomEstimator
     shift: float = 0
+    floor: float = np.nan
 
     def fit(self, rows: PoolRows, task: Task) -> Regressor | Classifier:
         with warnings.catch_warnings():
@@ -63,17 +65,22 @@ class Candidate:
             warnings.simplefilter("ignore", ConvergenceWarning)
             model = self.recipe.fit(self.parameters, rows, task)
         if isinstance(model, Regressor):
-            lowest = task.loss.lowest if np.isfinite(task.loss.lowest) else None
+            floor = float(np.fmax(self.floor, task.loss.lowest))
+            lowest = floor if np.isfinite(floor) else None
             return replace(model, label_mean=model.label_mean + self.shift, lowest=lowest)
         return model
 
     def trial(self, rows: PoolRows, held: PoolRows, task: Task) -> Figures:
-        """Built-in regressors aim at the middle, so for another quantile they are shifted."""
-        predicted, shift = self.fit(rows, task).predict(held.features), 0.0
-        is_built_in = isinstance(self.recipe, Recipe)
-        if is_built_in and isinstance(task, Regression) and task.loss.quantile not in (None, 0.5):
-            [shift] = task.loss.best_estimate((held.label - predicted)[None], held.shares[None])
-        return Figures.of(held, predicted, task, float(shift))
+        """Judge it as corrected for the loss. A user's own regressor is never shifted."""
+        predicted = self.fit(rows, task).predict(held.features)
+        if not (isinstance(task, Regression) and has_answer(predicted).all()):
+            return Figures.of(held, predicted, task)
+        correction = task.loss.correction(held.label, predicted, held.shares)
+        if not isinstance(self.recipe, Recipe):
+            correction = replace(correction, shift=0)
+        floor = np.nan if correction.floor is None else correction.floor
+        figures = Figures.of(held, correction(predicted), task)
+        return figures._replace(shift=correction.shift, floor=floor)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from sklearn.neural_network import MLPClassifier
 from personas.pool.labelled import PoolRows
 from personas.pool.preparation import Preparation, PreparedModel
 from personas.pool.regressors import CATBOOST, Recipe
+from personas.pool.teaching import ask, class_positions, classes_for
 from personas.tasks.probabilities import DOUBT, over_all_classes, with_doubt
 from personas.tasks.task import Classification, Task
 
@@ -27,11 +28,19 @@ class Classifier(PreparedModel):
     classes: int
     doubt: float
     positions: list[int] | None = None
+    taught: tuple[Any, ...] = ()  # what it calls the `known`, if not 0, 1 and so on
 
     @classmethod
     def fit(
-        cls, model: Any, rows: PoolRows, task: Task, is_tree: bool, positions: list[int] | None
+        cls,
+        model: Any,
+        rows: PoolRows,
+        task: Task,
+        is_tree: bool,
+        positions: list[int] | None = None,
+        names: np.ndarray | None = None,
     ) -> "Classifier":
+        """With `names` for the task's classes, it is taught those: a user's model may name one."""
         assert isinstance(task, Classification)
         features, levels = rows.columns(positions)
         known, label = np.unique(rows.label.astype(int), return_inverse=True)
@@ -39,24 +48,33 @@ class Classifier(PreparedModel):
         preparation, prepared = Preparation.fit(
             features, label * (len(known) == 2), levels, is_tree
         )
-        model = rows.teach(model if len(known) > 1 else DummyClassifier(), prepared, label)
-        doubt = max(1 / (len(rows) + 1), DOUBT)
+        model = model if len(known) > 1 else DummyClassifier()
+        called = np.arange(len(known)) if names is None else classes_for(model, names[known])
+        rows.teach(model, prepared, called[label])
+        taught = np.asarray(getattr(model, "classes_", np.sort(called))).tolist()
+        known, doubt = known[class_positions(taught, called)], max(1 / (len(rows) + 1), DOUBT)
         stored = getattr(model, "booster_", model)  # LightGBM's has a format of its own
-        return cls(preparation, stored, known, len(task.classes), doubt, positions)
+        return cls(preparation, stored, known, len(task.classes), doubt, positions, tuple(taught))
 
     def predict_prepared(self, prepared: np.ndarray) -> np.ndarray:
-        return probabilities(self.estimator, prepared, self.known, self.classes, self.doubt)
+        return probabilities(
+            self.estimator, prepared, self.known, self.classes, self.doubt, self.taught
+        )
 
 
 def probabilities(
-    model: Any, inputs: Any, known: np.ndarray, classes: int, doubt: float = DOUBT
+    model: Any,
+    inputs: Any,
+    known: np.ndarray,
+    classes: int,
+    doubt: float = DOUBT,
+    taught: tuple[Any, ...] = (),
 ) -> np.ndarray:
     """Of all classes, from a model that has met those `known` and may only name one."""
-    given = np.asarray(getattr(model, "predict_proba", model.predict)(inputs))
+    given = ask(model, "predict_proba" if hasattr(model, "predict_proba") else "predict", inputs)
     if hasattr(model, "fit") and not hasattr(model, "predict_proba"):
-        given = np.eye(len(known))[
-            np.searchsorted(getattr(model, "classes_", range(len(known))), given.ravel())
-        ]
+        names = taught or tuple(getattr(model, "classes_", range(len(known))))
+        given = np.eye(len(known))[class_positions(given.ravel(), names)]
     return with_doubt(over_all_classes(given, known, classes), doubt)
 
 
@@ -64,7 +82,7 @@ class ClassRecipe(Recipe):
     def fit(self, parameters: dict[str, Any], rows: PoolRows, task: Task) -> Classifier:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Only one sample available")  # of a rare class
-            return Classifier.fit(self.build(parameters, rows.seed), rows, task, self.is_tree, None)
+            return Classifier.fit(self.build(parameters, rows.seed), rows, task, self.is_tree)
 
 
 def _catboost(seed: int) -> Any:

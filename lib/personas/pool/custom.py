@@ -13,14 +13,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from personas.errors import SettingsError
 from personas.features import names
+from personas.features.cells import SECONDS_A_DAY
 from personas.features.classes import positions_among
-from personas.features.dates import SECONDS_A_DAY
 from personas.features.encoding import Encoding
 from personas.features.schema import Column
 from personas.pool.classifiers import Classifier
 from personas.pool.labelled import PoolRows
 from personas.pool.preparation import Preparation
 from personas.pool.regressors import Regressor
+from personas.pool.teaching import as_typed, ask, with_class_weights_for
 from personas.tasks.probabilities import over_all_classes, with_doubt
 from personas.tasks.task import Classification, Task
 
@@ -43,7 +44,8 @@ class CustomEstimator:
         if isinstance(task, Classification):
             if hasattr(model, "__sklearn_tags__") and is_regressor(model):
                 raise ValueError("it is a regressor, and the label has classes")
-            return Classifier.fit(model, rows, task, False, self.positions)
+            model = with_class_weights_for(model, task.classes)
+            return Classifier.fit(model, rows, task, False, self.positions, as_typed(task.classes))
         features, levels = rows.columns(self.positions)
         preparation, prepared = Preparation.fit(features, rows.label, levels, is_tree=False)
         rows.teach(model, prepared, rows.label)
@@ -90,10 +92,10 @@ class FittedModel:
         learnt_from_arrays = hasattr(self.model, "n_features_in_") and not columns_of(self.model)
         inputs = frame.to_numpy() if learnt_from_arrays else frame
         if not (self.classes and hasattr(self.model, "predict_proba")):
-            predicted = np.ravel(self.model.predict(inputs)).reshape(len(frame))
+            predicted = ask(self.model, "predict", inputs).reshape(len(frame))
             return self._named(predicted) if self.classes else predicted
         known = positions_among(getattr(self.model, "classes_", self.classes), self.classes)
-        return over_all_classes(self.model.predict_proba(inputs), known, len(self.classes))
+        return over_all_classes(ask(self.model, "predict_proba", inputs), known, len(self.classes))
 
     def _named(self, predicted: Any) -> np.ndarray:
         """Probabilities from answers that are only a class."""

@@ -7,6 +7,8 @@ from sklearn import ensemble, linear_model
 from sklearn.neural_network import MLPRegressor
 from sklearn.tree import DecisionTreeRegressor
 
+from personas.pool.teaching import ask
+
 _LINEAR = (linear_model.Lasso, linear_model.Ridge, linear_model.SGDRegressor)
 
 
@@ -33,7 +35,7 @@ def predict(model: Any, inputs: np.ndarray) -> np.ndarray:
         return np.asarray(answers[rows, order[rows, (votes >= votes[:, -1:] / 2).argmax(axis=1)]])
     if kind.__module__.startswith("catboost."):  # it would lay out the columns itself, but slowly
         inputs = np.asfortranarray(inputs)
-    return np.asarray(model.predict(inputs))
+    return ask(model, "predict", inputs)
 
 
 def _by_tree(trees: Any, inputs: np.ndarray) -> Any:

@@ -2,22 +2,24 @@
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn import ensemble
 from sklearn.dummy import DummyClassifier
-from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.linear_model import LogisticRegression, PoissonRegressor, RidgeCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import _safe_indexing
 
 from personas.features.twins import is_common
-from personas.pool import custom
+from personas.pool import custom, teaching
 from personas.pool.classifiers import probabilities
-from personas.tasks.examples import by_fold
-from personas.tasks.task import Classification, Task
+from personas.tasks.examples import by_fold, has_answer
+from personas.tasks.losses import Correction, PoissonDeviance
+from personas.tasks.task import Classification, Regression, Task
 
 _FOLDS = 5
 
@@ -31,10 +33,17 @@ def usual(task: Task) -> dict[str, Any]:
                 early_stopping=False, l2_regularization=1
             ),
         }
+    assert isinstance(task, Regression)
+    line, leaf, aim = RidgeCV(), 2, {}
+    if isinstance(task.loss, PoissonDeviance):  # a leaf of few counts is often all zeros
+        line, leaf = PoissonRegressor(alpha=1e-3, max_iter=300), 10
+        aim = {"loss": "poisson", "learning_rate": 0.05, "max_leaf_nodes": 8}
+    elif task.loss.quantile not in (None, 0.5):
+        aim = {"loss": "quantile", "quantile": task.loss.quantile}
     return {
-        "ridge": make_pipeline(StandardScaler(), RidgeCV()),
-        "extra_trees": ensemble.ExtraTreesRegressor(40, min_samples_leaf=2),
-        "gradient_boosting": ensemble.HistGradientBoostingRegressor(),
+        "ridge": make_pipeline(StandardScaler(), line),
+        "extra_trees": ensemble.ExtraTreesRegressor(40, min_samples_leaf=leaf),
+        "gradient_boosting": ensemble.HistGradientBoostingRegressor(**aim),
     }
 
 
@@ -48,36 +57,41 @@ def units(twins: np.ndarray, seed: int) -> np.ndarray:
     return np.random.default_rng(seed).permutation(len(distinct))[unit]
 
 
-def predict(model: Any, X: Any, task: Task) -> np.ndarray:
-    if isinstance(task, Classification):
-        return probabilities(model, X, np.asarray(model.classes_, int), len(task.classes))
-    return task.shown(np.ravel(model.predict(X)).astype(float))
+@dataclass(frozen=True)
+class Member:
+    """A fitted estimator, and how its answers are read."""
+
+    estimator: Any
+    classes: tuple[Any, ...] = ()  # what it calls each of the task's
+    correction: Correction | None = None
+
+    def predict(self, X: Any, task: Task) -> np.ndarray:
+        if isinstance(task, Classification):
+            known = teaching.class_positions(self.estimator.classes_, self.classes)
+            return probabilities(self.estimator, X, known, len(task.classes))
+        predicted = task.shown(teaching.ask(self.estimator, "predict", X).ravel().astype(float))
+        return self.correction(predicted) if self.correction else predicted
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """The rows that the pool learns from. With `classes`, a label is a position among them."""
+
+    X: Any
+    label: np.ndarray
+    weight: np.ndarray | None
+    unit: np.ndarray
+    classes: np.ndarray | None
 
 
 def cross_fit(
-    estimators: Mapping[str, Any],
-    X: Any,
-    label: np.ndarray,
-    unit: np.ndarray,
-    task: Task,
-    seed: int,
-) -> tuple[dict[str, Any], np.ndarray]:
-    """Those that work, fitted on all rows; and their out-of-fold predictions."""
-    fold = (unit if unit.any() else np.arange(len(unit))) % _FOLDS
-
-    def fitted(estimator: Any, rows: np.ndarray) -> Any:
-        is_one_class = isinstance(task, Classification) and np.ptp(label[rows]) == 0
-        model = DummyClassifier() if is_one_class else custom.seeded(estimator, seed)
-        return model.fit(_safe_indexing(X, rows), label[rows])
-
-    def held_out(estimator: Any, k: int, rows: np.ndarray) -> np.ndarray:
-        return predict(fitted(estimator, ~rows), _safe_indexing(X, rows), task)
-
+    estimators: Mapping[str, Any], rows: Labelled, task: Task, seed: int
+) -> tuple[dict[str, Member], np.ndarray]:
+    """Fit those that work on all rows. Also returns their out-of-fold predictions."""
     pool, predictions, failures = {}, [], {}
     for name, estimator in estimators.items():
         try:
-            out_of_fold = by_fold(fold, partial(held_out, estimator))
-            pool[name] = fitted(estimator, fold >= 0)
+            pool[name], out_of_fold = _cross_fitted(custom.seeded(estimator, seed), rows, task)
             predictions.append(out_of_fold)
         except Exception as error:  # one bad estimator must not sink the others
             failures[name] = error
@@ -86,3 +100,29 @@ def cross_fit(
     for name, failure in failures.items():
         warnings.warn(f"{name} is left out, because it failed: {failure}", stacklevel=4)
     return pool, np.stack(predictions, axis=1)
+
+
+def _cross_fitted(estimator: Any, rows: Labelled, task: Task) -> tuple[Member, np.ndarray]:
+    fold = (rows.unit if rows.unit.any() else np.arange(len(rows.unit))) % _FOLDS
+    predicted = by_fold(fold, partial(_held_out, estimator, rows, task))
+    member = _fitted(estimator, rows, fold >= 0)
+    if not (isinstance(task, Regression) and (known := has_answer(predicted)).any()):
+        return member, predicted
+    weight = np.ones(len(fold)) if rows.weight is None else rows.weight
+    correction = task.loss.correction(rows.label[known], predicted[known], weight[known])
+    return replace(member, correction=correction), correction(predicted)
+
+
+def _held_out(estimator: Any, rows: Labelled, task: Task, _: int, held: np.ndarray) -> np.ndarray:
+    return _fitted(estimator, rows, ~held).predict(_safe_indexing(rows.X, held), task)
+
+
+def _fitted(estimator: Any, rows: Labelled, taught: np.ndarray) -> Member:
+    model, target, classes = custom.seeded(estimator, 0), rows.label[taught], np.empty(0)
+    if rows.classes is not None:
+        model = model if np.ptp(target) else DummyClassifier()
+        classes = teaching.classes_for(model, rows.classes)
+        target = classes[target]
+    weight = None if rows.weight is None else rows.weight[taught]
+    teaching.teach(model, _safe_indexing(rows.X, taught), target, weight)
+    return Member(model, tuple(classes.tolist()))

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import has_fit_parameter
 
 from personas.features.blocks import Blocks
+from personas.pool import teaching
 
 
 @dataclass(frozen=True)
@@ -54,9 +54,5 @@ class PoolRows:
         return [(self.fold != k, self.fold == k) for k in needed]
 
     def teach(self, model: Any, inputs: np.ndarray, target: np.ndarray) -> Any:
-        """Fit it, with the weights if it takes any."""
-        if self.weight is None or not has_fit_parameter(model, "sample_weight"):
-            model.fit(inputs, target)
-        else:
-            model.fit(inputs, target, sample_weight=self.shares * len(self))
-        return model
+        weight = None if self.weight is None else self.shares * len(self)
+        return teaching.teach(model, inputs, target, weight)

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import softmax
 
 _CHUNK_ROWS = 500
+_NOT_SUMS_OF_LEAVES = ("Poisson", "Tweedie", "RMSEWithUncertainty", "MultiClassOneVsAll")
 
 
 @dataclass(frozen=True)
@@ -23,8 +24,10 @@ class ObliviousTrees:
 
     @classmethod
     def of(cls, model: Any) -> "ObliviousTrees | None":
-        """None for any other model, and for one with categories or trees of another shape."""
+        """None for any other model, and for one with categories, a link or other trees."""
         if not type(model).__module__.startswith("catboost.") or model.get_cat_feature_indices():
+            return None
+        if model.get_all_params()["loss_function"].startswith(_NOT_SUMS_OF_LEAVES):
             return None
         with tempfile.TemporaryDirectory() as folder:
             model.save_model(f"{folder}/model", "json")

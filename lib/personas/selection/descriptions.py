@@ -11,6 +11,7 @@ import pandas as pd
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 from personas.features.decoding import Decoder
+from personas.features.levels import FEWEST_SHARING, readable
 from personas.features.text import TextEncoding
 from personas.pool.forest import Forest
 
@@ -59,7 +60,8 @@ class Among:
         return np.asarray((np.isin(values, self.values) | is_empty) != self.negated)
 
     def text(self, decoder: Decoder) -> str:
-        listed = " or ".join(decoder.text(self.position, value) for value in np.sort(self.values))
+        texts = (decoder.text(self.position, value) for value in np.sort(self.values))
+        listed = " or ".join(dict.fromkeys(texts))
         return f"{decoder.title(self.position)} {'is not' if self.negated else '='} {listed}"
 
 
@@ -85,26 +87,30 @@ class Description:
 
 @dataclass(frozen=True)
 class Topic:
-    """A group of texts, told by the words that mark it out and by its most typical members."""
+    """A group of texts, told by the words that mark it out, and on request by typical members."""
 
     column: str
     words: tuple[str, ...]
     examples: tuple[str, ...]
 
     @classmethod
-    def of(cls, encoding: TextEncoding, texts: list[str], member: np.ndarray) -> "Topic":
+    def of(
+        cls, encoding: TextEncoding, texts: list[str], member: np.ndarray, quotes: bool
+    ) -> "Topic":
         counts = encoding.counts(texts)
         inside, outside = (
             (counts[rows].sum(axis=0).A1 + 0.5) / (rows.sum() + 1) for rows in (member, ~member)
         )
         is_word = np.array(
             [
-                word.isalpha()
+                word[0].isalpha()
                 and word not in ENGLISH_STOP_WORDS
                 and (len(word) > 2 or not word.isascii())
                 for word in encoding.words
-            ]
+            ],
+            bool,
         )
+        is_word &= counts.getnnz(axis=0) >= FEWEST_SHARING
         telling = np.where(
             is_word & (inside > outside), np.sqrt(inside) * np.log(inside / outside), 0
         )
@@ -112,7 +118,7 @@ class Topic:
             at for at in np.argsort(-telling, kind="stable")[:_TELLING_WORDS] if telling[at] > 0
         ]
         typical = pd.Series(counts @ telling / (counts.getnnz(axis=1) + 10), texts)[member]
-        examples = typical.groupby(level=0).first().nlargest(_EXAMPLES).index
+        examples = typical.groupby(level=0).first().nlargest(_EXAMPLES * quotes).index
         shown = (textwrap.shorten(each, _EXAMPLE_LENGTH, placeholder="…") for each in examples)
         return cls(encoding.column.name, tuple(encoding.words[at] for at in words), tuple(shown))
 
@@ -209,7 +215,8 @@ def best_clause(
 
 
 def _is_ordered(levels: tuple[str, ...]) -> bool:
-    return all(map(_ORDERED_LEVEL.fullmatch, levels)) and 2 < len(levels) <= 2 * _CUTS
+    named = readable(levels)
+    return all(map(_ORDERED_LEVEL.fullmatch, named)) and len(named) > 2 and len(levels) <= 2 * _CUTS
 
 
 def _candidates(

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from personas.features import cells
 from personas.features.classes import positions_among
+from personas.features.levels import as_learnt
 from personas.features.schema import plain
 from personas.selection.predictor import Predictor, estimates
 from personas.tasks.probabilities import over_all_classes
@@ -42,7 +42,7 @@ class Holdout:
         except KeyError:
             return None
         for each in (each for each in inputs.encoding.features if each.levels):
-            parsed[each.column.slot] = cells.as_learnt(plain(parsed[each.column.slot]), each.levels)
+            parsed[each.column.slot] = as_learnt(plain(parsed[each.column.slot]), each.levels)
         served = predictor.serve(inputs.encoding.transform(pa.table(parsed)), raw)
         estimate, names = estimates(served), predictor.pool.names
         sources = [each.source for each in served if each.source is not None]

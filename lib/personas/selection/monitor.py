@@ -5,15 +5,18 @@ broken column does. So that breakage is repeated on validation rows, whose label
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from scipy.stats import rankdata
 
+from personas.features import cells
 from personas.features.encoding import MISSING
+from personas.features.levels import FEWEST_SHARING
 
 Losses = Callable[[np.ndarray, pd.DataFrame], np.ndarray]  # of the kept rows, with these inputs
 
@@ -35,6 +38,19 @@ class Monitor:
     label: np.ndarray
     weight: np.ndarray
     usual: np.ndarray  # a sample of the train rows' features
+
+    def without_rare_text(self) -> "Monitor":
+        """A cell that few of the rows share becomes empty."""
+
+        def shared(column: pa.ChunkedArray) -> pa.ChunkedArray:
+            if not cells.is_text(column):
+                return column
+            values, counts = column.value_counts().flatten()
+            common = values.filter(counts.to_numpy() >= FEWEST_SHARING)
+            return pc.if_else(pc.is_in(column, common), column, None)
+
+        raw = pa.table({name: shared(self.raw[name]) for name in self.raw.column_names})
+        return replace(self, raw=raw)
 
     def changes(
         self, features: np.ndarray, raw: pd.DataFrame, watched: dict[int, float]

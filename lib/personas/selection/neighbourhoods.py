@@ -77,8 +77,9 @@ class Neighbourhoods:
         """The best estimate under the replayed labels."""
         return None
 
-    def interval(self, policy: Policy, scale: float) -> tuple[np.ndarray, np.ndarray] | None:
-        return None
+    def with_interval(self, policy: Policy, scale: float) -> list[np.ndarray]:
+        """The blend, and for a number the lower and upper ends of its interval."""
+        return [np.asarray(self.blend(policy.blend, policy))]
 
     def expected_loss(self, estimate: np.ndarray, picked: Picked, policy: Policy) -> np.ndarray:
         """Of any estimate. Without labels to replay, it is the pick's."""
@@ -99,23 +100,31 @@ class OfNumbers(Neighbourhoods):
             residuals = self.placed.expected[:, None] + self.indexed.leftover[nearest]
             return self.loss.of_residuals.expected(residuals, weights, 0)
         leftovers, weights = self._replayed(by)
-        labels = self._anchored[:, None] + leftovers
+        labels = self._anchored[:, None] + leftovers + policy.correction.shift
         return self.loss.expected(labels[..., None], weights, self.predictions[:, None])
 
     def blend(self, by: NeighbourRule | None, policy: Policy) -> np.ndarray:
-        return self._estimate(by, policy, self.loss)
+        estimate = self._estimate(by, policy, self.loss)
+        return estimate if by is None else policy.correction(estimate)
 
-    def interval(self, policy: Policy, scale: float) -> tuple[np.ndarray, np.ndarray]:
-        centre, below, above = self.reach(policy, scale)
-        return centre - policy.stretch * below, centre + policy.stretch * above
+    def with_interval(self, policy: Policy, scale: float) -> list[np.ndarray]:
+        """The bounds of the label hold unless a row's whole interval lies beyond one."""
+        centre, *sides = self.reach(policy)
+        below, above = policy.stretch * (np.array(sides) + policy.least_reach * scale)
+        found = np.array([self.blend(policy.blend, policy), centre - below, centre + above])
+        low, high = policy.label_bounds
+        if low is not None:
+            found = np.where(found[2] >= low, np.maximum(found, low), found)
+        if high is not None:
+            found = np.where(found[1] <= high, np.minimum(found, high), found)
+        return list(np.maximum(found, self.loss.lowest))
 
-    def reach(self, policy: Policy, scale: float) -> np.ndarray:
+    def reach(self, policy: Policy) -> np.ndarray:
         """The middle of the replayed labels, and how far they spread below and above it."""
-        tail, floor = (1 - policy.coverage) / 2, policy.least_reach * scale
-        replayed = self._replayed(policy.widest)
+        tail, replayed = (1 - policy.coverage) / 2, self._replayed(policy.widest)
         low, median, high = quantiles(*replayed, [tail, 0.5, 1 - tail]).astype(np.float64)
         centre = self._estimate(policy.blend, policy, AbsoluteError())
-        return np.array([centre, median - low + floor, high - median + floor])
+        return np.array([centre, median - low, high - median])
 
     def expected_loss(self, estimate: np.ndarray, picked: Picked, policy: Policy) -> np.ndarray:
         """The pick's prediction turns its replayed residuals into labels."""
@@ -141,14 +150,6 @@ class OfNumbers(Neighbourhoods):
     def _replayed(self, by: NeighbourRule) -> Weighted:
         nearest, weights = self.nearest(by)
         return self.indexed.leftover[:, 0].take(nearest), weights
-
-
-def stretch_needed(
-    chunks: list[OfNumbers], label: np.ndarray, policy: Policy, scale: float
-) -> np.ndarray:
-    """For each row's interval to take in its label."""
-    centre, below, above = np.hstack([near.reach(policy, scale) for near in chunks])
-    return np.where(label > centre, (label - centre) / above, (centre - label) / below)
 
 
 class OfClasses(Neighbourhoods):

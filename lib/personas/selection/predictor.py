@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from personas.selection.decision import Decision
 from personas.selection.neighbourhoods import Neighbourhoods, Picked
 from personas.selection.schedules import COLUMN_TYPE, Schedules
 from personas.selection.selector import Selection, Selector
-from personas.tasks.examples import has_answer
+from personas.tasks.examples import has_answer, without_wild
 from personas.tasks.task import Classification
 
 
@@ -83,12 +84,21 @@ class Predictor:
         """A chunk at a time. Unless all are needed, only a row's chosen algorithm runs."""
         if predictions is None and self.selector.space.inputs.sees_predictions:
             predictions = self.pool.predict(features, raw)
-        parts, start = [], 0
-        for near in self.selector.look_up(features, predictions):
+        novelty, parts, start = self.selector.novelty, [], 0
+        sound = None if predictions is None else without_wild(predictions, novelty.label_range)
+        for near in self.selector.look_up(features, sound):
             rows = slice(start, start := start + len(near.features))
-            known = None if predictions is None else predictions[rows]
-            parts.append(self._serve(near, self._runner(near, raw.iloc[rows], known)))
+            known = None if sound is None else sound[rows]
+            served = self._serve(near, self._runner(near, raw.iloc[rows], known))
+            is_blended = predictions is not None and near.predictions is not None
+            seen = np.asarray(predictions)[rows] if is_blended else served.prediction[:, None]
+            unusual = served.selection.unusual | novelty.has_odd(seen)
+            parts.append(replace(served, selection=replace(served.selection, unusual=unusual)))
         return parts
+
+    def predictions(self, features: np.ndarray, raw: pd.DataFrame) -> np.ndarray:
+        """Every algorithm's, with NaN for one that is missing or wild."""
+        return without_wild(self.pool.predict(features, raw), self.selector.novelty.label_range)
 
     def _runner(
         self, near: Neighbourhoods, raw: pd.DataFrame, known: np.ndarray | None
@@ -97,10 +107,14 @@ class Predictor:
         rule = budgeting.rule if budgeting and self.limits.rate is not None else policy.pick
 
         def run(ranking: np.ndarray) -> Picked:
-            if self.selector.space.task.has_predictions:
-                return self.pool.first_answer(ranking, near.features, raw, known)
-            regrets = np.take_along_axis(near.expected_errors(rule, policy), ranking, 1)
-            return ranking[:, 0], regrets[:, 0]
+            if not self.selector.space.task.has_predictions:
+                regrets = np.take_along_axis(near.expected_errors(rule, policy), ranking, 1)
+                return ranking[:, 0], regrets[:, 0]
+            answer = partial(self.pool.first_answer, ranking, near.features, raw)
+            picked = answer(known)
+            # Only the other algorithms can tell whether an answer that looks wild is.
+            is_in_doubt = known is None and self.selector.novelty.has_odd(picked[1][:, None]).any()
+            return answer(self.predictions(near.features, raw)) if is_in_doubt else picked
 
         return run
 

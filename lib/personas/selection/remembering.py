@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from personas.config import Settings
-from personas.selection.neighbourhoods import IndexedRows, OfNumbers, stretch_needed
+from personas.selection import intervals
+from personas.selection.neighbourhoods import IndexedRows, OfNumbers
 from personas.selection.predictor import Predictor, estimates
 from personas.selection.selector import Selector
 from personas.selection.significance import is_real
@@ -38,7 +39,7 @@ class Late:
     ) -> "Late":
         twins = pd.util.hash_pandas_object(pd.DataFrame(features), index=False).to_numpy()
         parts = {"fold": twins * 0, "block": twins, "weight": weight}
-        task, answers = predictor.selector.space.task, predictor.pool.predict(features, raw)
+        task, answers = predictor.selector.space.task, predictor.predictions(features, raw)
         return cls(task.examples(features, answers, label, **parts), raw, keys)
 
     def __len__(self) -> int:
@@ -131,6 +132,6 @@ def recalibrate(predictor: Predictor, unseen: Late) -> Selector:
     if not selector.space.inputs.sees_predictions:
         return selector
     chunks = cast(list[OfNumbers], list(selector.look_up(rows.features, rows.predictions)))
-    needed = stretch_needed(chunks, rows.label, policy, selector.space.baseline.scale)
-    stretch = task.calibrate(needed, rows.weight, policy.coverage)
-    return replace(selector, policy=policy.model_copy(update={"stretch": stretch}))
+    reach, scale = intervals.reaches(chunks, policy), selector.space.baseline.scale
+    found = intervals.calibrated(reach, rows, rows.weight > 0, policy.coverage, scale, task)
+    return replace(selector, policy=policy.model_copy(update=found))

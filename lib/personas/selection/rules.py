@@ -7,6 +7,7 @@ from scipy.stats import rankdata
 
 from personas.config import Rule
 from personas.selection.neighbours import Neighbours
+from personas.tasks.losses import Correction
 from personas.tasks.probabilities import logits
 
 
@@ -56,6 +57,8 @@ class Policy(BaseModel, frozen=True):
     coverage: float = 0.9
     stretch: float = 1
     least_reach: float = 0.01  # of the single best's error; calibration cannot stretch a 0
+    label_bounds: tuple[float | None, float | None] = (None, None)
+    correction: Correction = Correction()  # of the blend
     mix: ClassMix = ClassMix()
 
     @property

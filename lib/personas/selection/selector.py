@@ -1,12 +1,13 @@
 """Everything between a row's features and its pick, blend and interval."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from personas.selection.budget import Budgeting, Offers
 from personas.selection.decision import Decision, predicted
+from personas.selection.intervals import label_bounds
 from personas.selection.monitor import Monitor
 from personas.selection.neighbourhoods import OF_TASK, IndexedRows, Neighbourhoods
 from personas.selection.neighbours import NeighbourIndex
@@ -16,6 +17,7 @@ from personas.selection.rules import Policy
 from personas.selection.schedules import Scheduler, Schedules
 from personas.selection.space import Space
 from personas.tasks.examples import Examples, with_stand_ins
+from personas.tasks.task import Regression
 
 _CHUNK_ROWS = 2_000
 _CHUNK_CELLS = 4_000_000  # bounds the (rows, neighbours, algorithms) arrays
@@ -52,6 +54,16 @@ class Selector:
     monitor: Monitor | None = None
     scheduler: Scheduler | None = None
 
+    def with_label_range(self) -> "Selector":
+        """Note what the indexed labels say a number can be."""
+        if not isinstance(self.space.task, Regression) or (labels := self.indexed.labels) is None:
+            return self
+        return replace(
+            self,
+            policy=self.policy.model_copy(update={"label_bounds": label_bounds(labels)}),
+            novelty=self.novelty.knowing(labels),
+        )
+
     def look_up(
         self, features: np.ndarray, predictions: np.ndarray | None
     ) -> Iterator[Neighbourhoods]:
@@ -75,12 +87,10 @@ class Selector:
         if self.scheduler and policy.pick:
             ranking = self.scheduler.ranking(near, policy)
         persona = self.personas.assign(near) if self.personas else None
-        blend = interval = None
-        if self.space.inputs.sees_predictions:
-            blend = near.blend(policy.blend, policy)
-            interval = near.interval(policy, self.space.baseline.scale)
+        blends = self.space.inputs.sees_predictions
+        blend = near.with_interval(policy, self.space.baseline.scale) if blends else []
         unusual = novelty.is_unusual(near.features, remote)
-        return Selection(ranking, remote / novelty.mean, unusual, persona, blend, *interval or ())
+        return Selection(ranking, remote / novelty.mean, unusual, persona, *blend)
 
     def offers(self, features: np.ndarray) -> Offers:
         assert self.budgeting

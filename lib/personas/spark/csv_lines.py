@@ -64,7 +64,9 @@ def read_lines(
     return reduce(lambda a, b: a.union(b), frames), names
 
 
-def count_skipped(lines: DataFrame, locations: list[str], settings: CsvSettings) -> dict[str, int]:
+def count_skipped(
+    lines: DataFrame, locations: list[str], settings: CsvSettings, fault: str
+) -> dict[str, int]:
     """The notes and broken lines among `read_lines`'s, unless they are too many to go on."""
     summary = lines.groupBy("kind").agg(
         F.sum(F.coalesce("lines", F.lit(1))).alias("lines"),
@@ -88,7 +90,7 @@ def count_skipped(lines: DataFrame, locations: list[str], settings: CsvSettings)
     for kind, count in skipped.items():
         if count > max(settings.max_broken_share * total, always_allowed[kind]):
             raise InputError(
-                f"{count:,} of {total:,} lines do not fit the header, such as "
+                f"{count:,} of {total:,} lines {fault}, such as "
                 f"{kinds[kind].example!r}; mend them, or raise csv.max_broken_share"
             )
     return skipped

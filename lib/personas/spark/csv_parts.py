@@ -13,6 +13,7 @@ from fsspec.utils import infer_compression
 from pyspark.sql import SparkSession
 
 from personas.spark.scratch import Scratch
+from personas.spark.udfs import map_arrow
 from personas.store import files
 from personas.store.csv_layout import Layout
 
@@ -30,7 +31,7 @@ def cut(spark: SparkSession, layouts: dict[str, Layout], scratch: Scratch) -> di
         if (count := size // PART_BYTES) > 1:
             folder, offsets = scratch.place(), [size * at // count for at in range(count)]
             copy = partial(_copy, location, layouts[location], offsets, folder)
-            copied = spark.range(count, numPartitions=count).mapInArrow(copy, "part string")
+            copied = map_arrow(spark.range(count, numPartitions=count), copy, "part string")
             parts[location] = sorted(row.part for row in copied.collect())
     return parts
 

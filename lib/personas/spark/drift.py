@@ -118,4 +118,4 @@ def monitor_for(rows: DataFrame, inputs: InputRecord, rows_in: Callable[[str], i
         held["label"].to_numpy(),
         held["weight"].to_numpy(),
         matrix(train["features"]),
-    )
+    ).without_rare_text()

@@ -13,6 +13,7 @@ from pyspark.sql.pandas.types import to_arrow_schema
 
 from personas.features.packing import from_bytes
 from personas.features.schema import Schema, plain
+from personas.spark.udfs import map_arrow
 
 _MANTISSA = 2**53
 _MOST_SAMPLERS = 64
@@ -57,7 +58,7 @@ def collect(frame: DataFrame) -> pa.Table:
                 stream.write(batch)
             yield pa.record_batch([pa.array([sink.getvalue().to_pybytes()])], ["stream"])
 
-    streams = frame.mapInArrow(serialise, "stream binary").collect()
+    streams = map_arrow(frame, serialise, "stream binary").collect()
     parts = [pa.ipc.open_stream(bytes(row.stream)).read_all() for row in streams]
     return pa.concat_tables(parts) if parts else to_arrow_schema(frame.schema).empty_table()
 

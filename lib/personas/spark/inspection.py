@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 from personas.config import Settings
-from personas.features.dates import SECONDS_A_DAY
+from personas.features.cells import SECONDS_A_DAY
 from personas.features.schema import Column, plain
 from personas.report.summary import aligned
 from personas.spark import labels, reading

@@ -11,11 +11,13 @@ from personas.analysis import hindsight
 from personas.config import Settings
 from personas.errors import InputError
 from personas.features import names
+from personas.features.classes import markers_among
 from personas.features.inputs import InputRecord
 from personas.spark import reading
 from personas.spark.scratch import Stash
 from personas.spark.sources import Source
 from personas.spark.stages.select import new_rows
+from personas.spark.udfs import map_arrow
 from personas.tasks.task import Task
 
 _SET_APART = "\x1f"  # starts a name that no header has
@@ -70,6 +72,7 @@ def _with_labels(
     schema = reading.typed_columns(
         source, kinds, "--label or --weight" if weight else "--label", settings.columns
     )
+    schema = schema.model_copy(update={"words": {label: markers_among(record.classes)}})
     parsed = stash(reading.parse(source, schema, carried, apart=schema.columns))
     reading.report_losses(source, parsed, set(wanted))
     value = F.col(schema.column(label).slot)
@@ -105,5 +108,5 @@ def measured(
             )
 
     fields = [*(f"{key} string" for key in keys), *(f"{name} double" for name in hindsight.SUMS)]
-    by_row = served.join(labels, "row_id", "left").mapInArrow(measure, ", ".join(fields))
+    by_row = map_arrow(served.join(labels, "row_id", "left"), measure, ", ".join(fields))
     return by_row, labels.join(served, "row_id", "left_anti").count()

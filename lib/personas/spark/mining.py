@@ -15,6 +15,7 @@ from personas.features.packing import bytes_column, from_bytes
 from personas.spark import samples
 from personas.spark.frames import id_key, spread, uniform
 from personas.spark.scratch import Scratch, scratch_in
+from personas.spark.udfs import apply_to_groups, map_arrow
 from personas.store.pair_stream import PairStream
 from personas.store.shared import Shared
 
@@ -43,9 +44,8 @@ class Miner:
 
         kept = min(count, _SAMPLES_KEPT * most)
         chosen = train.where(uniform(id_key(), salt="mining") < kept / count)
-        packed = samples.example_columns(chosen, id_key().alias("key")).mapInArrow(
-            pack, "key long, values binary"
-        )
+        keyed = samples.example_columns(chosen, id_key().alias("key"))
+        packed = map_arrow(keyed, pack, "key long, values binary")
         return cls(scratch.stash(packed), most / kept, scratch)
 
     def batches(self, plan: BatchPlan, columns: int, width: int) -> Iterator[np.ndarray]:
@@ -60,7 +60,7 @@ class Miner:
                     yield pa.RecordBatch.from_pydict({"shard": [shard], **fields, "values": rows})
 
         drawn = self.rows.where(uniform("key", salt=str(plan.salts[0])) < self.share)
-        parcels = spread(drawn.mapInArrow(enrol, _PARCEL), "shard")
+        parcels = spread(map_arrow(drawn, enrol, _PARCEL), "shard")
         with scratch_in(self.scratch.folder) as scratch:
             stream = PairStream(scratch.folder, (plan.size, width))
 
@@ -72,6 +72,6 @@ class Miner:
                 stream.write_shard(number, values[in_order(members, plan.size)])
                 return pd.DataFrame({"shard": [number]})
 
-            count = len(parcels.groupBy("shard").applyInPandas(write, "shard long").collect())
+            count = len(apply_to_groups(parcels.groupBy("shard"), write, "shard long").collect())
             with closing(stream.shards()) as shards:
                 yield from islice(shards, count)

@@ -20,6 +20,7 @@ from personas.features.schema import Schema, plain
 from personas.features.spellings import Hints
 from personas.spark.frames import collect, counts_by, draw
 from personas.spark.sources import Source
+from personas.spark.udfs import map_arrow
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +57,7 @@ def typed_columns(
     schema, _ = infer_schema(cells_seen, hints(source, settings, declared))
     for name, kind in kinds.items():
         require_kind(schema, cells_seen, name, role, (kind,))
-    return schema.model_copy(update={"words": dict.fromkeys(declared, ("none",)) | schema.words})
+    return schema
 
 
 def parse(
@@ -110,7 +111,7 @@ def parse(
                 facts.append(pa.StructArray.from_arrays(given, [column.slot for column in raw]))
             yield pa.record_batch([*batch.columns[:width], *facts, *values], names=output_names)
 
-    return selected.mapInArrow(parse_batches, T.StructType(fields))
+    return map_arrow(selected, parse_batches, T.StructType(fields))
 
 
 def _field(column: SchemaColumn) -> T.StructField:
@@ -156,7 +157,7 @@ def report_losses(source: Source, parsed: DataFrame, used: set[str]) -> dict[str
     if notes := source.skipped.get("note"):
         log.info(f"Skipped {notes:,} title, heading or total lines")
     if broken := source.skipped.get("broken"):
-        log.warning(f"Set aside {broken:,} lines that do not fit the header")
+        log.warning(f"Set aside {broken:,} broken lines")
     failures = counts_by(parsed.select(F.explode("unreadable").alias("name")), "name")
     counts = {name: count for name, count in failures.items() if name in used}
     warn_of_unreadable(counts)

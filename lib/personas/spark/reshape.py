@@ -12,8 +12,8 @@ from pyspark.sql import functions as F
 from personas.config import DataSettings, Settings
 from personas.errors import InputError, SettingsError
 from personas.features import names
+from personas.features.cells import SECONDS_A_DAY
 from personas.features.column_kinds import infer_schema
-from personas.features.dates import SECONDS_A_DAY
 from personas.features.schema import Schema
 from personas.features.spellings import Hints
 from personas.spark import reading

@@ -1,6 +1,7 @@
 """Use the Spark session that the platform provides, or start a quiet local one."""
 
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -10,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import pyspark
+from filelock import FileLock
+from pyspark import SparkConf, SparkContext
 from pyspark.sql import SparkSession
 
 from personas.errors import SetupError
@@ -18,6 +21,8 @@ _DELTA = {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
 }
+_TASK_ATTEMPTS = 3
+_FAILED_DOWNLOAD = re.compile("unresolved dependency|download failed|org.apache.ivy")
 _SMALL_INPUT_BYTES = 20_000_000
 # What speeds up large tables only costs time on small ones: planning again, and file statistics.
 _FOR_SMALL_TABLES = {
@@ -87,13 +92,38 @@ def start_local(small: bool, overrides: dict[str, str] | None = None) -> SparkSe
     descriptor, log = tempfile.mkstemp(prefix="personas-spark-", suffix=".log")
     try:
         with _output_sent_to(descriptor):
-            return SparkSession.builder.appName("personas").config(map=options).getOrCreate()
+            with _download_lock():
+                master = _launched(SparkConf().setAll(list(options.items()))).get("spark.master")
+            builder = SparkSession.builder.appName("personas").master(_with_retries(master))
+            return builder.config(map=options).getOrCreate()
     except RuntimeError as error:
-        last_words = " ".join(Path(log).read_text(errors="replace").split())[-200:]
+        said = " ".join(Path(log).read_text(errors="replace").split())
+        cause = (
+            f"Maven did not deliver {options['spark.jars.packages']}; check the network"
+            if _FAILED_DOWNLOAD.search(said)
+            else "it needs Java 17"
+        )
         raise SetupError(
-            f"Spark did not start; it needs Java 17, and Maven once to fetch Delta. "
-            f"See {log}, which ends: {last_words}"
+            f"Spark did not start: {cause}. See {log}, which ends: {said[-200:]}"
         ) from error
+
+
+def _launched(options: SparkConf | None = None) -> SparkConf:
+    """Start the JVM, which fetches any packages, and return the settings that it was given."""
+    SparkContext._ensure_initialized(conf=options)
+    return SparkConf()
+
+
+def _download_lock() -> FileLock:
+    """Ivy does not lock its cache, so two first starts would spoil each other's downloads."""
+    folder = Path.home() if os.access(Path.home(), os.W_OK) else Path(tempfile.gettempdir())
+    return FileLock(folder / ".personas-ivy.lock")
+
+
+def _with_retries(master: str | None) -> str:
+    """A cluster tries a failed task again, but a local Spark does so only if its master says."""
+    local = re.fullmatch(r"local(?:\[(\d+|\*)])?", master or "local[*]")
+    return f"local[{local[1] or 1},{_TASK_ATTEMPTS}]" if local else str(master)
 
 
 @contextmanager
@@ -145,10 +175,9 @@ def _for_one_machine() -> dict[str, str]:
 
 
 def _under_spark_submit() -> SparkSession:
-    from pyspark import SparkConf, SparkContext
-
-    context = SparkContext.getOrCreate()
-    given = SparkConf()
+    given = _launched()
+    master = _with_retries(given.get("spark.master"))
+    context = SparkContext.getOrCreate(SparkConf().setMaster(master))
     is_local = str(context.master).split("[")[0] == "local"
     for key, value in (_DELTA | (_for_one_machine() if is_local else {})).items():
         if not given.contains(key):

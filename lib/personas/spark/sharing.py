@@ -8,6 +8,7 @@ from pyspark.sql import SparkSession
 
 from personas.errors import SetupError
 from personas.spark import writing
+from personas.spark.udfs import map_arrow
 from personas.store import files
 from personas.store.locations import for_spark_reader, is_on_disk
 
@@ -23,7 +24,7 @@ def prove(spark: SparkSession, folder: str) -> None:
     files.write(f"{own}/written", b"by the driver")
     try:
         lines = spark.read.text(for_spark_reader(f"{own}/written"))
-        cause = None if lines.mapInArrow(look, lines.schema).collect() else "its Python cannot"
+        cause = None if map_arrow(lines, look, lines.schema).collect() else "its Python cannot"
     except writing.SPARK_ERRORS as error:
         cause = writing.cause_of(error)
     finally:

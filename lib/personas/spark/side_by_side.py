@@ -9,6 +9,7 @@ import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from personas.spark.scratch import Scratch
+from personas.spark.udfs import map_arrow
 from personas.store import files
 
 Part = TypeVar("Part")
@@ -41,5 +42,5 @@ def on_executors(
     put("work", work)
     for number, part in enumerate(parts):
         put(f"part-{number}", part)
-    spark.range(len(parts), numPartitions=len(parts)).mapInArrow(run, "id long").collect()
+    map_arrow(spark.range(len(parts), numPartitions=len(parts)), run, "id long").collect()
     return [get(f"result-{number}") for number in range(len(parts))]

@@ -1,4 +1,4 @@
-"""Open the user's table: CSV or Parquet files, a Delta folder, or a catalog table."""
+"""Open the user's table: CSV, JSON or Parquet files, a Delta folder, or a catalog table."""
 
 import glob
 import io
@@ -22,14 +22,13 @@ from personas.features.cells import TICKS_A_SECOND
 from personas.features.column_kinds import check_width
 from personas.features.from_pandas import to_arrow
 from personas.features.names import distinct
-from personas.spark import csv_lines, csv_parts, session, tables, writing
+from personas.spark import csv_lines, csv_parts, json_lines, session, tables, writing
 from personas.spark.csv_lines import JOINT, LINE
 from personas.spark.scratch import Scratch, Stash
 from personas.store import catalog, files
 from personas.store.csv_layout import read_layout
+from personas.store.file_formats import format_of
 from personas.store.locations import for_spark, for_spark_reader
-
-_UNSUPPORTED = re.compile(r"\.(xlsx?|ods|zip|jsonl?|avro|orc|feather|pkl)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -134,7 +133,7 @@ def unchanged(location: str | None) -> Iterator[None]:
 def table(spark: SparkSession, location: str) -> DataFrame:
     if not tables.is_table(location):
         raise InputError(f"there is no table or file called {location}; check --input")
-    return tables.read(spark, location)
+    return tables.snapshot(spark, location)
 
 
 def _is_table(location: str) -> bool:
@@ -154,7 +153,7 @@ def peek_names(location: str, settings: CsvSettings) -> list[str] | None:
     if _is_table(location):
         return None
     first, *others = _data_files(location)
-    if others or _is_parquet(first) or _UNSUPPORTED.search(first):
+    if others or format_of(first, settings) != "csv":
         return None
     return distinct(read_layout(first, settings).header)
 
@@ -174,10 +173,17 @@ def open_source(
         if _is_table(location):
             return from_stored(table(spark, location))
         found = _data_files(location)
-        if _is_parquet(found[0]):
+        if format_of(found[0], settings) == "parquet":
             return _from_parquet(spark, location, found[0], stash)
-        if other := next(filter(_UNSUPPORTED.search, found), None):
-            raise InputError(f"{other} is not CSV, Parquet or Delta; save it as one of those")
+        with ThreadPoolExecutor() as threads:
+            formats = set(threads.map(lambda each: format_of(each, settings), found))
+        if len(formats) > 1:
+            raise InputError(
+                f"{location} has files of several formats; give a glob for one of them"
+            )
+        if formats == {"json"}:
+            rows, skipped, broken = json_lines.read(spark, found, settings, stash)
+            return replace(from_frame(rows), skipped=skipped, set_aside=broken)
         return _from_text(spark, found, settings, stash, scratch)
     except (*writing.SPARK_ERRORS, pa.ArrowException) as error:
         raise InputError(f"{location} cannot be read: {writing.cause_of(error)}") from error
@@ -213,11 +219,6 @@ def _for_arrow(column: T.StructField) -> Column:
         cell = F.col(column.name)
         return F.when(cell.isNotNull(), vector_to_array(cell)).alias(column.name)
     return F.col(column.name)
-
-
-def _is_parquet(location: str) -> bool:
-    filesystem, path = files.locate(location)
-    return bool(filesystem.cat_file(path, 0, 4) == b"PAR1")
 
 
 def _data_files(location: str) -> list[str]:
@@ -278,7 +279,7 @@ def _from_text(
         parts = csv_parts.cut(spark, layouts, scratch) if scratch and is_utf8 else {}
         lines, names = csv_lines.read_lines(spark, layouts, settings, parts)
         lines = stash(lines)
-    skipped = csv_lines.count_skipped(lines, locations, settings)
+    skipped = csv_lines.count_skipped(lines, locations, settings, "do not fit the header")
     return Source(
         rows=lines.where(F.col("kind") == csv_lines.ROW).select(LINE),
         names=names,

@@ -72,6 +72,23 @@ def deal(rows: DataFrame, count: int, settings: SplitSettings) -> Deal:
     return Deal(split, F.when(is_early, early).otherwise(late), tuple(late_starts.tolist()))
 
 
+def run_side_by_side(rows: DataFrame, times: np.ndarray) -> bool:
+    """Whether groups are series that last to the end, so that whole groups cannot be split in time.
+
+    `rows` has `group` and `time`, and `times` is a sample of those.
+    """
+    if not len(times := times[np.isfinite(times)]):
+        return False
+    late, last = np.quantile(times, [0.9, 0.99], method="lower").tolist()
+    groups = rows.where(F.col("group").isNotNull()).groupBy("group")
+    ends = groups.agg(F.count_if(F.col("time") < late).alias("early"), F.max("time").alias("end"))
+    reaching = (F.sum(F.when(F.col("end") >= each, F.col("early"))) for each in (late, last))
+    early, to_late, to_last = (
+        each or 0 for each in ends.agg(F.sum("early"), *reaching).collect()[0]
+    )
+    return to_late > 0.8 * early or to_last > 0.3 * early
+
+
 def fold_of(folds: int) -> Column:
     """A unit stays in one fold. With --time, folds take turns at stretches of it.
 

@@ -1,20 +1,25 @@
 """Look at a sample of a source: what each column holds, and the part that it plays."""
 
+import logging
 from dataclasses import dataclass
 from functools import cached_property
 
 import pandas as pd
 import pyarrow as pa
+from pyspark.sql import functions as F
 
 from personas.config import Settings
 from personas.errors import InputError
 from personas.features import dates, names, twins
-from personas.features.classes import holds_classes
+from personas.features.classes import holds_classes, markers_that_are_classes
 from personas.features.column_kinds import infer_schema
 from personas.features.decoding import spellings_in
 from personas.features.schema import Column, Schema, plain
-from personas.spark.reading import hints, require_kind, sample
+from personas.spark import splits
+from personas.spark.reading import hints, id_text, is_finite, parse, require_kind, sample
 from personas.spark.sources import Source
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -82,8 +87,6 @@ def survey(source: Source, settings: Settings) -> Survey:
             f"the label {label!r} cannot also be dropped, or be the id, time, group or weight"
         )
     left_out = dict.fromkeys(dropped, "dropped on request")
-    if roles["group"]:
-        left_out[roles["group"]] = "the group: held-out rows have other values"
     if roles["weight"]:
         left_out[roles["weight"]] = "the weight"
 
@@ -110,7 +113,9 @@ def survey(source: Source, settings: Settings) -> Survey:
     if label and _has_classes(label, schema, cells_seen, settings):
         types, of_answers = types | {label: "category"}, ("number", "category")
         schema, unusable = infer_schema(cells_seen, hints(source, columns, types))
-        words = {label: (*schema.words.get(label, ()), "none")}  # a class, as in none, mild, severe
+        words = {
+            label: markers_that_are_classes(plain(cells_seen[label]), schema.words.get(label, ()))
+        }
         schema = schema.model_copy(update={"words": schema.words | words})
     require_kind(schema, cells_seen, label, "--label", of_answers)
     require_kind(schema, cells_seen, roles["time"], "--time", ("date", "number"))
@@ -119,9 +124,19 @@ def survey(source: Source, settings: Settings) -> Survey:
         require_kind(schema, cells_seen, name, flag, of_answers)
     for name in read_by_models:
         require_kind(schema, cells_seen, name, "a fitted regressor", ("number", "date", "category"))
+    seen = schema.parse(cells_seen)
+    if (
+        (time := roles["time"])
+        and roles["group"]
+        and _are_series(source, schema, seen, time, roles["group"])
+    ):
+        log.info(f"The series in {roles['group']!r} run side by side, so time alone splits them")
+        roles["group"] = None
+    if roles["group"]:
+        left_out.setdefault(roles["group"], "the group: held-out rows have other values")
     return Survey(
         schema,
-        schema.parse(cells_seen),
+        seen,
         left_out | unusable,
         types,
         **roles,
@@ -141,3 +156,14 @@ def _has_classes(label: str, schema: Schema, cells_seen: pa.Table, settings: Set
     if settings.loss or label not in schema.names:
         return settings.has_classes
     return holds_classes(plain(cells_seen[label]), schema.column(label).kind)
+
+
+def _are_series(source: Source, schema: Schema, seen: pa.Table, time: str, group: str) -> bool:
+    column = schema.column(time)
+    timed = schema.model_copy(update={"columns": (column,)})
+    rows = parse(source, timed, {"group": source.column(group)}, apart=[column]).select(
+        id_text(F.col("group")).alias("group"), F.col(column.slot).alias("time")
+    )
+    return splits.run_side_by_side(
+        rows.where(is_finite(F.col("time"))), seen[column.slot].to_numpy()
+    )

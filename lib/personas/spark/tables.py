@@ -5,6 +5,8 @@ import random
 import re
 import time
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import pandas as pd
@@ -25,6 +27,8 @@ _LOST_A_RACE = re.compile(
     r"DELTA_(CONCURRENT|(PROTOCOL|METADATA)_CHANGED|PATH_EXISTS)|ALREADY_EXISTS|NON_EMPTY_LOCATION"
 )
 _LITERAL = {"spark.sql.variable.substitute": "false"}
+# A session may ask to overwrite only the partitions that get rows, which would keep stale ones.
+_STATIC = {"partitionOverwriteMode": "static"}
 _MAPPING = {"delta.columnMapping.mode": "name"}
 _NEEDS_MAPPING = re.compile(r"[ ,;{}()\n\t=]")
 _KEEPS_THE_ROWS = re.compile("OPTIMIZE|VACUUM|TBLPROPERTIES|COMPUTE STATS|UPGRADE PROTOCOL")
@@ -49,6 +53,19 @@ def read(spark: SparkSession, location: str) -> DataFrame:
     if catalog.is_name(location):
         return spark.read.table(location)
     return spark.read.format("delta").load(for_spark(location))
+
+
+def snapshot(spark: SparkSession, location: str) -> DataFrame:
+    """The table as it is now. Without a version, each pass would read the latest commit."""
+    for number, _ in islice(_history(location), 1):
+        reader = spark.read.option("versionAsOf", number)
+        with suppress(AnalysisException):  # a table with row filters allows no time travel
+            if not catalog.is_name(location):
+                return reader.format("delta").load(for_spark(location))
+            pinned = reader.table(location)
+            pinned.schema  # noqa: B018, Spark Connect analyses a plan only on demand
+            return pinned
+    return read(spark, location)
 
 
 def from_pandas(spark: SparkSession, frame: pd.DataFrame) -> DataFrame:
@@ -99,13 +116,13 @@ def _commit(frame: DataFrame, location: str, batch: str | None, partition: str |
         frame, retyped = column_types.reconcile(frame, stored)
         if retyped is not None:
             _commit(retyped, location, None, None)
-    options = {"overwriteSchema" if batch is None else "mergeSchema": "true"}
+    options = _STATIC | {"overwriteSchema" if batch is None else "mergeSchema": "true"}
     if batch is not None and BATCH not in stored.columns:
         append = frame.write.saveAsTable if is_name else frame.write.save
         append(for_spark(location), "delta", "append", **options)
     elif is_name:  # not by CREATE OR REPLACE, which Spark 3.5.6 refuses for Delta
         if stored.dtypes == frame.dtypes:
-            options = {}  # here a new schema would also undo the partitioning
+            options = _STATIC  # here a new schema would also undo the partitioning
         old_rows = F.lit(True) if batch is None else F.col(BATCH) == batch
         # Delta passes the condition through SQL, which would expand a ${variable} in the key.
         with session.configured(spark, _LITERAL if "${" in (batch or "") else {}):

@@ -20,6 +20,7 @@ from personas.spark.frames import algorithms, matrix
 from personas.spark.mining import BatchEnds, Miner
 from personas.spark.side_by_side import on_executors
 from personas.spark.stages.pairs import may_be_paired
+from personas.spark.udfs import apply_to_groups, map_arrow
 from personas.store.pair_stream import SHARD_VALUES, PairStream
 from personas.tasks.examples import Examples, Validation
 from personas.tasks.task import Task
@@ -149,6 +150,6 @@ def _write_stream(
         return pd.DataFrame({"ends": [len(shard)]})
 
     rows = samples.example_columns(samples.in_split(errors, "train"))
-    packed = rows.mapInArrow(pack, rows.select("row_id").schema.add("values", "binary"))
+    packed = map_arrow(rows, pack, rows.select("row_id").schema.add("values", "binary"))
     joined = ends.select("*", weight.alias("weight")).join(packed.hint("merge"), "row_id", "inner")
-    joined.drop("row_id").groupBy("shard").applyInPandas(write, "ends long").collect()
+    apply_to_groups(joined.drop("row_id").groupBy("shard"), write, "ends long").collect()

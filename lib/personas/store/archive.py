@@ -53,7 +53,7 @@ from personas.selection.schedules import Scheduler
 from personas.selection.selector import Selector
 from personas.selection.space import EncoderInputs, Space
 from personas.tasks.examples import Baseline
-from personas.tasks.losses import LOSSES
+from personas.tasks.losses import LOSSES, Correction
 from personas.tasks.task import TASKS
 
 # These names and their fields are the format. A class may move, and a new field needs a default.
@@ -67,6 +67,7 @@ KINDS: dict[str, Any] = {
         *(Budgeting, Offers, NeighbourRule, Monitor, Scheduler, Duels),
         *(Personas, Profiler, Description, Between, Among, Topic),
         *(RawNeighbours, ErrorForest, Average, Stack, Refitted, TunedBoosting),
+        Correction,
         *TASKS.values(),
         *LOSSES.values(),
     )
@@ -142,11 +143,18 @@ def read(name: str, content: bytes) -> Any:
 
             return Booster(model_str=content.decode())
         case "cbm":
-            from catboost import CatBoostClassifier, CatBoostRegressor
-
-            model = CatBoostRegressor().load_model(blob=content)
-            return CatBoostClassifier().load_model(blob=content) if len(model.classes_) else model
+            return _catboost_model(content)
     return pickle.loads(content)
+
+
+def _catboost_model(content: bytes) -> Any:
+    """Through a file. From bytes, CatBoost forgets its loss and would give a Poisson rate's log."""
+    from catboost import CatBoostClassifier, CatBoostRegressor
+
+    has_classes = len(CatBoostRegressor().load_model(blob=content).classes_) > 0
+    with tempfile.NamedTemporaryFile() as file:
+        Path(file.name).write_bytes(content)
+        return (CatBoostClassifier if has_classes else CatBoostRegressor)().load_model(file.name)
 
 
 def _write(value: Any) -> tuple[str, bytes]:

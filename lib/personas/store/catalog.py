@@ -8,7 +8,7 @@ from personas.store.locations import absolute
 
 _PART = r"(\w+|`[^`/$]+`)"
 _FILE_ENDING = re.compile(
-    r"\.(csv|tsv|tab|psv|txt|dat|data|gz|bz2|zip|parquet|pq|delta|xlsx?|ods|jsonl?|avro|orc)$",
+    r"\.(csv|tsv|tab|psv|txt|dat|data|gz|bz2|zip|parquet|pq|delta|xlsx?|ods|jsonl?|ndjson|arff|avro|orc)$",
     re.IGNORECASE,
 )
 

@@ -5,7 +5,7 @@ import io
 import re
 from collections import Counter
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 import pyarrow as pa
 
@@ -21,6 +21,7 @@ TOTAL = r"(?i)^(grand |sub-? ?)?(totals?|sum) ?:?$"
 _SEPARATORS = (",", ";", "\t", "|")
 _HEAD_CHARACTERS = 400_000
 _HEAD_RECORDS = 200
+_MOST_HEADER_LINES = 5  # below the first
 _LINED_UP = re.compile(r"[-+.\d]+( +[-+.\d?]+)* {2,}[-+.\d]+")
 
 Record = tuple[str, ...]
@@ -59,7 +60,9 @@ def read_layout(location: str, settings: CsvSettings) -> Layout:
     else:
         start = _header_position(records, width)
         header, rows = records[start], records[start + 1 :]
-    if settings.header is None and _is_a_row(header, [row for row in rows if row != header]):
+    more = [] if settings.header is False else _more_header(rows)
+    below = [row for row in rows[len(more) :] if row != header]
+    if settings.header is None and _is_a_row(header, below):
         raise InputError(
             f"{location} seems to have no header, since {separator.join(header)[:60]!r} looks like "
             "a row; --set csv.header=false calls the columns column_1, column_2 and so on, and "
@@ -70,7 +73,7 @@ def read_layout(location: str, settings: CsvSettings) -> Layout:
         line_end="\r" if "\n" not in head and "\r" in head else "\n",
         header=header,
         is_named=settings.header is not False,
-        preamble=(*records[:start], *(() if settings.header is False else _units_line(rows))),
+        preamble=(*records[:start], *more),
         rows_end_open=width > len(header),
         has_total_values=sum(len(row) == width and _is_total(row) for row in rows[:-1]) > 1,
     )
@@ -145,14 +148,10 @@ def _is_a_row(first: Record, rows: list[Record]) -> bool:
     for cell, *below in zip(first, *(row for row in rows if len(row) >= len(first)), strict=False):
         filled = cells.to_text(pa.array(below, pa.string())).drop_null()
         recurring += bool(cell) and cell in below
-        if len(filled) == 0 or cell.lower() in cells.EMPTY_MARKERS:
-            continue
-        for kind in ("number", "date"):
-            if spellings.readable_share(filled, kind) > 0.9:
-                if not spellings.readable_share(pa.array([cell]), kind):
-                    return False
-                alike.append(cell)
-                break
+        if cell.lower() not in cells.EMPTY_MARKERS and (kind := _kind_of(filled)):
+            if not spellings.readable_share(pa.array([cell]), kind):
+                return False
+            alike.append(cell)
     return not _are_numbered(alike) if alike else recurring > len(first) / 2
 
 
@@ -166,13 +165,31 @@ def _are_numbered(names: list[str]) -> bool:
     return steps == {1} and not 0 < int(names[0]) < 1_000
 
 
-def _units_line(rows: list[Record]) -> list[Record]:
-    """The first row, if it has no number and has words above several columns of numbers."""
-    if len(rows) < 3 or _number_share(rows[0]) > 0:
+def _more_header(rows: list[Record]) -> list[Record]:
+    """The first rows, if they have words above numbers or dates: units, or more of the header."""
+    wordy = list(takewhile(lambda row: not _number_share(row), rows[:-2][:_MOST_HEADER_LINES]))
+    if not wordy:
         return []
-    columns = zip(cells.to_text(pa.array(rows[0])).to_pylist(), *rows[1:], strict=False)
-    above_numbers = sum(bool(word) and _number_share(tuple(rest)) > 0.9 for word, *rest in columns)
-    return rows[:1] if above_numbers >= 2 else []
+    columns = (pa.array(column) for column in zip(*rows[len(wordy) :], strict=False))
+    kinds = [_kind_of(cells.to_text(column).drop_null()) for column in columns]
+
+    def words_above_values(row: Record) -> int:
+        above = zip(cells.to_text(pa.array(row)).to_pylist(), kinds, strict=False)
+        return sum(
+            not spellings.readable_share(pa.array([cell]), kind)
+            for cell, kind in above
+            if cell and kind
+        )
+
+    counts = list(takewhile(bool, map(words_above_values, wordy)))
+    # One such word may be a slip in a row, unless all else there is empty.
+    is_sure = sum(counts) >= 2 or (counts and not any(wordy[0][1:]))
+    return wordy[: len(counts)] if is_sure else []
+
+
+def _kind_of(filled: pa.Array) -> str | None:
+    kinds = ("number", "date") if len(filled) else ()
+    return next((kind for kind in kinds if spellings.readable_share(filled, kind) > 0.9), None)
 
 
 def _is_fuller_header(record: Record, other: Record) -> bool:

@@ -1,5 +1,6 @@
 """A model as a standard MLflow model, which carries this package's code and needs no Spark."""
 
+import os
 import tempfile
 from dataclasses import replace
 from importlib.metadata import version
@@ -9,18 +10,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from personas.errors import OutputError, SetupError
+from personas.errors import OutputError, PersonasError, SetupError
+from personas.features.sentences import SentenceEncoder
 from personas.pool.algorithms import Pool
 from personas.pool.classifiers import Classifier
 from personas.pool.oblivious import ObliviousTrees
 from personas.pool.regressors import Regressor
 from personas.selection import schedules
 from personas.selection.predictor import Predictor
+from personas.selection.withholding import only_for_serving
 from personas.store import files, libraries, model_files
 from personas.store.files import StoredFile
 from personas.store.locations import absolute
 
 _ALWAYS = "numpy pandas pyarrow scipy scikit-learn joblib pydantic cloudpickle fsspec psutil"
+_ENCODER = "text_encoder"
 _BY_SUFFIX = {".lightgbm": "lightgbm", ".cbm": "catboost"}
 
 
@@ -33,11 +37,14 @@ def export(manifest: StoredFile, output: str) -> None:
         raise SetupError("export needs MLflow; pip install mlflow-skinny") from error
 
     predictor, number = model_files.load(manifest), model_files.version_of(manifest)
-    predictor = _without_catboost(predictor)
+    predictor = _without_catboost(only_for_serving(predictor))
     with tempfile.TemporaryDirectory() as folder:
         # Saved afresh, so that a model of an earlier format stands without its run.
         settings = model_files.record(manifest)["settings"] | {"device": "cpu"}
         models = f"{folder}/models"
+        if encoder := _text_encoder(predictor):
+            copy = encoder.copied_to(Path(models, _ENCODER))
+            predictor = _with_text_encoder(predictor, name=_ENCODER, revision=copy.revision)
         model_files.save(models, predictor, np.empty(0), {"origin": number, "settings": settings})
         save_model(
             output,
@@ -58,12 +65,26 @@ def _without_catboost(predictor: Predictor) -> Predictor:
     return replace(predictor, pool=Pool(predictor.pool.models | {"catboost": member}))
 
 
+def _text_encoder(predictor: Predictor) -> SentenceEncoder | None:
+    """All of a model's texts share one."""
+    return next((text.encoder for text in predictor.inputs.encoding.texts), None)
+
+
+def _with_text_encoder(predictor: Predictor, **changes: str) -> Predictor:
+    if not (encoder := _text_encoder(predictor)):
+        return predictor
+    encoding, moved = predictor.inputs.encoding, encoder.model_copy(update=changes)
+    texts = tuple(text.model_copy(update={"encoder": moved}) for text in encoding.texts)
+    encoding = encoding.model_copy(update={"texts": texts})
+    return replace(predictor, inputs=predictor.inputs.model_copy(update={"encoding": encoding}))
+
+
 def _requirements(predictor: Predictor, models: Path) -> list[str]:
     wanted = _ALWAYS.split() + [
         name for end, name in _BY_SUFFIX.items() if any(models.rglob(f"*{end}"))
     ]
-    if any(text.encoder for text in predictor.inputs.encoding.texts):
-        wanted += ["huggingface-hub", "onnxruntime", "tokenizers"]
+    if _text_encoder(predictor):
+        wanted += ["onnxruntime", "tokenizers"]
     faiss = libraries.installed().get("faiss-gpu") or version("faiss-cpu")
     return [
         *("mlflow-skinny", "fastapi", "uvicorn"),  # the last two are its server
@@ -96,12 +117,39 @@ def _signature(predictor: Predictor) -> Any:
 class _Served:
     def __init__(self, models: str) -> None:
         manifest = model_files.manifest(absolute(models), "1")
-        self.predictor = model_files.load(manifest)
+        encoder = f"{absolute(models)}/{_ENCODER}"
+        self.predictor = _with_text_encoder(model_files.load(manifest), name=encoder)
         self.version = model_files.record(manifest)["origin"]
 
     def predict(self, rows: pd.DataFrame, params: Any = None) -> pd.DataFrame:
-        chosen = self.predictor.select(*self.predictor.inputs.read(rows))
+        from mlflow.exceptions import MlflowException
+
+        try:
+            chosen = self.predictor.select(*self.predictor.inputs.read(rows))
+        except PersonasError as error:  # the server passes on the message of no other kind
+            raise MlflowException.invalid_parameter_value(str(error)) from error
+        if "SPARK_BUFFER_SIZE" in os.environ and chosen["algorithm"].isna().any():
+            chosen = _for_spark_udf(chosen, self.predictor.columns)
         return chosen.set_axis(rows.index).assign(model=self.version)
+
+
+def _for_spark_udf(chosen: pd.DataFrame, types: dict[str, str]) -> pd.DataFrame:
+    """MLflow fails on a null map there, and casts a null text to the word None."""
+    for name, kind in types.items():
+        if kind == "string":
+            chosen[name] = _EmptyAsNull(chosen[name].fillna("").to_numpy(object))
+        elif kind.startswith("map"):
+            chosen[name] = [cell if isinstance(cell, dict) else {} for cell in chosen[name]]
+    return chosen
+
+
+class _EmptyAsNull(pd.arrays.StringArray):
+    """Text that is null where it is empty, once MLflow has cast it for Spark."""
+
+    def astype(self, dtype: Any, copy: bool = True) -> Any:
+        if isinstance(dtype, np.dtype) and dtype.kind == "U":
+            return np.array([cell or None for cell in self], object)
+        return super().astype(dtype, copy)
 
 
 _load_pyfunc = _Served  # the name that MLflow calls

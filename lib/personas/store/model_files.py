@@ -2,6 +2,7 @@
 
 import io
 import json
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -13,6 +14,7 @@ from personas.features.decoding import Decoder
 from personas.features.inputs import InputRecord
 from personas.selection.neighbours import NeighbourIndex
 from personas.selection.predictor import Predictor
+from personas.selection.withholding import without_rare_values
 from personas.store import archive, files, format2, libraries
 from personas.store.files import StoredFile
 from personas.store.run_folder import FORMAT, RunFolder, check_format
@@ -25,7 +27,7 @@ def save(models: str, predictor: Predictor, learnt: np.ndarray, facts: dict[str,
     complete = versions(models)
     if complete and _is_intact(manifest(models, complete[-1]), facts["origin"]):
         return complete[-1]
-    name = str(int(complete[-1]) + 1 if complete else 1)
+    name, predictor = str(int(complete[-1]) + 1 if complete else 1), without_rare_values(predictor)
     contents = {"columns.json": predictor.inputs.model_dump_json(indent=1).encode()}
     parts = {"pool": predictor.pool, "selector": predictor.selector, "learnt": learnt}
     parts["spellings"] = predictor.decoder.spellings if predictor.decoder else {}
@@ -170,4 +172,6 @@ def _assemble(manifest_file: StoredFile) -> Predictor:
         [facts[key] for key in ("pool", "selector", "spellings")], load
     )
     columns = inputs(manifest_file)
+    if facts["format"] == 3:  # it stored the labels, and not their range
+        selector = replace(selector, novelty=selector.with_label_range().novelty)
     return Predictor(columns, pool, selector, Decoder(columns.encoding, spellings))

@@ -17,7 +17,7 @@ from personas.store.files import StoredFile
 from personas.store.locations import absolute
 from personas.store.shared import Shared
 
-FORMAT = 3
+FORMAT = 4
 OWN_NAMES = ("models", "work", "claims", *TABLES)
 
 _SECONDS_A_WEEK = 7 * 86_400
@@ -29,7 +29,7 @@ def check_format(content: bytes, location: str) -> dict[str, Any]:
         is_newer = record["format"] > FORMAT
     except (ValueError, KeyError, TypeError) as error:
         raise RunError(f"{location} is damaged, or was not written by personas") from error
-    if record["format"] not in (2, FORMAT):
+    if record["format"] not in range(2, FORMAT + 1):
         fix = "upgrade algorithm-personas" if is_newer else "no release wrote it; start a new run"
         raise RunError(f"{location} has format {record['format']} and this is {FORMAT}; {fix}")
     return record

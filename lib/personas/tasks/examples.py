@@ -7,6 +7,8 @@ import numpy as np
 
 FOLDS = 3
 
+_WILD_SPANS = 3  # of the labels' range, beyond it
+
 
 @dataclass(frozen=True)
 class Examples:
@@ -82,6 +84,20 @@ def by_fold(fold: np.ndarray, predict: Callable[[int, np.ndarray], np.ndarray]) 
     """What `predict` gives for each fold and the mask of its rows, back in the rows' order."""
     parts = [predict(k, fold == k) for k in np.unique(fold)]
     return np.concatenate(parts)[np.argsort(fold, kind="stable").argsort()]
+
+
+def is_wild(predictions: np.ndarray, label_range: tuple[float, float]) -> np.ndarray:
+    """Whether each lies far beyond every known label, as a sentinel or another unit would."""
+    low, high = label_range
+    return np.asarray(np.abs(predictions - (low + high) / 2) > (0.5 + _WILD_SPANS) * (high - low))
+
+
+def without_wild(predictions: np.ndarray, label_range: tuple[float, float] | None) -> np.ndarray:
+    """A wild prediction counts as none, unless the row has no other kind."""
+    if label_range is None or not (wild := is_wild(predictions, label_range)).any():
+        return predictions
+    has_other = (np.isfinite(predictions) & ~wild).any(axis=1, keepdims=True)
+    return np.where(wild & has_other, np.nan, predictions)
 
 
 def with_stand_ins(predictions: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""How far off a prediction is. Nothing outside this file knows which loss it has."""
+"""How far off a prediction is. Each loss also says what its best estimate is."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -8,6 +8,18 @@ import numpy as np
 from scipy.special import xlogy
 
 _TINY = 1e-12  # the least that a probability or a rate counts as, so that every loss is finite
+
+
+@dataclass(frozen=True)
+class Correction:
+    """What suits a model's predictions to a loss that it was not fitted for."""
+
+    shift: float = 0
+    floor: float | None = None
+
+    def __call__(self, predicted: np.ndarray) -> np.ndarray:
+        shifted = predicted + self.shift
+        return shifted if self.floor is None else shifted.clip(self.floor)
 
 
 @dataclass(frozen=True)
@@ -55,6 +67,10 @@ class NumberLoss(Loss):
             return np.asarray((outcomes * weights).sum(axis=1))
         return np.asarray(quantiles(outcomes, weights, [self.quantile])[0])
 
+    def correction(self, label: np.ndarray, held_out: np.ndarray, weight: np.ndarray) -> Correction:
+        """Learn it from a model's predictions for rows that it has not seen."""
+        return Correction()
+
 
 class AbsoluteError(NumberLoss):
     heading, objectives, quantile = "MAE", ("l1", "MAE"), 0.5
@@ -92,6 +108,12 @@ class Pinball(NumberLoss):
         short = label - prediction
         return np.asarray(np.maximum(self.level * short, (self.level - 1) * short))
 
+    def correction(self, label: np.ndarray, held_out: np.ndarray, weight: np.ndarray) -> Correction:
+        """The shift after which the asked share of labels lies below the predictions."""
+        level = np.clip(self.level + (self.level - 0.5) / len(label), 0, 1)  # for a new row
+        shift = quantiles((label - held_out)[None], weight[None] / weight.sum(), [level])
+        return Correction(shift=float(shift[0, 0]))
+
 
 class PoissonDeviance(NumberLoss):
     heading, objectives = "deviance", ("poisson", "Poisson")
@@ -100,6 +122,14 @@ class PoissonDeviance(NumberLoss):
     def __call__(self, label: Any, prediction: Any) -> np.ndarray:
         count, rate = np.maximum(label, 0), np.maximum(prediction, _TINY)
         return np.asarray(2 * (xlogy(count, count / rate) - count + rate).clip(0))
+
+    def correction(self, label: np.ndarray, held_out: np.ndarray, weight: np.ndarray) -> Correction:
+        """The best floor. A rate of 0 calls a count impossible, and one miss outweighs all else."""
+        mean = np.average(label, weights=weight) or _TINY
+        least = label[label > 0].min(initial=mean) / len(label)  # as if one more row had a count
+        floors = np.geomspace(least, mean, 30)
+        losses = [self(label, held_out.clip(floor)) @ weight for floor in floors]
+        return Correction(floor=float(floors[np.argmin(losses)]))
 
 
 class ClassLoss(Loss):

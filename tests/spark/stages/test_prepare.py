@@ -147,3 +147,38 @@ def test_odd_names_and_spark_types(spark, prepared):
 def test_refusals(prepared, table, override, cause):
     with pytest.raises(InputError, match=cause):
         prepared(table, override)
+
+
+@pytest.mark.parametrize("ragged", [0, 1])
+def test_series_that_run_side_by_side_are_split_by_time(prepared, ragged):
+    number = np.arange(2_000)
+    state = np.array([f"state {letter}" for letter in "abcdefghij"])[number % 10]
+    table = TABLE.assign(state=state, day=number // 10 - ragged * (number % 10))
+    rows, result = prepared(table, "data.id=id", "data.time=day", "data.group=state")
+    days = table.groupby(rows["split"])["day"]
+    assert days.max()["train"] < days.min()["validation"]
+    assert days.max()["validation"] < days.min()["test"]
+    assert "state" in {column.name for column in result.record.encoding.columns}
+
+
+def test_the_encoding_sees_no_row_that_calibrates(prepared):
+    rows, _ = prepared(TABLE, "data.id=id", "data.time=day")
+    is_held = rows["split"].isin(["validation", "test"])
+    table = TABLE.assign(x=TABLE["x"] + is_held, regime=TABLE["regime"].mask(is_held, "later"))
+    _, result = prepared(table, "data.id=id", "data.time=day")
+    features = {each.column.name: each for each in result.record.encoding.features}
+    assert features["x"].high <= 1
+    assert features["regime"].levels == ("smooth", "stepped")
+
+
+@pytest.mark.parametrize(
+    ("written", "classes"),
+    [
+        (["-", "0", "+"], {"-", "0", "+"}),
+        (["None", "mild", "severe"], {"None", "mild", "severe"}),
+        (["None", "True", "False"], {"True", "False"}),
+    ],
+)
+def test_a_marker_is_a_class_only_among_its_like(prepared, written, classes):
+    rows, _ = prepared(TABLE.assign(y=np.resize(written, 2_000)), "data.id=id")
+    assert set(rows["label"]) == classes

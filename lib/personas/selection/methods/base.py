@@ -111,7 +111,7 @@ class Method(ABC):
         embeddings: np.ndarray,
         indexed: IndexedRows,
         costs: np.ndarray | float = 0,
-        watched: tuple[int, ...] = (),
+        novelty: Novelty | None = None,
         rivals: Mapping[str, Rival] | None = None,
     ) -> tuple[Selector, dict[str, Any]]:
         """Index the train rows and settle what is served. Also returns what was measured."""
@@ -132,18 +132,18 @@ class Method(ABC):
             coverage=settings.select.coverage,
         )
         decision = Decision(constant=self.task.constant(data.known))
-        selector = Selector(space, index, indexed, policy, None, Novelty(watched=watched), decision)
-        selector = replace(selector, scheduler=self.scheduler(data))
+        selector = Selector(space, index, indexed, policy, None, novelty or Novelty(), decision)
+        selector = replace(selector, scheduler=self.scheduler(data)).with_label_range()
         if (validation := data.validation) is None:
             return selector, facts
 
         held = validation.examples
         chunks = list(selector.look_up(held.features, held.predictions))
-        trial = tuning.Trial(validation, chunks, policy)
-        trial = replace(trial, policy=policy.model_copy(update=self.decide(trial, space)))
+        trial = tuning.Trial(validation, chunks, selector.policy)
+        trial = replace(trial, policy=trial.policy.model_copy(update=self.decide(trial, space)))
         remote = np.concatenate([selector.novelty.remoteness(near.neighbours) for near in chunks])
         shares = np.bincount(trial.picks(trial.policy.pick), minlength=len(errors)) / len(held)
-        novelty = selector.novelty.learn(held.features, remote, shares)
+        novelty = selector.novelty.learn(held, remote, shares)
         selector = replace(selector, policy=trial.policy, novelty=novelty)
         decision = tuning.decide(selector, trial, rivals or {}, settings.select, data.side_by_side)
         return replace(selector, decision=decision), facts | self._coverage(validation)

@@ -1,13 +1,18 @@
 """`informed` also sees the pool's predictions. It gives a pick, a blend and an interval."""
 
+from dataclasses import replace
 from typing import Any, cast
 
+import numpy as np
+
+from personas.selection import intervals
 from personas.selection.methods.by_residuals import ByResiduals
-from personas.selection.neighbourhoods import Neighbourhoods, OfNumbers, stretch_needed
-from personas.selection.rules import Policy
+from personas.selection.neighbourhoods import Neighbourhoods, OfNumbers
+from personas.selection.rules import NeighbourRule, Policy
 from personas.selection.space import Space
 from personas.selection.tuning import Trial
 from personas.tasks.examples import Examples
+from personas.tasks.losses import Correction
 
 
 class Informed(ByResiduals):
@@ -19,12 +24,18 @@ class Informed(ByResiduals):
 
     def decide(self, trial: Trial, space: Space) -> dict[str, Any]:
         select, rows = self.settings.select, trial.validation.examples
+        options, chunks = self.neighbour_rules(space), cast(list[OfNumbers], trial.chunks)
+
+        def correction(rule: NeighbourRule) -> dict[str, Correction]:
+            blends = np.concatenate([near.blend(rule, Policy()) for near in chunks])
+            return {"correction": self.loss.correction(rows.label, blends, rows.weight)}
+
+        trial = replace(trial, policy=trial.policy.model_copy(update=correction(options[0])))
         decided = super().decide(trial, space)
-        blend = trial.choose_blend(self.neighbour_rules(space), decided["pick"], select.confidence)
-        policy = trial.policy.model_copy(update={"blend": blend})
-        calibrates = trial.validation.calibrates
-        needed = stretch_needed(
-            cast(list[OfNumbers], trial.chunks), rows.label, policy, space.baseline.scale
+        decided["blend"] = trial.choose_blend(options, decided["pick"], select.confidence)
+        decided |= correction(decided["blend"] or options[0])
+        reach = intervals.reaches(chunks, trial.policy.model_copy(update=decided))
+        calibrates, scale = trial.validation.calibrates, space.baseline.scale
+        return decided | intervals.calibrated(
+            reach, rows, calibrates, select.coverage, scale, self.task
         )
-        stretch = self.task.calibrate(needed[calibrates], rows.weight[calibrates], select.coverage)
-        return decided | {"blend": blend, "stretch": stretch}

@@ -36,7 +36,7 @@ def perform(context: Context) -> Facts:
         for (candidate, size), result in zip(points, results, strict=True)
         if not isinstance(result, str)
     ]
-    context.write_table("learning_curve", pd.DataFrame(records).drop(columns="shift"))
+    context.write_table("learning_curve", pd.DataFrame(records).drop(columns=["shift", "floor"]))
     return {"pool_rows": len(pool)}
 
 

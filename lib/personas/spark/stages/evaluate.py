@@ -16,6 +16,7 @@ from personas.spark import pricing, samples
 from personas.spark.context import Context, Facts
 from personas.spark.frames import algorithms, as_array, collect, matrix, spread, weight_column
 from personas.spark.persona_table import persona_table
+from personas.spark.udfs import map_arrow
 from personas.store import model_files, results
 
 
@@ -83,7 +84,7 @@ def _sums(context: Context, errors: DataFrame, predictor: Predictor) -> pd.DataF
     test = samples.example_columns(samples.in_split(errors, "test"))
     rows = spread(test.join(rivals, "row_id", "inner"), "row_id")
     numbers = ", ".join(f"{name} double" for name in figures)
-    parts = rows.mapInArrow(tally, f"block long, {numbers}, selector string, order long")
+    parts = map_arrow(rows, tally, f"block long, {numbers}, selector string, order long")
     summed = parts.groupBy("order", "selector", "block").agg(*(F.sum(c).alias(c) for c in figures))
     return collect(summed).to_pandas().sort_values(["order", "block"]).drop(columns="order")
 

@@ -173,7 +173,10 @@ def _search(
     for at, own in results.items():
         name, figures = grid[at].algorithm, Figures(*np.mean(own, axis=0).tolist())
         if name not in scores or figures.loss < scores[name].loss:
-            best[name], scores[name] = replace(grid[at], shift=figures.shift), figures
+            best[name], scores[name] = (
+                replace(grid[at], shift=figures.shift, floor=figures.floor),
+                figures,
+            )
     return best, scores, failures
 
 

@@ -13,6 +13,7 @@ from personas.spark import samples
 from personas.spark.context import Context, Facts
 from personas.spark.frames import algorithms, array_column
 from personas.spark.training_rows import OnSpark
+from personas.spark.udfs import map_arrow
 from personas.tasks.examples import Examples
 
 
@@ -60,4 +61,4 @@ def _answers(data: OnSpark, rivals: dict[str, Rival], example: Examples) -> Data
             else "double"
         )
         fields.append(f"{name} {kind}")
-    return samples.example_columns(test).mapInArrow(answer, ", ".join(fields))
+    return map_arrow(samples.example_columns(test), answer, ", ".join(fields))

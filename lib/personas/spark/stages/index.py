@@ -17,6 +17,7 @@ from personas.features.decoding import Decoder
 from personas.selection.clusters import find_personas
 from personas.selection.descriptions import Topic, readable_columns
 from personas.selection.neighbourhoods import IndexedRows
+from personas.selection.novelty import Novelty
 from personas.selection.predictor import Predictor
 from personas.selection.selector import Selector
 from personas.selection.space import Space
@@ -24,6 +25,7 @@ from personas.spark import drift, pricing, samples
 from personas.spark.context import Context, Facts
 from personas.spark.frames import algorithms, array_column, collect, id_key, lowest, matrix, uniform
 from personas.spark.training_rows import OnSpark
+from personas.spark.udfs import map_arrow
 from personas.store import model_files, publishing
 from personas.store.shared import Shared
 
@@ -84,7 +86,7 @@ def embed(errors: DataFrame, space: Shared[Space]) -> DataFrame:
     rows = samples.example_columns(samples.in_split(errors, "train"))
     id_type = errors.schema["row_id"].dataType.simpleString()
     arrays = ", ".join(f"{name} array<float>" for name in _ARRAYS)
-    return rows.mapInArrow(place, f"row_id {id_type}, {arrays}, weight double, label double")
+    return map_arrow(rows, place, f"row_id {id_type}, {arrays}, weight double, label double")
 
 
 def _prices(context: Context, pool: list[str]) -> dict[str, float]:
@@ -112,9 +114,10 @@ def _build_selector(
     del table
 
     rivals = run.part("rivals").get() if run.has_part("rivals") else {}  # format 2 kept none
-    watched = context.inputs.encoding.blocks.numbers
+    encoding = context.inputs.encoding
+    novelty = Novelty(watched=encoding.blocks.numbers, text_lengths=encoding.text_lengths)
     selector, facts = context.method.fit_selector(
-        data, run.part("space").get(), vectors, indexed, prices, watched, rivals
+        data, run.part("space").get(), vectors, indexed, prices, novelty, rivals
     )
     log.info("Indexed {rows:,} rows for {device} ({kind}); recall {recall:.3f}".format(**facts))
     fallback = algorithms(data.errors)[selector.policy.standing[0]]
@@ -161,6 +164,8 @@ def _topics(selector: Selector, data: OnSpark, decoder: Decoder) -> tuple[Topic,
     texts = written.reindex(table["key"].to_numpy()).fillna("").tolist()
     persona = selector.decide(rows.features, rows.predictions).persona
     return tuple(
-        Topic.of(text, texts, np.equal(np.asarray(persona), at))
+        Topic.of(
+            text, texts, np.equal(np.asarray(persona), at), data.context.settings.text.examples
+        )
         for at in range(len(selector.personas.best))
     )

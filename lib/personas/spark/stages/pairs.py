@@ -23,6 +23,7 @@ from personas.spark.context import Context, Facts
 from personas.spark.frames import collect, counts_by, matrix, spread, uniform
 from personas.spark.samples import in_split
 from personas.spark.scratch import Stash
+from personas.spark.udfs import map_arrow
 
 log = logging.getLogger(__name__)
 
@@ -145,7 +146,7 @@ def _packed(rows: DataFrame) -> DataFrame:
             yield from pa.table(columns, ["row_id", *_SPACES]).to_batches()
 
     schema = rows.select("row_id").schema.add("performance", "binary").add("features", "binary")
-    return rows.select("row_id", *_SPACES).mapInArrow(pack, schema)
+    return map_arrow(rows.select("row_id", *_SPACES), pack, schema)
 
 
 def _measured(joined: DataFrame) -> DataFrame:
@@ -161,7 +162,7 @@ def _measured(joined: DataFrame) -> DataFrame:
                 distances.append(np.square(left - right).sum(axis=1, dtype=np.float64))
             yield pa.record_batch([batch["left_id"], batch["right_id"], *distances], schema.names)
 
-    return joined.mapInArrow(measure, schema)
+    return map_arrow(joined, measure, schema)
 
 
 def _present(

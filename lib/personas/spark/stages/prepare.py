@@ -15,8 +15,8 @@ from pyspark.sql import types as T
 from personas.config import Settings
 from personas.errors import InputError
 from personas.features import packing
+from personas.features.cells import SECONDS_A_DAY
 from personas.features.classes import class_columns
-from personas.features.dates import SECONDS_A_DAY
 from personas.features.decoding import Decoder
 from personas.features.encoding import Encoding
 from personas.features.inputs import InputRecord
@@ -31,6 +31,7 @@ from personas.spark.frames import array_column, collect, counts_by, draw, spread
 from personas.spark.holdout_rows import holdout
 from personas.spark.scratch import Stash
 from personas.spark.sources import Source
+from personas.spark.udfs import map_arrow
 
 log = logging.getLogger(__name__)
 
@@ -97,7 +98,9 @@ def prepare(source: Source, settings: Settings, stash: Stash) -> Prepared:
         "*", deal.split.alias("split"), deal.block.cast("int").alias("block")
     )
 
-    seen = sample_parsed(dealt.where(F.col("split") != "test"), survey.schema, "unit", "content")
+    # Validation rows calibrate, so they must be as strange to the encoding as new rows will be.
+    learnt_from = dealt.where(F.col("split").isin("pool", "train"))
+    seen = sample_parsed(learnt_from, survey.schema, "unit", "content")
     label = seen["class_number" if usable.classes else "label"].to_numpy()
     encoding = learn_encoding(seen, survey, facts["rows"], settings)
     if not encoding.features:
@@ -137,7 +140,7 @@ def prepare(source: Source, settings: Settings, stash: Stash) -> Prepared:
         classes=usable.classes,
         class_columns=_class_columns(survey, seen, label, usable.classes),
     )
-    decoder = Decoder(encoding, survey.spellings)
+    decoder = Decoder.of(encoding, survey.spellings)
     rows = _encoded(dealt, survey.schema, encoding)
     return Prepared(rows, record, decoder, holdout(dealt, survey), facts)
 
@@ -203,7 +206,7 @@ def _complete(dealt: DataFrame, schema: Schema, encoding: Encoding) -> DataFrame
             filled = [parsed[column.slot].is_valid().to_numpy() for column in encoding.columns]
             yield batch.filter(np.all(filled, axis=0))
 
-    return dealt.mapInArrow(keep, dealt.schema)
+    return map_arrow(dealt, keep, dealt.schema)
 
 
 def _encoded(dealt: DataFrame, schema: Schema, encoding: Encoding) -> DataFrame:
@@ -222,7 +225,7 @@ def _encoded(dealt: DataFrame, schema: Schema, encoding: Encoding) -> DataFrame:
     output = selected.select(*kept).schema.add("features", T.ArrayType(T.FloatType()))
     row_id = F.col("row_id") if identity == "row_id" else reading.content_id()
     # Stored in many files, the rows need no shuffle in the stages that only map them.
-    encoded = spread(selected.mapInArrow(encode, output), identity)
+    encoded = spread(map_arrow(selected, encode, output), identity)
     return encoded.select(row_id.alias("row_id"), "split", "label", "features", *riders)
 
 

@@ -5,7 +5,7 @@ error is a regret.
 """
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -21,10 +21,12 @@ from personas.spark.frames import algorithms, label_number, matrix, raw_array, r
 from personas.spark.reading import is_finite
 from personas.spark.samples import in_split, sample
 from personas.spark.splits import fold_of
+from personas.spark.stages import normalize
+from personas.spark.udfs import pandas_udf
 from personas.store.shared import Shared
-from personas.tasks.examples import by_fold
+from personas.tasks.examples import by_fold, without_wild
 from personas.tasks.not_run import NotRun
-from personas.tasks.task import PerformanceTable, Task
+from personas.tasks.task import PerformanceTable, Regression, Task
 
 log = logging.getLogger(__name__)
 
@@ -60,15 +62,17 @@ def score(
 ) -> DataFrame:
     """The features ride along, packed, which spares every later stage the widest table."""
     names, folds = pool.get().names, len(fold_pools.get())
-    has_classes = "class_number" in rows.columns
+    has_classes, label_range = "class_number" in rows.columns, None
+    if isinstance(task, Regression):
+        label_range = normalize.label_range(rows)
 
     def predict(
-        batches: Iterator[tuple[pd.Series, pd.DataFrame, pd.Series, pd.Series]],
+        batches: Iterable[tuple[pd.Series, pd.DataFrame, pd.Series, pd.Series]],
     ) -> Iterator[pd.DataFrame]:
         pools = [*fold_pools.get(), pool.get()]
         for features, raw, label, fold in batches:
             values = matrix(features)
-            predicted = _held_out(pools, values, raw, fold.to_numpy())
+            predicted = without_wild(_held_out(pools, values, raw, fold.to_numpy()), label_range)
             losses = task.loss(label.to_numpy()[:, None], predicted)
             if isinstance(task, PerformanceTable) and task.cutoff:
                 losses = task.errors(predicted, label.to_numpy())
@@ -85,8 +89,7 @@ def score(
 
     kind, places = "array<double>" if has_classes else "double", range(len(names))
     fields = ["features binary", *(f"p{at} {kind}, e{at} double" for at in places)]
-    udf = F.pandas_udf(predict, ", ".join(fields))  # type: ignore[call-overload]
-    udf = udf.asNondeterministic()  # or the filter below would run every algorithm a second time
+    udf = pandas_udf(predict, ", ".join(fields))
     fold = F.when(F.col("split") == "train", fold_of(folds)).otherwise(folds) if folds else F.lit(0)
     unseen = rows.where(F.col("split") != "pool")
     scored = unseen.withColumn(

@@ -20,6 +20,7 @@ from personas.spark.frames import collect, draw, matrix, raw_column, spread
 from personas.spark.samples import in_split
 from personas.spark.scratch import Stash
 from personas.spark.sources import Source
+from personas.spark.udfs import pandas_udf
 from personas.store import model_files
 from personas.store.files import StoredFile
 from personas.tasks.task import TASKS
@@ -53,7 +54,7 @@ def select(
     slots = {f"predictions.{name}": f"p{position}" for position, name in enumerate(pool)}
     fields = [*answers, *slots.values()]
 
-    def decide(batches: Iterator[tuple[pd.Series, pd.DataFrame]]) -> Iterator[pd.DataFrame]:
+    def decide(batches: Iterable[tuple[pd.Series, pd.DataFrame]]) -> Iterator[pd.DataFrame]:
         for features, raw in batches:
             chosen = replace(model_files.load(model), limits=limits).select(
                 matrix(features), raw, all_predictions
@@ -63,7 +64,7 @@ def select(
     types = (
         f"{name} {answers.get(name, predictor.selector.space.task.answer_type)}" for name in fields
     )
-    udf = F.pandas_udf(decide, ", ".join(types))  # type: ignore[call-overload]
+    udf = pandas_udf(decide, ", ".join(types))
     answer = F.col("answer")
     predictions = (
         answer[slot].alias(name) for slot, name in zip(slots.values(), pool, strict=True)

@@ -1,0 +1,46 @@
+"""Read the columns of an estimator's table. The caller chose them, so none is taken for an id."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from personas.features import twins
+from personas.features.column_kinds import infer_schema
+from personas.features.encoding import Encoding, is_free_text
+from personas.features.from_pandas import to_arrow
+from personas.features.inputs import InputRecord
+from personas.features.schema import Schema
+from personas.features.spellings import Hints
+
+
+@dataclass(frozen=True)
+class FrameColumns:
+    schema: Schema
+    parsed: pa.Table
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame) -> "FrameColumns":
+        table = to_arrow(frame, {name: name for name in map(str, frame.columns)})
+        schema, unusable = infer_schema(table, Hints())
+        for name, reason in unusable.items():
+            warnings.warn(f"column {name!r} is left out, because it is {reason}", stacklevel=3)
+        parsed, columns = schema.parse(table), []
+        for column in schema.columns:
+            filled = parsed[column.slot].drop_null().to_pandas()
+            is_text = column.kind == "category" and is_free_text(filled)
+            columns.append(column.model_copy(update={"declared": True, "is_text": is_text}))
+        return cls(schema.model_copy(update={"columns": tuple(columns)}), parsed)
+
+    def twin_hashes(self) -> np.ndarray:
+        """A hash for each row, which rows with equal features share."""
+        compared = twins.compared(self.parsed, list(self.schema.columns))
+        return Schema(columns=tuple(compared)).content_hash(self.parsed)
+
+    def learnt(self, rows: np.ndarray | None = None) -> InputRecord:
+        """Learn the encoding from the rows at these positions, or from all."""
+        seen = self.parsed if rows is None or not self.schema.columns else self.parsed.take(rows)
+        encoding = Encoding.fit(seen, list(self.schema.columns), len(seen))
+        return InputRecord(table=self.schema, encoding=encoding)
