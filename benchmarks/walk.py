@@ -7,6 +7,7 @@ The pipeline trains on the first half of a table. The rest is served in memory, 
 """
 
 import argparse
+import shutil
 import time
 from pathlib import Path
 
@@ -16,7 +17,9 @@ import pandas as pd
 import personas
 from personas import cli
 from personas.analysis.harm import foresee
-from personas.selection.remembering import Late, updated
+from personas.analysis.screening import fault_in
+from personas.selection.late_rows import LateRows
+from personas.selection.updating import updated
 from personas.store import model_files
 from personas.store.run_folder import RunFolder
 
@@ -36,7 +39,7 @@ TABLES = {
 }
 MOST_PERIODS = 26
 MAX_LOSS = 1.5
-BREAKAGES_A_PERIOD = 16
+DRAWS_A_PERIOD = 2
 
 
 def trained(rows, label, date, folder, config):
@@ -61,14 +64,31 @@ def is_stopped(predictor, rows):
 
 
 def breakages(rows, predictor, rng):
-    used = {column.name for column in predictor.inputs.needed}
-    numbers = [name for name in rows.select_dtypes("number") if name in used]
-    for _ in range(BREAKAGES_A_PERIOD // 4):
+    kinds = {column.name: column.kind for column in predictor.inputs.needed}
+    numbers, dates, texts = (
+        [name for name in kinds if kinds[name] == kind] for kind in ("number", "date", "category")
+    )
+    for _ in range(DRAWS_A_PERIOD):
         one, other = rng.choice(numbers, 2, replace=False)
         yield "zeroed", rows.assign(**{one: 0})
         yield "emptied", rows.assign(**{one: np.nan})
         yield "rescaled", rows.assign(**{one: rows[one] * rng.choice([0.01, 0.1, 10, 100])})
         yield "swapped", rows.rename(columns={one: other, other: one})
+        holes = {name: rows[name].mask(rng.random(len(rows)) < 0.3) for name in (one, other)}
+        yield "30% empty in two", rows.assign(**holes)
+        if texts:
+            yield "text emptied", rows.assign(**{rng.choice(texts): None})
+    for name in dates:
+        yield "date emptied", rows.assign(**{name: pd.NaT})
+        yield "date at 1970", rows.assign(**{name: pd.Timestamp(0)})
+
+
+def late_rows(predictor, rows, label, date, arrived):
+    weight, keys = np.ones(len(rows)), pd.util.hash_array(rows.index.to_numpy()).view(np.int64)
+    time = rows[date].astype("int64").to_numpy(float)
+    return LateRows(
+        *predictor.inputs.read(rows), rows[label].to_numpy(), weight, keys, arrived, time
+    )
 
 
 def walk(name, arguments):
@@ -86,7 +106,7 @@ def walk(name, arguments):
 
     frozen = learning = retrained = trained_before(0)
     settings, rng = RunFolder.open(f"{arguments.work}/{name}.0").settings, np.random.default_rng(0)
-    outcomes, guarded = [], []
+    outcomes, guarded, refused = [], [], []
     for at, each in enumerate(periods):
         rows, models = table[period == each], {"frozen": frozen, "updated": learning}
         if arguments.retrain:
@@ -97,36 +117,39 @@ def walk(name, arguments):
             error, covered = served(model, rows, label)
             outcomes.append(pd.DataFrame({"model": kind, "mae": error, "coverage": covered}))
         usual = served(frozen, rows, label)[0].mean()
-        is_healthy = usual < MAX_LOSS * frozen.selector.decision.usual_loss
-        guarded.append(
-            ("healthy" if is_healthy else "untouched, but hard", is_stopped(frozen, rows))
-        )
+        most = MAX_LOSS * frozen.selector.decision.usual_loss
+        for kind, model in {"frozen": frozen, "updated": learning}.items():
+            state = "healthy" if served(model, rows, label)[0].mean() < most else "hard"
+            guarded.append((f"{state}, for the {kind} model", is_stopped(model, rows)))
         for kind, broken in breakages(rows, frozen, rng):
             if served(frozen, broken, label)[0].mean() >= 2 * usual:
                 guarded.append((kind, is_stopped(frozen, broken)))
-        known = rows[label].to_numpy(), np.ones(len(rows)), rows.index.to_numpy()
-        late = Late.of(learning, *learning.inputs.read(rows), *known)
-        update = updated(learning, late, np.ones(len(rows), bool), settings)
-        learning = learning if update.is_worse else update.predictor
+        known = period.isin(periods[: at + 1])
+        late = late_rows(frozen, table[known], label, date, period[known].array.asi8)
+        if fault := fault_in(late[late.arrived == each.ordinal], learning):
+            refused.append(f"{each}: {fault}")  # and is taken as with --accept
+        learning = updated(frozen, late, np.empty(0), settings.index)
 
     print(
         f"{name}: {len(periods)} periods; the first model serves {frozen.selector.decision.serves}"
     )
     print(pd.concat(outcomes).groupby("model").mean().round(4).to_string())
     stops = pd.DataFrame(guarded, columns=["batch", "stopped"]).groupby("batch")["stopped"]
-    print(stops.agg(["sum", "count"]).to_string(), flush=True)
+    print(stops.agg(["sum", "count"]).to_string())
+    print(f"Updates refused: {len(refused)}", *refused, sep="\n", flush=True)
     return table[period == periods[0]]
 
 
 def time_an_update(rows, run):
-    """Through the command, which is then rolled back. Neither time includes Spark's start."""
+    """Through the command, on a copy of the run. Neither time includes Spark's start."""
+    run = shutil.copytree(run, run.with_suffix(".updated"), dirs_exist_ok=True)
     rows.to_parquet(source := run.with_suffix(".parquet"))
     start = time.perf_counter()
-    cli.main(["update", "--run", str(run), "--input", str(source)])
+    cli.main(["update", "--run", str(run), "--input", str(source), "--accept"])
     seconds = time.perf_counter() - start
-    cli.main(["publish", "--run", str(run), "--model", "1"])
     training = sum(stage["seconds"] for stage in RunFolder.open(str(run)).stages.values())
     print(f"An update took {seconds:.1f} s, and training {training:.0f} s")
+    shutil.rmtree(run)
 
 
 def main():

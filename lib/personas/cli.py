@@ -90,7 +90,7 @@ def _parser() -> argparse.ArgumentParser:
             **_STAGES,
             "status": "show which stages are current, and the models",
             "publish": "switch the model that select serves",
-            "update": "let the published model remember newly labelled rows",
+            "update": "record late labels, and let the published model learn from them",
             "export": "write a model for MLflow, to serve without Spark",
             "explain": "say why a row got its algorithm",
             "aslib": "cross-validate on an ASlib scenario, in memory",
@@ -167,6 +167,8 @@ def _parser() -> argparse.ArgumentParser:
         type=float,
     )
     add("update", "--input", "SOURCE", "rows with their labels", required=True)
+    add("update", "--weight", "COLUMN", "default: the run's. A weight of 0 withdraws a row")
+    add("update", "--accept", None, "take a batch even if it looks broken")
     add("export", "--output", "FOLDER", "a new or empty local folder", required=True)
     add("evaluate report", "--selections", "TABLE", "the output of earlier selections")
     add("evaluate report", "--labels", "SOURCE", "their ids and labels")

@@ -206,9 +206,12 @@ def _report_batches(arguments: Namespace) -> None:
 
 def _update(arguments: Namespace) -> None:
     source, reading = catalog.resolve(arguments.input), _for_reading(arguments)
+    if arguments.weight:
+        data = reading.settings.data.model_copy(update={"weight": arguments.weight})
+        reading.settings = reading.settings.model_copy(update={"data": data})
     with RunFolder.for_training(arguments.run) as run:
         spark = session.find_or_start(sources.size_of(source), [run.root, source])
-        print(update.update(spark, run, reading, source))
+        print(update.update(spark, run, reading, source, arguments.accept))
 
 
 def _explain(arguments: Namespace) -> None:

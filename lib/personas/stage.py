@@ -122,4 +122,5 @@ _IN_ORDER = (
     ),
 )
 STAGES = {stage.name: stage for stage in _IN_ORDER}
-TABLES = tuple(table for stage in _IN_ORDER for table in stage.tables)
+LATE_LABELS = "late_labels"  # the table that `update` writes
+TABLES = (*(table for stage in _IN_ORDER for table in stage.tables), LATE_LABELS)

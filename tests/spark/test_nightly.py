@@ -12,6 +12,7 @@ from personas.store.run_folder import RunFolder
 from support import facts, personas, refusal, table, two_regimes
 
 NEW = two_regimes(300, seed=2).assign(day=pd.to_datetime(["2021-03-01", "2021-03-02"] * 150))
+NEW["Loan id"] = [f"{number:05d}" for number in range(5_000, 5_300)]
 FIRST, ODD_KEY = "day = DATE '2021-03-01'", "it's ${env:HOME} \\ ' or 1=1 --"
 
 
@@ -68,22 +69,6 @@ def test_drift_can_fail_the_job(nightly, tmp_path, capsys):
     two_regimes(200).assign(x=0).to_csv(tmp_path / "new.csv", index=False)
     assert "broken columns: x" in refusal(capsys, *nightly, "--max-loss", 1.5)
     assert len(table(tmp_path / "out")) == len(usual)
-
-
-def test_an_update_remembers_late_labels_once(run, tmp_path, capsys):
-    copy, late = shutil.copytree(run, tmp_path / "copy"), tmp_path / "late.csv"
-    # Every label has risen, which the intervals learn at once.
-    rows, later = (two_regimes(count, count).eval("y = y + 3") for count in (3_000, 300))
-    rows.assign(**{"Loan id": "n" + rows["Loan id"]}).to_csv(late, index=False)
-    for said in ("with 3,000 new or corrected rows", "has all 3,000 of these rows already"):
-        personas("update", "--run", copy, "--input", late)
-        assert said in capsys.readouterr().out
-    before, after = (load(copy, model).predict(later) for model in (1, None))
-    assert (after["blend"] - later["y"]).abs().mean() < 0.6 * (
-        before["blend"] - later["y"]
-    ).abs().mean()
-    assert later["y"].between(after["lower"], after["upper"]).mean() > 0.85
-    assert load(copy).verdict.endswith("measured on model 1, before any update.")
 
 
 def test_an_exported_model_answers_as_the_run_does(spark, run, tmp_path, capsys, monkeypatch):

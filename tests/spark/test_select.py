@@ -162,6 +162,21 @@ def test_without_an_id_rows_keep_their_content_ids(spark, tmp_path, capsys):
     chosen, rows = table(tmp_path / "out"), table(run / "rows")
     assert chosen["row_id"].tolist() == rows["row_id"].tolist()
     assert chosen["y"].astype(float).tolist() == rows["label"].tolist()
+    personas("evaluate", "--run", run, "--selections", tmp_path / "out", "--labels", source)
+    assert capsys.readouterr().out.splitlines()[-1].split()[:3] == ["1", "105", "105"]
+
+    # Neither the label nor a column that the model does not read is part of a row's identity.
+    frame.assign(note="checked").to_csv(again := tmp_path / "again.csv", index=False)
+    for late, count in ((source, 105), (again, 100)):
+        personas("update", "--run", run, "--input", late)
+        assert f"has all {count} of these rows already" in capsys.readouterr().out
+    corrected = frame.assign(y=frame["y"].mask(frame.index == 50, 0.123), note="checked")
+    corrected.to_csv(again, index=False)
+    personas("update", "--run", run, "--input", again)
+    assert "with 1 new or corrected rows" in capsys.readouterr().out
+    personas("prepare", "--input", source, "--label", "y", "--output", run, *QUICK)
+    assert (table(run / "rows")["row_id"] == rows["row_id"]).all()
+    assert table(run / "rows").query("label == 0.123").shape[0] == 1
 
     frame.drop(columns="y").to_csv(new := tmp_path / "new.csv", index=False)
     personas("select", "--run", run, "--input", new, "--output", tmp_path / "out")

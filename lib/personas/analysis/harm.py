@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from personas.selection.monitor import Breakage, Losses
 from personas.selection.predictor import Predictor
 
 
@@ -17,27 +18,40 @@ class Harm:
 
 
 def foresee(
-    predictor: Predictor, features: np.ndarray, raw: pd.DataFrame, expected_loss: float
+    predictor: Predictor,
+    features: np.ndarray,
+    raw: pd.DataFrame,
+    expected_loss: float,
+    recent_loss: float | None = None,
 ) -> Harm:
-    """From some rows of the batch, and the mean `expected_loss` of them all."""
-    selector, known = predictor.selector, predictor.inputs.encoding.features
-    ratio = expected_loss / (selector.decision.usual_loss or np.nan)
-    if not (monitor := selector.monitor):
+    """From some rows of the batch, and the mean `expected_loss` of them all.
+
+    The `recent_loss` on late labels counts too. By default it is the one that the model stores.
+    """
+    if recent_loss is None and predictor.overlay:
+        recent_loss = predictor.overlay.recent_loss
+    usual = predictor.selector.decision.usual_loss or np.nan
+    ratio = np.maximum(expected_loss, recent_loss or 0) / usual
+    if not (monitor := predictor.selector.monitor):
         return Harm(ratio)
-    # Every batch has new dates, and a text has no one value.
-    watched = {
-        at: np.nan if each.levels else each.low / (each.low - each.high)
-        for at, each in enumerate(known)
-        if each.column.kind != "date" and each.part != "text"
-    }
-    changes = monitor.changes(features, raw, watched)
-    if changes.broken and selector.space.task.has_predictions:
-        losses = partial(predictor.losses, label=monitor.label)
-        ratio = np.fmax(ratio, monitor.harm(features, raw, changes.broken, losses))
-    titles: dict[int | str, str] = {at: known[at].column.title for at in watched}
-    titles |= {column.slot: column.name for column in predictor.inputs.raw}
-    moved, broken = (
-        ", ".join(dict.fromkeys(titles[key] for key in each))
-        for each in (changes.moved, changes.broken)
-    )
-    return Harm(float(ratio), moved, broken)
+    changes = monitor.changes(features, raw, predictor.inputs)
+    ratio = np.fmax(ratio, harm_of(predictor, features, raw, changes.broken))
+    broken = dict.fromkeys(each.title for each in changes.broken)
+    return Harm(float(ratio), ", ".join(changes.moved), ", ".join(broken))
+
+
+def harm_of(
+    predictor: Predictor, features: np.ndarray, raw: pd.DataFrame, broken: list[Breakage]
+) -> float:
+    """What that damage multiplies the loss by. NaN if there is none, or no way to tell."""
+    trained = predictor.as_trained()  # the monitor's labels may be out of date for any other
+    monitor, has_label = trained.selector.monitor, trained.selector.space.task.has_predictions
+    if not (broken and monitor and (has_label or monitor.errors is not None)):
+        return np.nan
+
+    def regrets(features: np.ndarray, raw: pd.DataFrame) -> np.ndarray:
+        chosen = np.concatenate([np.asarray(each.source) for each in trained.serve(features, raw)])
+        return np.asarray(np.asarray(monitor.errors)[np.arange(len(chosen)), chosen])
+
+    losses: Losses = partial(trained.losses, label=monitor.label) if has_label else regrets
+    return monitor.harm(features, raw, broken, losses)

@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from personas.features.column_kinds import adapt_schema, match_columns
 from personas.features.encoding import Encoding
 from personas.features.from_pandas import to_arrow
+from personas.features.names import normalise
 from personas.features.schema import Column, Schema
 from personas.features.spellings import Hints
 
@@ -30,10 +31,31 @@ class InputRecord(BaseModel, frozen=True):
     zoned: tuple[str, ...] = ()  # the columns whose times came with a zone
     classes: tuple[str, ...] = ()  # of the label, as they are most often written
     class_columns: dict[str, dict[str, int]] = {}  # by model among `answers`: each column's class
+    ids_are_numbers: bool = False  # `003` and `3` are one row
+    # The columns that identify a row without an id. Up to format 3, all but the label did.
+    identity: tuple[str, ...] | None = None
 
     @property
     def needed(self) -> list[Column]:
         return [*self.encoding.columns, *self.raw]
+
+    def identifying(self, label: str | None) -> list[str]:
+        if self.identity is not None:
+            return list(self.identity)
+        return [name for name in self.table.names if normalise(name) != normalise(label or "")]
+
+    def with_own_identity(self) -> "InputRecord":
+        """Rows are then told apart by what the model reads, and by nothing else."""
+        read = {column.name for column in self.needed}
+        return self.model_copy(
+            update={"identity": tuple(filter(read.__contains__, self.table.names))}
+        )
+
+    @property
+    def learnt(self) -> Schema:
+        """With the levels that the categories had in training."""
+        levels = {each.column.name: each.levels for each in self.encoding.features if each.levels}
+        return self.table.model_copy(update={"levels": levels})
 
     def match(self, names: list[str]) -> dict[str, str]:
         """For each remembered column that a new table has, its name there."""
@@ -46,9 +68,7 @@ class InputRecord(BaseModel, frozen=True):
 
     def schema_for(self, sample: pa.Table, hints: Hints) -> Schema:
         """`sample` has the remembered names."""
-        levels = {each.column.name: each.levels for each in self.encoding.features if each.levels}
-        learnt = self.table.model_copy(update={"levels": levels})
-        return adapt_schema(learnt, self.needed, sample, replace(hints, types=self.types))
+        return adapt_schema(self.learnt, self.needed, sample, replace(hints, types=self.types))
 
     def read(self, frame: pd.DataFrame) -> tuple[np.ndarray, pd.DataFrame]:
         """The features and the raw columns of a pandas table."""

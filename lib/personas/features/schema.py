@@ -1,5 +1,6 @@
 """How each input column is read, and the parsing of a table by that record."""
 
+from collections.abc import Collection
 from typing import Literal
 
 import numpy as np
@@ -52,6 +53,10 @@ class Schema(BaseModel, frozen=True):
 
     def column(self, name: str) -> Column:
         return next(column for column in self.columns if column.name == name)
+
+    def only(self, names: Collection[str]) -> "Schema":
+        columns = tuple(column for column in self.columns if column.name in names)
+        return self.model_copy(update={"columns": columns})
 
     def parse(self, table: pa.Table) -> pa.Table:
         """Numbers and dates as doubles and categories as tidy text, named by slot."""

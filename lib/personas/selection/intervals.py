@@ -24,6 +24,13 @@ def reaches(chunks: list[OfNumbers], policy: Policy) -> np.ndarray:
     return np.hstack([near.reach(policy) for near in chunks])
 
 
+def needed_stretch(reach: np.ndarray, label: np.ndarray, floor: float) -> np.ndarray:
+    """The conformal score: the stretch at which each row's interval would touch its label."""
+    centre, below, above = reach
+    side: np.ndarray = np.where(np.greater(label, centre), above, below)
+    return np.asarray(np.abs(label - centre) / (side + floor))
+
+
 def calibrated(
     reach: np.ndarray,
     rows: Examples,
@@ -37,7 +44,7 @@ def calibrated(
     for floor in _FLOORS:
         below, above = reach[1:] + floor * scale
         towards_label = np.where(rows.label > centre, above, below)
-        needed = miss / towards_label
+        needed = needed_stretch(reach, rows.label, floor * scale)
         stretch = task.calibrate(needed[calibrates], rows.weight[calibrates], coverage)
         beyond = (miss - stretch * towards_label).clip(0)
         tried[floor, stretch] = rows.mean(stretch * (below + above) + 2 * beyond / (1 - coverage))

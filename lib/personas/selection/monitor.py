@@ -1,12 +1,12 @@
-"""Estimate a batch's loss before its labels come, and name the columns that moved or broke.
+"""Name a batch's columns that moved or broke, and foresee the harm before its labels come.
 
 Neighbours tell how hard the rows are, as long as their values are true. They cannot tell what a
 broken column does. So that breakage is repeated on validation rows, whose labels are known.
 """
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,18 +15,31 @@ import pyarrow.compute as pc
 from scipy.stats import rankdata
 
 from personas.features import cells
-from personas.features.encoding import MISSING
+from personas.features.encoding import MISSING, Feature
+from personas.features.inputs import InputRecord
 from personas.features.levels import FEWEST_SHARING
+from personas.selection import damage
+from personas.tasks.examples import Examples
 
 Losses = Callable[[np.ndarray, pd.DataFrame], np.ndarray]  # of the kept rows, with these inputs
 
-_BINS = 10
-_MOVED = 0.25  # the share of rows that would have to change bins, beyond what chance explains
-_BROKEN = 0.3  # the rise in the share of rows whose values were all but unknown
-_FAR_OUT, _NARROW = 0.45, 0.05  # of the known range, which a new season may well leave
-_MOST_LEVELS = 0.02  # for each known row
-_RARE, _RARE_ZERO = 0.02, 0.11  # a fault often gives 0; a weekday that is 0 has a seventh
 _FEWEST_ROWS = 10
+_NO_TOPIC = 0.5  # what a text without a known word is coded as
+
+
+@dataclass(frozen=True)
+class Breakage:
+    """One column's damage: where the column is in the inputs, and the batch's rows that have it."""
+
+    title: str
+    place: list[int] | str  # the positions of its features, or its slot among the raw columns
+    rows: np.ndarray
+
+
+@dataclass(frozen=True)
+class Changes:
+    moved: list[str]
+    broken: list[Breakage]
 
 
 @dataclass(frozen=True)
@@ -38,6 +51,19 @@ class Monitor:
     label: np.ndarray
     weight: np.ndarray
     usual: np.ndarray  # a sample of the train rows' features
+    errors: np.ndarray | None = None  # each algorithm's, in a performance table
+
+    @property
+    def columns(self) -> pd.DataFrame:
+        """The raw ones."""
+        return self.raw.to_pandas().reindex(range(len(self.label)))
+
+    def with_errors(self, validation: Examples) -> "Monitor":
+        """A performance table has no label to try a damaged row against, so it needs these."""
+        rows = validation[: len(self.label)]
+        return replace(
+            self, features=rows.features, label=rows.label, weight=rows.weight, errors=rows.errors
+        )
 
     def without_rare_text(self) -> "Monitor":
         """A cell that few of the rows share becomes empty."""
@@ -52,91 +78,76 @@ class Monitor:
         raw = pa.table({name: shared(self.raw[name]) for name in self.raw.column_names})
         return replace(self, raw=raw)
 
-    def changes(
-        self, features: np.ndarray, raw: pd.DataFrame, watched: dict[int, float]
-    ) -> "Changes":
-        """Features go by their position, and the columns that users' models read by their slot.
-
-        `watched` gives what 0 is coded as in each feature.
-        """
+    def changes(self, features: np.ndarray, raw: pd.DataFrame, inputs: InputRecord) -> Changes:
         if len(features) < _FEWEST_ROWS:
             return Changes([], [])
-        kept = self.raw.to_pandas().select_dtypes("number")
-        pairs: dict[int | str, tuple[np.ndarray, np.ndarray]] = {
-            **{
-                at: (
-                    _empty_as_nan(np.r_[self.usual[:, at], self.features[:, at]]),
-                    _empty_as_nan(features[:, at]),
-                )
-                for at in watched
-            },
-            **{slot: (kept[slot].to_numpy(float), raw[slot].to_numpy(float)) for slot in kept},
-        }
-        zeros: dict[Any, float] = dict.fromkeys(kept, 0.0) | watched
-        broken = [key for key, pair in pairs.items() if _is_broken(*pair, zeros[key])]
-        return Changes(
-            [key for key, pair in pairs.items() if key not in broken and _has_moved(*pair)], broken
-        )
+        known, batch = map(_empty_as_nan, (np.vstack([self.usual, self.features]), features))
+        found, moved = [], []
+        for title, place in _places(inputs.encoding.features).items():
+            first = inputs.encoding.features[place[0]]
+            found.append(Breakage(title, place, _damaged(first, known[:, place], batch[:, place])))
+            if first.column.kind != "date" and first.part != "text":
+                moved += [title] * damage.has_moved(known[:, place[0]], batch[:, place[0]])
+        kept = self.columns
+        for column in (each for each in inputs.raw if each.kind == "number"):
+            pair = kept[column.slot].to_numpy(float), raw[column.slot].to_numpy(float)
+            found.append(Breakage(column.name, column.slot, damage.damaged_values(*pair, zero=0)))
+            moved += [column.name] * damage.has_moved(*pair)
+        broken = [each for each in found if each.rows.any()]
+        titles = {each.title for each in broken}
+        return Changes([title for title in dict.fromkeys(moved) if title not in titles], broken)
 
     def harm(
-        self, features: np.ndarray, raw: pd.DataFrame, broken: list[int | str], losses: Losses
+        self, features: np.ndarray, raw: pd.DataFrame, broken: list[Breakage], losses: Losses
     ) -> float:
-        """The loss with those columns made like the batch's, as a multiple of the loss without."""
-        damaged = self.features.copy()
-        columns = self.raw.to_pandas().reindex(range(len(self.label)))
+        """The loss with the batch's damage, as a multiple of the loss without."""
+        damaged, columns = self.features.copy(), self.columns
         sound = np.average(losses(self.features, columns), weights=self.weight)
-        for key in broken:
-            if isinstance(key, str):
-                columns[key] = _made_like(columns[key].to_numpy(float), raw[key].to_numpy(float))
+        # Each kept row takes after one of the batch, so that columns break together as they did.
+        like = np.random.default_rng(0).permutation(len(features))
+        like = np.resize(like, len(damaged))
+        for each in broken:
+            if isinstance(each.place, str):
+                given, own = (frame[[each.place]].to_numpy(float) for frame in (raw, columns))
+                columns[each.place] = _damaged_like(own, given, each.rows, like)[:, 0]
             else:
-                damaged[:, key] = _made_like(damaged[:, key], features[:, key])
+                own, given = damaged[:, each.place], features[:, each.place]
+                damaged[:, each.place] = _damaged_like(own, given, each.rows, like)
         return float(np.average(losses(damaged, columns), weights=self.weight) / (sound or 1))
 
 
-@dataclass(frozen=True)
-class Changes:
-    moved: list[int | str]
-    broken: list[int | str]
+def _places(features: tuple[Feature, ...]) -> dict[str, list[int]]:
+    """Each column's features. A date's first is its value, and a text's is its length."""
+    places = defaultdict(list)
+    for at, each in enumerate(features):
+        places[each.column.name if each.part == "text" else each.column.title].append(at)
+    return places
 
 
 def _empty_as_nan(coded: np.ndarray) -> np.ndarray:
     return np.where(coded == MISSING, np.nan, coded)
 
 
-def _has_moved(usual: np.ndarray, batch: np.ndarray) -> bool:
-    filled = usual[~np.isnan(usual)]
-    edges = np.r_[
-        np.unique(np.quantile(filled, np.arange(1, _BINS) / _BINS)) if len(filled) else [], np.inf
-    ]
-    before, now = (
-        np.bincount(edges.searchsorted(each), minlength=len(edges) + 1) / len(each)
-        for each in (usual, batch)
-    )
-    return bool(np.abs(before - now).sum() / 2 > _MOVED + 2 / np.sqrt(min(len(batch), len(usual))))
+def _damaged(first: Feature, known: np.ndarray, batch: np.ndarray) -> np.ndarray:
+    if first.part == "text":
+        return damage.newly_common(_says_nothing(known), _says_nothing(batch))
+    if first.column.kind == "date":
+        return damage.damaged_dates(known[:, 0], batch[:, 0])
+    zero = np.nan if first.column.kind == "category" else first.low / (first.low - first.high)
+    return damage.damaged_values(known[:, 0], batch[:, 0], zero)
 
 
-def _is_broken(usual: np.ndarray, batch: np.ndarray, zero: float) -> bool:
-    """It is newly empty, has values that it never had, or is stuck at or near a rare one."""
-    allowed = _BROKEN + 1 / np.sqrt(len(batch))
-    if np.isnan(batch).mean() - np.isnan(usual).mean() > allowed:
-        return True
-    known, filled = (each[~np.isnan(each)] for each in (usual, batch))
-    if not (len(known) and len(filled)):
-        return False
-    low, high = known.min(), known.max()
-    beyond, narrow = _FAR_OUT * (high - low), _NARROW * (high - low)
-    is_strange = (filled < low - beyond) | (filled > high + beyond)
-    if len(levels := np.unique(known)) <= _MOST_LEVELS * len(known):  # such as hours or codes
-        is_strange |= (low < filled) & (filled < high) & ~np.isin(filled, levels)
-    if is_strange.sum() / len(batch) > allowed:
-        return True
-    # A month or a flag may well be the same all week, but then many known rows share its value.
-    first, last = np.quantile(filled, [0.1, 0.9])
-    rare = _RARE_ZERO if max(last - zero, zero - first) < narrow else _RARE
-    return bool(((first <= known) & (known <= last)).mean() < rare and last - first < narrow)
+def _says_nothing(text: np.ndarray) -> np.ndarray:
+    """Whether each is empty, or has no word that the model knows."""
+    has_no_topic = (text[:, 1:2] == _NO_TOPIC).any(axis=1)
+    return np.asarray((text[:, 0] == 0) | has_no_topic)
 
 
-def _made_like(values: np.ndarray, batch: np.ndarray) -> np.ndarray:
-    """The batch's values, in the order of these."""
-    ranks = rankdata(np.nan_to_num(values), "ordinal") - 0.5
-    return np.asarray(np.sort(batch)[(ranks / len(values) * len(batch)).astype(int)])
+def _damaged_like(
+    own: np.ndarray, batch: np.ndarray, is_damaged: np.ndarray, like: np.ndarray
+) -> np.ndarray:
+    """A wholly changed column keeps its order, as one in another unit would."""
+    if is_damaged.all():
+        ranks = rankdata(np.nan_to_num(own[:, 0]), "ordinal") - 0.5
+        like = batch[:, 0].argsort()[(ranks / len(own) * len(batch)).astype(int)]
+    return np.where(is_damaged[like, None], batch[like], own)

@@ -24,7 +24,23 @@ class IndexedRows:
     weight: np.ndarray | None = None
     keys: np.ndarray | None = None  # a hash of each row's id
     labels: np.ndarray | None = None
-    added: np.ndarray | None = None  # the number of the update that brought it, or 0
+    added: np.ndarray | None = None  # format 3 noted which update brought a row
+
+    def joined(self, later: "IndexedRows") -> "IndexedRows":
+        def both(first: np.ndarray | None, second: np.ndarray | None) -> np.ndarray | None:
+            return None if first is None or second is None else np.concatenate([first, second])
+
+        weights = [
+            np.ones(len(each.errors)) if each.weight is None else each.weight
+            for each in (self, later)
+        ]
+        return IndexedRows(
+            np.concatenate([self.errors, later.errors]),
+            np.concatenate([self.leftover, later.leftover]),
+            None if self.weight is None and later.weight is None else np.concatenate(weights),
+            both(self.keys, later.keys),
+            both(self.labels, later.labels),
+        )
 
 
 @dataclass(frozen=True)
@@ -77,9 +93,15 @@ class Neighbourhoods:
         """The best estimate under the replayed labels."""
         return None
 
-    def with_interval(self, policy: Policy, scale: float) -> list[np.ndarray]:
-        """The blend, and for a number the lower and upper ends of its interval."""
-        return [np.asarray(self.blend(policy.blend, policy))]
+    def with_interval(
+        self, policy: Policy, scale: float, blend: np.ndarray | None = None
+    ) -> list[np.ndarray]:
+        """The blend, and for a number the ends of its interval. A given `blend` moves them."""
+        return [np.asarray(self.blend(policy.blend, policy) if blend is None else blend)]
+
+    def consensus(self, picked: Picked, policy: Policy) -> np.ndarray:
+        """The estimate that the neighbours' labels alone would give, whatever is served."""
+        raise NotImplementedError("the rows of a performance table have no label")
 
     def expected_loss(self, estimate: np.ndarray, picked: Picked, policy: Policy) -> np.ndarray:
         """Of any estimate. Without labels to replay, it is the pick's."""
@@ -107,11 +129,14 @@ class OfNumbers(Neighbourhoods):
         estimate = self._estimate(by, policy, self.loss)
         return estimate if by is None else policy.correction(estimate)
 
-    def with_interval(self, policy: Policy, scale: float) -> list[np.ndarray]:
+    def with_interval(
+        self, policy: Policy, scale: float, blend: np.ndarray | None = None
+    ) -> list[np.ndarray]:
         """The bounds of the label hold unless a row's whole interval lies beyond one."""
-        centre, *sides = self.reach(policy)
+        centre, *sides = self.reach(policy, blend)
+        blend = self.blend(policy.blend, policy) if blend is None else blend
         below, above = policy.stretch * (np.array(sides) + policy.least_reach * scale)
-        found = np.array([self.blend(policy.blend, policy), centre - below, centre + above])
+        found = np.array([blend, centre - below, centre + above])
         low, high = policy.label_bounds
         if low is not None:
             found = np.where(found[2] >= low, np.maximum(found, low), found)
@@ -119,20 +144,28 @@ class OfNumbers(Neighbourhoods):
             found = np.where(found[1] <= high, np.minimum(found, high), found)
         return list(np.maximum(found, self.loss.lowest))
 
-    def reach(self, policy: Policy) -> np.ndarray:
+    def reach(self, policy: Policy, blend: np.ndarray | None = None) -> np.ndarray:
         """The middle of the replayed labels, and how far they spread below and above it."""
         tail, replayed = (1 - policy.coverage) / 2, self._replayed(policy.widest)
         low, median, high = quantiles(*replayed, [tail, 0.5, 1 - tail]).astype(np.float64)
         centre = self._estimate(policy.blend, policy, AbsoluteError())
+        if blend is not None:
+            centre = centre + blend - self.blend(policy.blend, policy)
         return np.array([centre, median - low, high - median])
 
     def expected_loss(self, estimate: np.ndarray, picked: Picked, policy: Policy) -> np.ndarray:
+        labels, weights = self._likely_labels(picked, policy)
+        return np.asarray((weights * self.loss(labels, estimate[:, None])).sum(axis=1))
+
+    def consensus(self, picked: Picked, policy: Policy) -> np.ndarray:
+        return self.loss.best_estimate(*self._likely_labels(picked, policy))
+
+    def _likely_labels(self, picked: Picked, policy: Policy) -> Weighted:
         """The pick's prediction turns its replayed residuals into labels."""
         (choice, prediction), (nearest, weights) = picked, self.nearest(policy.widest)
         expected, leftover = self.placed.expected, self.indexed.leftover
         anchored = prediction + expected[np.arange(len(choice)), choice % expected.shape[1]]
-        labels = anchored[:, None] + leftover[nearest, choice[:, None] % leftover.shape[1]]
-        return np.asarray((weights * self.loss(labels, estimate[:, None])).sum(axis=1))
+        return anchored[:, None] + leftover[nearest, choice[:, None] % leftover.shape[1]], weights
 
     def _estimate(self, by: NeighbourRule | None, policy: Policy, loss: NumberLoss) -> np.ndarray:
         assert self.predictions is not None
@@ -175,6 +208,9 @@ class OfClasses(Neighbourhoods):
         else:
             likely = self.blend(policy.widest, policy)
         return self._expected(likely, estimate[:, None])[:, 0]
+
+    def consensus(self, picked: Picked, policy: Policy) -> np.ndarray:
+        return self.votes(policy.widest, picked[1].shape[1])
 
     def _expected(self, likely: np.ndarray, predictions: np.ndarray) -> np.ndarray:
         classes = np.arange(likely.shape[1])[None, :, None]

@@ -9,6 +9,7 @@ import faiss
 import numpy as np
 from faiss.contrib.ivf_tools import replace_ivf_quantizer
 
+_FAISS: Any = faiss  # its type stubs lack the search parameters
 _GPU_LIMIT = 2_048  # of k, and of the lists probed
 _GPU_QUERIES = 2_000
 _GPU_SCRATCH_BYTES = 256 << 20  # FAISS would take 1.5 GB in each worker
@@ -51,35 +52,32 @@ class NeighbourIndex:
     def to_bytes(self) -> bytes:
         return bytes(faiss.serialize_index(self.index))
 
-    def with_rows(self, positions: np.ndarray, embeddings: np.ndarray) -> "NeighbourIndex":
-        """A copy with these rows at these positions, which may follow on from its last."""
-        if not hasattr(self.index, "nlist"):
-            rows = max(self.index.ntotal, positions.max() + 1)
-            every = np.resize(self.index.reconstruct_n(0, self.index.ntotal), (rows, self.index.d))
-            every[positions] = embeddings
-            return self.exact(every)
-        copy = self.from_bytes(self.to_bytes())  # a mapped index cannot be changed
-        copy.index.remove_ids(positions)
-        copy.index.add_with_ids(embeddings, positions)
-        return copy
-
     def search_quickly(self, queries: np.ndarray, k: int) -> Neighbours:
         """For an exact index, where it does no harm that rounding follows the batch."""
         distances, positions = self.index.search(queries, k)
         return Neighbours(positions, distances.clip(0))
 
-    def search(self, queries: np.ndarray, k: int) -> Neighbours:
-        """`k` real neighbours a query, or every row of a smaller index."""
-        k = min(k, self.index.ntotal)
+    def search(self, queries: np.ndarray, k: int, visible: np.ndarray | None = None) -> Neighbours:
+        """`k` real neighbours a query, or every row of a smaller index.
+
+        `visible` is a mask by position, and limits the search to those rows.
+        """
+        k = min(k, self.index.ntotal, k if visible is None else int(visible.sum()))
+        if k == 0:
+            return Neighbours(np.empty((len(queries), 0), int), np.empty((len(queries), 0), "f4"))
+        among = _among(visible)
+        probes, lists = (getattr(self.index, name, 0) for name in ("nprobe", "nlist"))
         with _direct_distances():
-            if self.on_gpu is None or k > _GPU_LIMIT:
+            if among is not None:
+                only = _FAISS.SearchParametersIVF(nprobe=probes, sel=among)
+                distances, positions = self.index.search(queries, k, params=only)
+            elif self.on_gpu is None or k > _GPU_LIMIT:
                 distances, positions = self.index.search(queries, k)
             else:
                 distances, positions = self._search_on_gpu(queries, k)
             # The probed lists may have held too few rows.
-            probes, lists = (getattr(self.index, name, 0) for name in ("nprobe", "nlist"))
             while (short := positions[:, -1] < 0).any() and probes < lists:
-                wider = _probing(probes := 4 * probes)
+                wider = _probing(probes := 4 * probes, among)
                 distances[short], positions[short] = self.index.search(
                     queries[short], k, params=wider
                 )
@@ -94,6 +92,23 @@ class NeighbourIndex:
         return distances, positions
 
 
+@dataclass(frozen=True)
+class JoinedIndex:
+    """Several indexes searched as one. Positions run on from each into the next."""
+
+    parts: list[tuple[NeighbourIndex, np.ndarray]]  # each with the mask of its visible rows
+
+    def search(self, queries: np.ndarray, k: int) -> Neighbours:
+        starts = np.cumsum([0, *(len(visible) for _, visible in self.parts)])
+        found = [index.search(queries, k, visible) for index, visible in self.parts]
+        distances = np.hstack([each.distances for each in found])
+        positions = np.hstack([each.positions + starts[at] for at, each in enumerate(found)])
+        # An index holds only so many equal rows, so hiding those can leave a search short.
+        real = np.hstack([each.positions >= 0 for each in found]).sum(axis=1).min()
+        order = distances.argsort(axis=1, kind="stable")[:, : min(k, real)]
+        return Neighbours(*(np.take_along_axis(each, order, 1) for each in (positions, distances)))
+
+
 def to_gpu(index: Any) -> Any:
     resources = faiss.StandardGpuResources()
     resources.setTempMemory(_GPU_SCRATCH_BYTES)
@@ -101,10 +116,15 @@ def to_gpu(index: Any) -> Any:
     return faiss.index_cpu_to_gpu(resources, 0, index)
 
 
-def _probing(lists: int) -> Any:
-    unstubbed: Any = faiss  # its type stubs lack these parameters
-    centres = unstubbed.SearchParametersHNSW(efSearch=lists)
-    return unstubbed.SearchParametersIVF(nprobe=lists, quantizer_params=centres)
+def _among(visible: np.ndarray | None) -> Any:
+    if visible is None or visible.all():
+        return None
+    return _FAISS.IDSelectorBitmap(np.packbits(visible, bitorder="little"))
+
+
+def _probing(lists: int, among: Any) -> Any:
+    centres = _FAISS.SearchParametersHNSW(efSearch=lists)
+    return _FAISS.SearchParametersIVF(nprobe=lists, quantizer_params=centres, sel=among)
 
 
 @contextmanager

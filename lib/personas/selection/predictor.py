@@ -1,6 +1,6 @@
 """A whole trained model. It needs neither Spark nor torch; the selection UDF only wraps it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -12,12 +12,16 @@ from personas.features.decoding import Decoder
 from personas.features.inputs import InputRecord
 from personas.pool.algorithms import Pool
 from personas.selection.budget import Limits
+from personas.selection.corrector import Corrector, evidence
 from personas.selection.decision import Decision
 from personas.selection.neighbourhoods import Neighbourhoods, Picked
+from personas.selection.overlay import Overlay
 from personas.selection.schedules import COLUMN_TYPE, Schedules
 from personas.selection.selector import Selection, Selector
 from personas.tasks.examples import has_answer, without_wild
 from personas.tasks.task import Classification
+
+_INTERVAL = ("blend", "lower", "upper")
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,19 @@ class Predictor:
     selector: Selector
     decoder: Decoder | None = None  # format 2 kept it only in the run
     limits: Limits = field(default_factory=Limits)  # of one request; never stored
+    overlay: Overlay | None = None  # what late labels add. `selector` then includes it
+    trained: Selector | None = None  # and this is the selector without it
+
+    def as_trained(self) -> "Predictor":
+        return replace(self, selector=self.trained or self.selector, overlay=None, trained=None)
+
+    def with_overlay(self, overlay: Overlay | None) -> "Predictor":
+        """In place of any that it has."""
+        base = self.as_trained()
+        if overlay is None:
+            return base
+        selector = overlay.on(base.selector)
+        return replace(base, selector=selector, overlay=overlay, trained=base.selector)
 
     @property
     def columns(self) -> dict[str, str]:
@@ -74,6 +91,13 @@ class Predictor:
         losses = np.ma.masked_invalid(self.selector.space.task.loss(label, estimate))
         return np.asarray(losses.filled(losses.max() if losses.count() else np.inf))
 
+    def charges(self, served: list[Served], penalties: Mapping[str, float]) -> np.ndarray | float:
+        """The price of the algorithms behind each row's estimate. A blend runs them all."""
+        prices = np.array([penalties.get(name, 0) for name in self.pool.names])
+        if sources := [each.source for each in served if each.source is not None]:
+            return np.asarray(prices[np.concatenate(sources)])
+        return float(prices.sum() * (self.selector.decision.serves == "blend"))
+
     def table(self, parts: list[Served]) -> pd.DataFrame:
         tables = list(map(self._table, parts))
         return pd.concat(tables, ignore_index=True) if len(tables) > 1 else tables[0]
@@ -81,10 +105,17 @@ class Predictor:
     def serve(
         self, features: np.ndarray, raw: pd.DataFrame, predictions: np.ndarray | None = None
     ) -> list[Served]:
+        corrector = self.overlay.corrector if self.overlay else None
+        chunks = self.uncorrected(features, raw, predictions)
+        return [self.corrected(near, served, corrector) for near, served in chunks]
+
+    def uncorrected(
+        self, features: np.ndarray, raw: pd.DataFrame, predictions: np.ndarray | None = None
+    ) -> Iterator[tuple[Neighbourhoods, Served]]:
         """A chunk at a time. Unless all are needed, only a row's chosen algorithm runs."""
         if predictions is None and self.selector.space.inputs.sees_predictions:
             predictions = self.pool.predict(features, raw)
-        novelty, parts, start = self.selector.novelty, [], 0
+        novelty, start = self.selector.novelty, 0
         sound = None if predictions is None else without_wild(predictions, novelty.label_range)
         for near in self.selector.look_up(features, sound):
             rows = slice(start, start := start + len(near.features))
@@ -93,8 +124,31 @@ class Predictor:
             is_blended = predictions is not None and near.predictions is not None
             seen = np.asarray(predictions)[rows] if is_blended else served.prediction[:, None]
             unusual = served.selection.unusual | novelty.has_odd(seen)
-            parts.append(replace(served, selection=replace(served.selection, unusual=unusual)))
-        return parts
+            yield near, replace(served, selection=replace(served.selection, unusual=unusual))
+
+    def evidence(self, near: Neighbourhoods, served: Served) -> np.ndarray:
+        consensus = near.consensus((served.choice, served.prediction), self.selector.policy)
+        return evidence(served.estimate, consensus, served.prediction)
+
+    def corrected(
+        self, near: Neighbourhoods, served: Served, corrector: Corrector | None
+    ) -> Served:
+        """The corrected estimate is also the blend, and the interval goes with it."""
+        if corrector is None:
+            return served
+        selector, selection = self.selector, served.selection
+        estimate = corrector(self.evidence(near, served), served.estimate)
+        if served.blend is not None:
+            moved = near.with_interval(selector.policy, selector.space.baseline.scale, estimate)
+            selection = replace(selection, **dict(zip(_INTERVAL, moved, strict=False)))
+        expected = near.expected_loss(estimate, (served.choice, served.prediction), selector.policy)
+        return replace(
+            served,
+            selection=selection,
+            blend=selection.blend,
+            estimate=estimate,
+            expected_loss=expected * selector.decision.loss_factor,
+        )
 
     def predictions(self, features: np.ndarray, raw: pd.DataFrame) -> np.ndarray:
         """Every algorithm's, with NaN for one that is missing or wild."""

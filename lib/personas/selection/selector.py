@@ -10,7 +10,7 @@ from personas.selection.decision import Decision, predicted
 from personas.selection.intervals import label_bounds
 from personas.selection.monitor import Monitor
 from personas.selection.neighbourhoods import OF_TASK, IndexedRows, Neighbourhoods
-from personas.selection.neighbours import NeighbourIndex
+from personas.selection.neighbours import JoinedIndex, NeighbourIndex
 from personas.selection.novelty import Novelty
 from personas.selection.personas import Personas
 from personas.selection.rules import Policy
@@ -44,7 +44,7 @@ class Selection:
 @dataclass(frozen=True)
 class Selector:
     space: Space
-    index: NeighbourIndex
+    index: NeighbourIndex | JoinedIndex
     indexed: IndexedRows
     policy: Policy
     personas: Personas | None = None

@@ -15,9 +15,10 @@ def without_rare_values(predictor: Predictor) -> Predictor:
 
     Its counts are gone, so a level stays readable only if the rows of its monitor share it.
     """
-    inputs, selector = predictor.inputs, predictor.selector
+    inputs = predictor.inputs
     if inputs.encoding.fewest_sharing >= FEWEST_SHARING:
         return predictor
+    overlay, selector = predictor.overlay, (predictor := predictor.as_trained()).selector
     monitor, personas = selector.monitor, selector.personas
     encoding = inputs.encoding.masked(
         np.vstack([monitor.usual, monitor.features]) if monitor else None
@@ -35,12 +36,14 @@ def without_rare_values(predictor: Predictor) -> Predictor:
             selector, personas=personas, monitor=monitor and monitor.without_rare_text()
         ),
         decoder=predictor.decoder and Decoder.of(encoding, predictor.decoder.spellings),
-    )
+    ).with_overlay(overlay)
 
 
 def only_for_serving(predictor: Predictor) -> Predictor:
     """Without what explanations, monitoring and updates need: ids, labels and sample rows."""
-    selector = (predictor := without_rare_values(predictor)).selector
+    if overlay := predictor.overlay:
+        overlay = replace(overlay, indexed=replace(overlay.indexed, keys=None, labels=None))
+    selector = (predictor := without_rare_values(predictor).as_trained()).selector
     labels = selector.indexed.labels if selector.scheduler else None  # there they are runtimes
     selector = replace(
         selector,
@@ -48,4 +51,4 @@ def only_for_serving(predictor: Predictor) -> Predictor:
         indexed=replace(selector.indexed, keys=None, labels=labels, added=None),
         personas=selector.personas and replace(selector.personas, descriptions=()),
     )
-    return replace(predictor, selector=selector, decoder=None)
+    return replace(predictor, selector=selector, decoder=None).with_overlay(overlay)

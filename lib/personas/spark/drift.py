@@ -59,7 +59,9 @@ class Drift:
         return pd.DataFrame([{"model": model, "drift": self.size, **vars(self)}])
 
 
-def measure(new: DataFrame, selections: DataFrame, predictor: Predictor) -> Drift:
+def measure(
+    new: DataFrame, selections: DataFrame, predictor: Predictor, recent_loss: float | None
+) -> Drift:
     """`new` has the encoded rows behind the `selections`."""
     sums = selections.groupBy("algorithm").agg(
         F.count("*").alias("rows"),
@@ -74,7 +76,7 @@ def measure(new: DataFrame, selections: DataFrame, predictor: Predictor) -> Drif
     expected_loss = totals["loss"].sum() / (totals["answered"].sum() or np.nan)
     harm = Harm(np.nan)
     if rows:
-        harm = foresee(predictor, *_some_of(new, rows, predictor), expected_loss)
+        harm = foresee(predictor, *_some_of(new, rows, predictor), expected_loss, recent_loss)
     return Drift(
         rows=rows,
         distance=float(totals["far"].sum() / rows) if rows else np.nan,

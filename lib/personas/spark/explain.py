@@ -16,8 +16,9 @@ from personas.features import names
 from personas.features.decoding import Decoder
 from personas.features.inputs import InputRecord
 from personas.selection.predictor import Predictor
-from personas.spark import reading, serving, sources, tables
-from personas.spark.frames import collect, id_key, matrix, raw_column, raw_frame
+from personas.spark import identity, serving, sources, tables
+from personas.spark.frames import collect, matrix, raw_column, raw_frame
+from personas.spark.identity import row_key
 from personas.spark.scratch import scratch_in
 from personas.spark.stages.select import new_rows
 from personas.store import model_files, results
@@ -40,7 +41,7 @@ def explain(
         row = _new_row(spark, run, predictor.inputs, source, str(row_id))
 
     case = Case(replace(predictor, decoder=decoder), row)
-    near = _neighbours(rows, case)
+    near = _neighbours(rows, case, predictor.inputs)
     features = (
         matrix(near["features"]) if len(near) else np.empty((0, len(stored.encoding.features)))
     )
@@ -52,7 +53,12 @@ def explain(
 def _row_of_the_run(rows: DataFrame, run: RunFolder, predictor: Predictor, row_id: str) -> Row:
     matching = rows.where(F.col("row_id").cast("string") == row_id)
     row = collect(
-        matching.select("split", "features", raw_column(rows).alias("raw"), id_key().alias("key"))
+        matching.select(
+            "split",
+            "features",
+            raw_column(rows).alias("raw"),
+            row_key(predictor.inputs).alias("key"),
+        )
     )
     if len(row) == 0:
         raise InputError(
@@ -84,7 +90,7 @@ def _new_row(
         else:
             opened = sources.from_frame(source)
         rows, _ = new_rows(opened, inputs, [], run.settings, scratch.stash)
-        matching = rows.where(reading.id_text(F.col("row_id")) == reading.id_text(F.lit(row_id)))
+        matching = rows.where(identity.id_text(F.col("row_id")) == identity.id_text(F.lit(row_id)))
         row = collect(matching.select("features", raw_column(rows).alias("raw")))
     if len(row) == 0:
         raise InputError(
@@ -93,10 +99,10 @@ def _new_row(
     return Row(row_id, "new", None, matrix(row["features"]), raw_frame(row))
 
 
-def _neighbours(rows: DataFrame, case: Case) -> pa.Table:
+def _neighbours(rows: DataFrame, case: Case, record: InputRecord) -> pa.Table:
     """The nearest few, in order. Those that the run no longer has are passed over."""
     others = [key for key in case.keys.tolist() if key != case.row.key]
-    keyed = rows.select("row_id", id_key().alias("key"), "label", "features")
+    keyed = rows.select("row_id", row_key(record).alias("key"), "label", "features")
     near = collect(keyed.where(F.col("key").isin(others)))
     return near.take(case.keys.get_indexer(near["key"].to_numpy()).argsort()[:_NEIGHBOURS])
 

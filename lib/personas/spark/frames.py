@@ -25,7 +25,6 @@ def uniform(*keys: Column | str, salt: str) -> Column:
 
 
 def id_key(row_id: Column | None = None) -> Column:
-    """The number by which a model remembers a row."""
     return F.xxhash64((F.col("row_id") if row_id is None else row_id).cast("string"))
 
 

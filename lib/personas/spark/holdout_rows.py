@@ -1,12 +1,15 @@
-"""Collect the validation rows on which a retrained model meets its predecessor."""
+"""The validation rows on which a retrained model meets its predecessor."""
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from personas.features import packing
+from personas.features.inputs import InputRecord
 from personas.selection.holdout import Holdout
-from personas.spark import reading
+from personas.spark import identity, sources
 from personas.spark.frames import (
     collect,
     id_key,
@@ -16,6 +19,7 @@ from personas.spark.frames import (
     raw_frame,
     weight_column,
 )
+from personas.spark.scratch import Scratch
 from personas.spark.survey import Survey
 
 _MOST_ROWS = 10_000
@@ -23,11 +27,12 @@ _MOST_CELLS = 8_000_000
 
 
 def holdout(dealt: DataFrame, survey: Survey) -> Holdout:
-    """The validation rows with the lowest keys, which are those that a model remembers."""
-    key = id_key(F.col("row_id") if survey.id else reading.first_content_id())
+    """The validation rows with the lowest keys, as format 3 made and remembered them."""
+    row_id = F.col("row_id").cast("string") if survey.id else identity.first_content_id()
     columns = survey.schema.columns
     held = dealt.where(F.col("split") == "validation").select(
-        key.alias("key"),
+        row_id.alias("row_id"),
+        id_key(row_id).alias("key"),
         label_number(dealt).alias("label"),
         weight_column(dealt).alias("weight"),
         raw_column(dealt).alias("raw"),
@@ -43,4 +48,21 @@ def holdout(dealt: DataFrame, survey: Survey) -> Holdout:
         pa.Table.from_pandas(raw, preserve_index=False),
         survey.answers,
         table["weight"].to_numpy(),
+        table.select(["row_id"]) if survey.id else None,
     )
+
+
+def own_keys(
+    holdout: Holdout, record: InputRecord, spark: SparkSession, scratch: Scratch
+) -> np.ndarray:
+    """The holdout's keys as a model with this record makes them."""
+    if record.id and holdout.ids is not None:
+        rows = sources.from_pandas(spark, holdout.ids.to_pandas().reset_index(), scratch)
+    elif record.identity is not None and not record.id:
+        own = record.table.only(record.identity)
+        content = pd.DataFrame({"content": own.content_hash(holdout.cells(own.columns))})
+        rows = sources.from_pandas(spark, content.reset_index(), scratch)
+        rows = rows.withColumn("row_id", identity.first_content_id())
+    else:
+        return holdout.keys
+    return np.asarray(collect(rows.orderBy("index").select(identity.row_key(record)))[0])

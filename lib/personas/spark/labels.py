@@ -11,7 +11,8 @@ from personas.config import Settings
 from personas.errors import InputError
 from personas.features import classes as class_labels
 from personas.selection.methods import method_for
-from personas.spark.reading import id_text, is_finite
+from personas.spark.identity import id_text
+from personas.spark.reading import is_finite
 from personas.spark.survey import Survey
 
 log = logging.getLogger(__name__)

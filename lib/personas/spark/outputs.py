@@ -68,6 +68,10 @@ def mark(output: str) -> None:
         files.create(f"{output}/{_MARK}", b"")
 
 
+def is_selection_table(spark: SparkSession, output: str) -> bool:
+    return tables.is_table(output) and set(tables.read(spark, output).columns) >= SELECTION_COLUMNS
+
+
 def check_selection_table(spark: SparkSession, output: str, batch: str | None) -> None:
     columns = existing_columns(spark, output, SELECTION_COLUMNS, "selections")
     if batch is None and tables.BATCH in columns:

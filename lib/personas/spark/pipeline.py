@@ -17,7 +17,7 @@ from personas.config import Settings
 from personas.errors import SettingsError
 from personas.features import names
 from personas.pool import members
-from personas.spark import outputs, session, sharing, sources
+from personas.spark import late_table, outputs, session, sharing, sources
 from personas.spark.context import Context
 from personas.spark.progress import Progress, in_effect
 from personas.spark.scratch import scratch_in
@@ -114,7 +114,9 @@ class Pipeline:
     def run_stage(self, name: str, force: bool = False, **options: Any) -> None:
         """Skipped if it is current, with the same `options`, unless forced."""
         stage, run, progress = STAGES[name], self.run, self.progress
-        used = options if stage.after else options | {"source": self._source_version()}
+        used = dict(options)
+        if not stage.after:
+            used |= {"source": self._source_version(), "late_labels": late_table.version(run)}
         is_same = all(run.stages.get(name, {}).get(key) == value for key, value in used.items())
         if is_same and not force and not progress.fault(name):
             log.info(f"[{name}] is current")

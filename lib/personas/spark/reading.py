@@ -1,11 +1,12 @@
 """Parse a source on Spark. `prepare`, `inspect` and `select` all read through here."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
@@ -14,7 +15,7 @@ from personas.errors import InputError
 from personas.features import cells, packing
 from personas.features.column_kinds import infer_schema
 from personas.features.encoding import Encoding
-from personas.features.inputs import warn_of_unreadable
+from personas.features.inputs import InputRecord, warn_of_unreadable
 from personas.features.schema import Column as SchemaColumn
 from personas.features.schema import Schema, plain
 from personas.features.spellings import Hints
@@ -58,6 +59,17 @@ def typed_columns(
     for name, kind in kinds.items():
         require_kind(schema, cells_seen, name, role, (kind,))
     return schema
+
+
+def as_remembered(
+    source: Source, record: InputRecord, wanted: Collection[str], settings: ColumnSettings
+) -> tuple[Source, Schema]:
+    """The source under a model's column names, and how to read those of `wanted` that it has."""
+    found = record.match(source.names)
+    source = source.renamed({there: name for name, there in found.items()})
+    source = replace(source, zoned=(*source.zoned, *record.zoned))
+    seen = sample(source, [name for name in found if name in wanted])
+    return source, record.schema_for(seen, hints(source, settings, record.types))
 
 
 def parse(
@@ -118,38 +130,6 @@ def _field(column: SchemaColumn) -> T.StructField:
     return T.StructField(
         column.slot, T.StringType() if column.kind == "category" else T.DoubleType()
     )
-
-
-def id_text(key: Column, as_number: bool = False) -> Column:
-    """An id or a group, whether it came as `3` or `3.0`; and with `as_number`, as `003`."""
-    text = key.cast("string")
-    # Spark writes a double of ten million or more with an exponent.
-    is_long = text.rlike(r"^-?\d\.\d+E([7-9]|1[0-7])$")
-    text = F.when(is_long, text.cast("decimal(38,9)").cast("string")).otherwise(text)
-    return F.regexp_replace(text, rf"^(-?){'0*' * as_number}(\d+)(\.0+)?$", "$1$2")
-
-
-def first_content_id() -> Column:
-    return F.format_string("%016x-1", "content")
-
-
-def content_id(*tie_breakers: Column) -> Column:
-    """A row's hash and its number among equal rows."""
-    occurrence = F.row_number().over(Window.partitionBy("content").orderBy(*tie_breakers, F.lit(0)))
-    return F.format_string("%016x-%d", "content", occurrence)
-
-
-def check_ids(parsed: DataFrame, name: str) -> None:
-    text = F.col("row_id").cast("string")
-    is_empty = text.isNull() | (F.trim(text) == "")
-    counts = parsed.groupBy(F.when(~is_empty, text).alias("id")).count()
-    faults = counts.where(F.col("id").isNull() | (F.col("count") > 1))
-    if fault := faults.orderBy("id").first():
-        problem = "is empty" if fault.id is None else f"is {fault.id!r}"
-        raise InputError(
-            f"the id column {name!r} {problem} in {fault['count']:,} rows; "
-            "ids must be filled and unique, so mend them or go without --id"
-        )
 
 
 def report_losses(source: Source, parsed: DataFrame, used: set[str]) -> dict[str, int]:

@@ -10,14 +10,27 @@ from personas.config import CsvSettings, Settings
 from personas.errors import DriftError, PersonasError, SettingsError
 from personas.features.inputs import InputRecord
 from personas.selection.terms import Terms
-from personas.spark import drift, outputs, reading, reshape, sharing, sources, tables
-from personas.spark.scratch import Stash, scratch_in
+from personas.spark import (
+    drift,
+    late_rows,
+    late_table,
+    outputs,
+    reading,
+    reshape,
+    sharing,
+    sources,
+    tables,
+)
+from personas.spark.scratch import Scratch, Stash, scratch_in
+from personas.spark.signatures import Signatures
 from personas.spark.stages import select as selection
 from personas.store import catalog, model_files
 from personas.store.files import StoredFile
 from personas.store.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
+
+_RECENT_ROWS = 5_000
 
 
 @dataclass(frozen=True)
@@ -59,7 +72,7 @@ def select(spark: SparkSession, run: RunFolder, model: StoredFile, request: Requ
                 source = reshape.where(source, request.where, hints)
             rows, chosen = _selected(source, model, request, run.settings, scratch.stash)
             shadowed = _in_shadow(source, request, run.settings, scratch.stash)
-        found = drift.measure(rows, chosen, predictor)
+        found = drift.measure(rows, chosen, predictor, _recent_loss(spark, run, model, scratch))
         if found.rows:
             log.info(f"Drift {found.size:.3f}: {found}")
             _guard(found, request)
@@ -78,6 +91,8 @@ def select(spark: SparkSession, run: RunFolder, model: StoredFile, request: Requ
             outputs.mark(shadow_table)
             tables.write(shadowed, shadow_table, batch)
             log.info(f"The challenger's selections are in {shadow_table}")
+        elif outputs.is_selection_table(spark, shadow_table):  # they would pass for this batch's
+            tables.delete_batch(spark, shadow_table, batch)
     log.info(f"Wrote {found.rows:,} selections by model {version} to {output}")
 
 
@@ -102,6 +117,25 @@ def _in_shadow(
     except PersonasError as error:
         log.warning(f"Model {model_files.version_of(request.shadow)} is not run in shadow: {error}")
         return None
+
+
+def _recent_loss(
+    spark: SparkSession, run: RunFolder, model: StoredFile, scratch: Scratch
+) -> float | None:
+    """On late labels that came after this model. Of the others it has its own figure."""
+    facts, predictor = model_files.record(model), model_files.load(model)
+    if late_table.version(run) == facts.get("late_labels"):
+        return None
+    table = late_table.LateTable(spark, run, facts["target"], predictor.inputs.id).read()
+    if table is None:
+        return None
+    rows = late_rows.encoded(table, Signatures.of_model(spark, run, model, scratch), run.settings)
+    late = late_rows.collected(
+        scratch.stash(rows), predictor.inputs, run.settings, _RECENT_ROWS
+    ).rows
+    if not len(late := late[model_files.never_learnt(model, late.keys)]):
+        return None
+    return late.recent_loss(predictor.losses(late.features, late.raw, late.label))
 
 
 def _guard(found: drift.Drift, request: Request) -> None:

@@ -16,7 +16,8 @@ from personas.features.column_kinds import infer_schema
 from personas.features.decoding import spellings_in
 from personas.features.schema import Column, Schema, plain
 from personas.spark import splits
-from personas.spark.reading import hints, id_text, is_finite, parse, require_kind, sample
+from personas.spark.identity import id_text
+from personas.spark.reading import hints, is_finite, parse, require_kind, sample
 from personas.spark.sources import Source
 
 log = logging.getLogger(__name__)

@@ -4,7 +4,8 @@ import json
 import random
 import re
 import time
-from collections.abc import Iterator
+import uuid
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -101,6 +102,34 @@ def write(
     return read(frame.sparkSession, location)
 
 
+def merge(frame: DataFrame, location: str, keys: Sequence[str]) -> None:
+    """In one commit, replace the rows that have these keys and add the others."""
+    if not is_table(location):
+        write(frame, location)
+        return
+    view, same = (
+        f"merged_{uuid.uuid4().hex}",
+        " AND ".join(f"old.{key} <=> new.{key}" for key in keys),
+    )
+    frame.createTempView(view)
+    try:
+        with writing.of(frame, location):
+            both = "WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *"
+            _execute(
+                frame.sparkSession, "MERGE INTO", location, f"old USING {view} new ON {same} {both}"
+            )
+    finally:
+        frame.sparkSession.catalog.dropTempView(view)
+
+
+def delete_batch(spark: SparkSession, location: str, batch: str | None) -> None:
+    """Without a key, every row goes."""
+    if is_table(location) and (batch is None or BATCH in read(spark, location).columns):
+        _execute(
+            spark, "DELETE FROM", location, "" if batch is None else f"WHERE {in_batch(batch)}"
+        )
+
+
 def _commit(frame: DataFrame, location: str, batch: str | None, partition: str | None) -> None:
     """It replaces what it writes, so that it is safe to repeat."""
     spark, is_name = frame.sparkSession, catalog.is_name(location)
@@ -141,11 +170,15 @@ def _enable_features(spark: SparkSession, location: str, schema: T.StructType) -
     if "timestamp_ntz" in schema.simpleString() and "timestamp_ntz" not in stored.simpleString():
         features["delta.feature.timestampNtz"] = "supported"
     if features:
-        path = for_spark(location).replace("`", "``")
-        name = location if catalog.is_name(location) else f"delta.`{path}`"
         listed = ", ".join(f"'{key}' = '{value}'" for key, value in features.items())
-        with session.configured(spark, _LITERAL if "${" in name else {}):
-            spark.sql(f"ALTER TABLE {name} SET TBLPROPERTIES ({listed})")
+        _execute(spark, "ALTER TABLE", location, f"SET TBLPROPERTIES ({listed})")
+
+
+def _execute(spark: SparkSession, verb: str, location: str, rest: str) -> None:
+    path = for_spark(location).replace("`", "``")
+    name = location if catalog.is_name(location) else f"delta.`{path}`"
+    with session.configured(spark, _LITERAL if "${" in name else {}):
+        spark.sql(f"{verb} {name} {rest}")
 
 
 def require_schema(spark: SparkSession, name: str) -> None:

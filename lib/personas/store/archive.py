@@ -38,6 +38,7 @@ from personas.pool.regressors import Regressor
 from personas.selection.anchor import Anchor
 from personas.selection.budget import Budgeting, Offers
 from personas.selection.class_anchor import ClassAnchor
+from personas.selection.corrector import Corrector
 from personas.selection.cost_anchor import CostAnchor
 from personas.selection.decision import Decision
 from personas.selection.descriptions import Among, Between, Description, Topic
@@ -47,6 +48,7 @@ from personas.selection.monitor import Monitor
 from personas.selection.neighbourhoods import IndexedRows
 from personas.selection.neighbours import NeighbourIndex
 from personas.selection.novelty import Novelty
+from personas.selection.overlay import Overlay
 from personas.selection.personas import Personas, Profiler
 from personas.selection.rules import NeighbourRule, Policy
 from personas.selection.schedules import Scheduler
@@ -65,6 +67,7 @@ KINDS: dict[str, Any] = {
         *(Space, EncoderInputs, Baseline, Binning, Encoder, Anchor, ClassAnchor, CostAnchor),
         *(Selector, IndexedRows, Policy, Novelty, Decision),
         *(Budgeting, Offers, NeighbourRule, Monitor, Scheduler, Duels),
+        *(Overlay, Corrector),
         *(Personas, Profiler, Description, Between, Among, Topic),
         *(RawNeighbours, ErrorForest, Average, Stack, Refitted, TunedBoosting),
         Correction,

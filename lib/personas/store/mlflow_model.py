@@ -45,7 +45,8 @@ def export(manifest: StoredFile, output: str) -> None:
         if encoder := _text_encoder(predictor):
             copy = encoder.copied_to(Path(models, _ENCODER))
             predictor = _with_text_encoder(predictor, name=_ENCODER, revision=copy.revision)
-        model_files.save(models, predictor, np.empty(0), {"origin": number, "settings": settings})
+        unseen = model_files.Seen(np.empty(0, int))
+        model_files.save(models, predictor, unseen, {"origin": number, "settings": settings})
         save_model(
             output,
             loader_module=__name__,

@@ -1,9 +1,8 @@
 """A trained model is one immutable folder, `models/VERSION`. `CURRENT` names the live one."""
 
-import io
 import json
-from dataclasses import replace
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -19,24 +18,38 @@ from personas.store import archive, files, format2, libraries
 from personas.store.files import StoredFile
 from personas.store.run_folder import FORMAT, RunFolder, check_format
 
-LEARNT_KEYS = 200_000  # a model remembers this many of the lowest keys among its rows
+
+@dataclass(frozen=True)
+class Seen:
+    """Hashes of the rows that a model was trained from."""
+
+    keys: np.ndarray  # of those that it was fitted on; of very many, the lowest
+    has_every_key: bool = True
+    signatures: dict[str, np.ndarray] | None = None  # of the `fitted` rows, and of the `held`
 
 
-def save(models: str, predictor: Predictor, learnt: np.ndarray, facts: dict[str, Any]) -> str:
+def save(models: str, predictor: Predictor, seen: Seen, facts: dict[str, Any]) -> str:
     """Write the next version, its manifest last. A repeat of the same `origin` writes nothing."""
     complete = versions(models)
     if complete and _is_intact(manifest(models, complete[-1]), facts["origin"]):
         return complete[-1]
     name, predictor = str(int(complete[-1]) + 1 if complete else 1), without_rare_values(predictor)
     contents = {"columns.json": predictor.inputs.model_dump_json(indent=1).encode()}
-    parts = {"pool": predictor.pool, "selector": predictor.selector, "learnt": learnt}
-    parts["spellings"] = predictor.decoder.spellings if predictor.decoder else {}
+    parts = {
+        "pool": predictor.pool,
+        "selector": predictor.as_trained().selector,
+        "overlay": predictor.overlay,
+        "spellings": predictor.decoder.spellings if predictor.decoder else {},
+        "learnt": seen.keys,
+        "signatures": seen.signatures,
+        "late_keys": predictor.overlay and predictor.overlay.indexed.keys,
+    }
     written = {
         "format": FORMAT,
         "algorithms": predictor.pool.names,
         "standing": [predictor.pool.names[at] for at in predictor.selector.policy.standing],
         "serves": predictor.selector.decision.serves,
-        "learnt_every_key": len(learnt) < LEARNT_KEYS,
+        "learnt_every_key": seen.has_every_key,
         **facts,
         "libraries": libraries.installed(),
         **{key: archive.pack(part, contents, key) for key, part in parts.items()},
@@ -102,23 +115,24 @@ def all_files(manifest_file: StoredFile) -> list[StoredFile]:
     return [manifest_file, *_parts(manifest_file).values()]
 
 
-def never_learnt(manifest_file: StoredFile, keys: np.ndarray) -> np.ndarray:
-    """Which of these rows the model is known not to have been fitted on."""
-    learnt = _learnt(manifest_file)
-    is_known = (keys <= learnt.max()) | record(manifest_file)["learnt_every_key"]
-    return np.asarray(is_known & ~np.isin(keys, learnt))
+def never_learnt(manifest_file: StoredFile, *spellings: np.ndarray) -> np.ndarray:
+    """Which rows the model is known not to have learnt from, under any of these keys."""
+    learnt, keys = _array(manifest_file, "learnt.npy"), np.array(spellings)
+    is_new = ~np.isin(keys, learnt) & ~np.isin(keys, _array(manifest_file, "late_keys.npy"))
+    if not record(manifest_file)["learnt_every_key"]:
+        is_new &= keys <= learnt.max()
+    return np.asarray(is_new.all(axis=0))
 
 
-def may_be_new(manifest_file: StoredFile, keys: np.ndarray) -> np.ndarray:
-    return ~np.isin(keys, _learnt(manifest_file))
+def seen(manifest_file: StoredFile) -> Seen:
+    facts, read = record(manifest_file), partial(_array, manifest_file)
+    signatures = archive.unpack(facts.get("signatures"), read)
+    return Seen(read("learnt.npy"), facts["learnt_every_key"], signatures)
 
 
-def learnt_with(manifest_file: StoredFile, keys: np.ndarray) -> np.ndarray:
-    return np.asarray(np.union1d(_learnt(manifest_file), keys)[:LEARNT_KEYS])
-
-
-def _learnt(manifest_file: StoredFile) -> np.ndarray:
-    return np.asarray(np.load(io.BytesIO(_parts(manifest_file)["learnt.npy"].read())))
+def _array(manifest_file: StoredFile, name: str) -> np.ndarray:
+    part = _parts(manifest_file).get(name)
+    return np.asarray(np.load(part.local_path(), mmap_mode="r")) if part else np.empty(0, int)
 
 
 def inputs(manifest_file: StoredFile) -> InputRecord:
@@ -174,4 +188,5 @@ def _assemble(manifest_file: StoredFile) -> Predictor:
     columns = inputs(manifest_file)
     if facts["format"] == 3:  # it stored the labels, and not their range
         selector = replace(selector, novelty=selector.with_label_range().novelty)
-    return Predictor(columns, pool, selector, Decoder(columns.encoding, spellings))
+    trained = Predictor(columns, pool, selector, Decoder(columns.encoding, spellings))
+    return trained.with_overlay(archive.unpack(facts.get("overlay"), load))

@@ -21,7 +21,7 @@ from personas.store import model_files, results
 
 
 def perform(context: Context) -> Facts:
-    errors, predictor = context.table("errors"), model_files.load(context.model)
+    errors, predictor = context.table("errors"), model_files.load(context.model).as_trained()
     sums = _sums(context, errors, predictor)
     names = predictor.pool.names
     selector = predictor.selector
@@ -78,7 +78,9 @@ def _sums(context: Context, errors: DataFrame, predictor: Predictor) -> pd.DataF
         for table in map(pa.table, batches):
             answers = {name: _answer(table[name], names) for name in given}
             known = samples.to_examples(table, task)
-            for part in tallies(model_files.load(model).selector, known, answers, rules, singles):
+            for part in tallies(
+                model_files.load(model).as_trained().selector, known, answers, rules, singles
+            ):
                 yield pa.RecordBatch.from_pandas(part, preserve_index=False)
 
     test = samples.example_columns(samples.in_split(errors, "test"))

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,6 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from personas.errors import SettingsError
-from personas.features import names
 from personas.features.decoding import Decoder
 from personas.selection.clusters import find_personas
 from personas.selection.descriptions import Topic, readable_columns
@@ -21,12 +19,15 @@ from personas.selection.novelty import Novelty
 from personas.selection.predictor import Predictor
 from personas.selection.selector import Selector
 from personas.selection.space import Space
-from personas.spark import drift, pricing, samples
+from personas.spark import drift, late_table, pricing, samples, signatures
 from personas.spark.context import Context, Facts
-from personas.spark.frames import algorithms, array_column, collect, id_key, lowest, matrix, uniform
+from personas.spark.frames import algorithms, array_column, collect, matrix, uniform
+from personas.spark.holdout_rows import own_keys
+from personas.spark.identity import row_key
+from personas.spark.succession import Successor
 from personas.spark.training_rows import OnSpark
 from personas.spark.udfs import map_arrow
-from personas.store import model_files, publishing
+from personas.store import files, model_files, publishing
 from personas.store.shared import Shared
 
 log = logging.getLogger(__name__)
@@ -44,28 +45,32 @@ def perform(context: Context) -> Facts:
         inputs = inputs.model_copy(update={"raw": ()})
         selector = pricing.with_budgeting(selector, context)
     monitor = drift.monitor_for(context.table("rows"), inputs, context.rows_in)
+    if not data.task.has_predictions:
+        monitor = monitor.with_errors(data.validation.examples)
     selector = replace(_with_personas(selector, data, decoder), monitor=monitor)
-    predictor = Predictor(inputs, run.part("pool").get(), selector, decoder)
+    trained = Predictor(inputs, run.part("pool").get(), selector, decoder)
 
-    holdout = run.part("holdout").get()
-    penalties = {name: settings.select.cost_weight * price for name, price in prices.items()}
-    judge = partial(holdout.losses, task=data.task, penalties=penalties)
-    losses = judge(predictor)
     target = settings.data.label or ("-scores" if settings.data.scores else "-costs")
+    target, stamp = late_table.target_of(target, settings.has_classes), late_table.version(run)
+    penalties = {name: settings.select.cost_weight * price for name, price in prices.items()}
+    table = late_table.LateTable(context.spark, run, target, inputs.id).read()
+    successor = Successor(context, trained, run.part("holdout").get(), penalties, table)
     described = {
-        "origin": context.origin,
-        "target": names.normalise(target) + " classes" * settings.has_classes,
+        "origin": files.stamp([context.origin, stamp]) if stamp else context.origin,
+        "target": target,
         "loss": settings.loss or "absolute",
-        "validation_error": holdout.mean(losses),
+        "validation_error": successor.holdout.mean(successor.losses),
         "index": facts,
         "settings": settings.model_dump(mode="json"),
+        "late_labels": stamp,
     }
-    learnt = context.table("rows").where(F.col("split").isin("pool", "train"))
-    keys = collect(lowest(learnt.select(id_key().alias("key")), model_files.LEARNT_KEYS, "key"))
-    version = model_files.save(run.models, predictor, keys["key"].to_numpy(), described)
+    predictor = successor.late.added_to(trained, settings) if successor.late else trained
+    count = sum(context.current["prepare"]["splits"].values())
+    seen = signatures.seen_in(context.table("rows"), context.inputs, count)
+    version = model_files.save(run.models, predictor, seen, described)
     for file in model_files.all_files(model_files.manifest(run.models, version)):
         context.note(file)
-    outcome = publishing.publish_unless_worse(run, version, holdout, judge, losses)
+    outcome = publishing.publish_unless_worse(run, version, successor.compare)
     decided = {"serves": selector.decision.serves, "validation_losses": selector.decision.losses}
     return {
         "model": version,
@@ -103,7 +108,9 @@ def _build_selector(
     ticket = uniform(F.col("row_id").cast("string"), salt="index").alias("ticket")
     is_kept = F.col("ticket") < most / context.rows_in("train")
     table = collect(
-        embeddings.select(ticket, id_key().alias("key"), "weight", "label", *_ARRAYS).where(is_kept)
+        embeddings.select(
+            ticket, row_key(context.inputs).alias("key"), "weight", "label", *_ARRAYS
+        ).where(is_kept)
     )
     order = np.argsort(table["ticket"].to_numpy())[:most]
     vectors, errors, leftover = (matrix(table[name])[order] for name in _ARRAYS)
@@ -151,11 +158,13 @@ def _topics(selector: Selector, data: OnSpark, decoder: Decoder) -> tuple[Topic,
     """From validation rows, which are the only ones whose text a run keeps."""
     assert selector.personas
     holdout, text = data.context.run.part("holdout").get(), decoder.encoding.texts[0]
+    context = data.context
     held = samples.example_columns(
-        samples.in_split(data.errors, "validation"), id_key().alias("key")
+        samples.in_split(data.errors, "validation"), row_key(context.inputs).alias("key")
     )
-    table = collect(lowest(held, _WORDED_ROWS, "key"))
-    rows, places = samples.to_examples(table, data.task), pd.Index(holdout.keys)
+    places = pd.Index(own_keys(holdout, context.inputs, context.spark, context.scratch))
+    table = collect(held.where(F.col("key").isin(places[:_WORDED_ROWS].tolist())).orderBy("key"))
+    rows = samples.to_examples(table, data.task)
     written = (
         pd.Series(holdout.parsed[f"category {text.column.title}"].to_pylist(), places)
         .groupby(level=0)

@@ -24,14 +24,24 @@ from personas.features.leaks import find_leaks
 from personas.features.schema import Schema
 from personas.features.sentences import SentenceEncoder
 from personas.selection.holdout import Holdout
-from personas.spark import labels, reading, reshape, sources, splits
+from personas.spark import (
+    identity,
+    labels,
+    late_table,
+    late_training,
+    reading,
+    reshape,
+    sources,
+    splits,
+)
 from personas.spark import survey as surveying
 from personas.spark.context import Context, Facts
-from personas.spark.frames import array_column, collect, counts_by, draw, spread
+from personas.spark.frames import array_column, collect, counts_by, draw, spread, weight_column
 from personas.spark.holdout_rows import holdout
 from personas.spark.scratch import Stash
 from personas.spark.sources import Source
 from personas.spark.udfs import map_arrow
+from personas.store.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +67,7 @@ def perform(context: Context) -> Facts:
         source = context.source or sources.open_source(
             context.spark, str(location), settings.csv, stash, context.scratch
         )
-        prepared = prepare(source, settings, stash)
+        prepared = prepare(source, settings, stash, context.run)
     context.write_table("rows", prepared.rows)
     if (lines := source.lines_to_keep(skipped := context.run.table("skipped_lines"))) is not None:
         context.write_table("skipped_lines", lines)
@@ -68,8 +78,10 @@ def perform(context: Context) -> Facts:
     return prepared.facts
 
 
-def prepare(source: Source, settings: Settings, stash: Stash) -> Prepared:
-    """Every refusal is raised here, before the caller writes anything."""
+def prepare(
+    source: Source, settings: Settings, stash: Stash, run: RunFolder | None = None
+) -> Prepared:
+    """Every refusal is raised here, before the caller writes anything. `run` has late labels."""
     varying: dict[str, str] = {}
     if settings.data.algorithm:
         source, varying = reshape.widen(source, settings, stash)
@@ -84,7 +96,11 @@ def prepare(source: Source, settings: Settings, stash: Stash) -> Prepared:
         )
     )
     if survey.id:
-        reading.check_ids(parsed, survey.id)
+        identity.check_ids(parsed, survey.id)
+    if run and survey.label:
+        target = late_table.target_of(survey.label, survey.has_classes)
+        late = late_table.LateTable(parsed.sparkSession, run, target, survey.id).read()
+        parsed = parsed if late is None else late_training.merged(parsed, late, survey, stash)
     usable = labels.labelled(parsed, survey, settings)
     facts, count = usable.counts, usable.counts["usable_rows"]
     settled: Any = {
@@ -128,8 +144,9 @@ def prepare(source: Source, settings: Settings, stash: Stash) -> Prepared:
         "settled": settled,
     }
     _report(facts)
+    words = {name: own for name, own in survey.schema.words.items() if name in used}
     record = InputRecord(
-        table=survey.schema,
+        table=survey.schema.model_copy(update={"words": words}),
         encoding=encoding,
         id=survey.id,
         types=survey.types,
@@ -139,10 +156,10 @@ def prepare(source: Source, settings: Settings, stash: Stash) -> Prepared:
         zoned=survey.zoned,
         classes=usable.classes,
         class_columns=_class_columns(survey, seen, label, usable.classes),
-    )
+        ids_are_numbers=identity.are_numbers(parsed),
+    ).with_own_identity()
     decoder = Decoder.of(encoding, survey.spellings)
-    rows = _encoded(dealt, survey.schema, encoding)
-    return Prepared(rows, record, decoder, holdout(dealt, survey), facts)
+    return Prepared(_encoded(dealt, record), record, decoder, holdout(dealt, survey), facts)
 
 
 def sample_parsed(parsed: DataFrame, schema: Schema, *keys: str) -> pa.Table:
@@ -209,24 +226,36 @@ def _complete(dealt: DataFrame, schema: Schema, encoding: Encoding) -> DataFrame
     return map_arrow(dealt, keep, dealt.schema)
 
 
-def _encoded(dealt: DataFrame, schema: Schema, encoding: Encoding) -> DataFrame:
-    identity = "row_id" if "row_id" in dealt.columns else "content"
-    riders = [
-        each for each in ("unit", "block", "class_number", "weight", "raw") if each in dealt.columns
-    ]
-    kept = [identity, "split", "label", *riders]
+def _encoded(dealt: DataFrame, record: InputRecord) -> DataFrame:
+    """From here on, `content` is the hash of the cells that the model reads."""
+    schema, encoding, own = (
+        record.table,
+        record.encoding,
+        record.table.only(record.identifying(None)),
+    )
+    optional = ("row_id", "unit", "block", "class_number", "weight", "raw")
+    kept = ["split", "label", *(each for each in optional if each in dealt.columns)]
     selected = dealt.select(*kept, *packing.PACKED)
 
     def encode(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
-            features = array_column(encoding.transform(packing.unpack(schema, pa.table(batch))))
-            yield pa.record_batch([*batch.columns[: len(kept)], features], [*kept, "features"])
+            parsed = packing.unpack(schema, pa.table(batch))
+            added = pa.array(own.content_hash(parsed)), array_column(encoding.transform(parsed))
+            yield pa.record_batch(
+                [*batch.columns[: len(kept)], *added], [*kept, "content", "features"]
+            )
 
-    output = selected.select(*kept).schema.add("features", T.ArrayType(T.FloatType()))
-    row_id = F.col("row_id") if identity == "row_id" else reading.content_id()
+    output = selected.select(*kept).schema.add("content", T.LongType())
+    encoded = map_arrow(selected, encode, output.add("features", T.ArrayType(T.FloatType())))
     # Stored in many files, the rows need no shuffle in the stages that only map them.
-    encoded = spread(map_arrow(selected, encode, output), identity)
-    return encoded.select(row_id.alias("row_id"), "split", "label", "features", *riders)
+    encoded = spread(encoded, "row_id" if record.id else "content")
+    if not record.id:
+        row_id = identity.labelled_content_id(
+            F.col("content"), F.col("label"), weight_column(dealt)
+        )
+        encoded = encoded.withColumn("row_id", row_id)
+    first = ["row_id", "split", "label", "features"]
+    return encoded.select(*first, *(each for each in kept if each not in first), "content")
 
 
 def _report(facts: dict[str, Any]) -> None:

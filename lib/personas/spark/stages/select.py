@@ -14,7 +14,7 @@ from personas.errors import SettingsError
 from personas.features import names
 from personas.features.inputs import InputRecord
 from personas.selection.terms import Terms
-from personas.spark import reading
+from personas.spark import identity, reading
 from personas.spark.context import Context, Facts
 from personas.spark.frames import collect, draw, matrix, raw_column, spread
 from personas.spark.samples import in_split
@@ -34,7 +34,9 @@ _OWN_COLUMNS = {
 
 def perform(context: Context, all_predictions: bool = False) -> Facts:
     rows, passed = in_split(context.table("rows"), "test"), id_column(context.inputs)
-    context.write_table("selections", select(rows, context.model, passed, all_predictions))
+    # Test rows may be among the late labels, which the whole model remembers.
+    chosen = select(rows, context.model, passed, all_predictions, as_trained=True)
+    context.write_table("selections", chosen)
     return {"rows": context.rows_in("test"), "all_predictions": all_predictions}
 
 
@@ -44,6 +46,7 @@ def select(
     passed: Sequence[tuple[str, str]],
     all_predictions: bool,
     terms: Terms = _NO_TERMS,
+    as_trained: bool = False,
 ) -> DataFrame:
     """`rows` has `row_id` and `features`. `passed` pairs other columns with their output names."""
     predictor = model_files.load(model)
@@ -56,9 +59,9 @@ def select(
 
     def decide(batches: Iterable[tuple[pd.Series, pd.DataFrame]]) -> Iterator[pd.DataFrame]:
         for features, raw in batches:
-            chosen = replace(model_files.load(model), limits=limits).select(
-                matrix(features), raw, all_predictions
-            )
+            loaded = replace(model_files.load(model), limits=limits)
+            loaded = loaded.as_trained() if as_trained else loaded
+            chosen = loaded.select(matrix(features), raw, all_predictions)
             yield chosen.rename(columns=slots)[fields]
 
     types = (
@@ -91,7 +94,6 @@ def new_rows(
     stash: Stash,
 ) -> tuple[DataFrame, list[tuple[str, str]]]:
     """A source encoded as the training input was, and the columns to pass through."""
-    found = record.match(source.names)
     id_name = record.id and names.require(record.id, source.names, "the run's --id")
     kept = dict.fromkeys(names.require(name, source.names, "--keep") for name in keep)
     passed = {f"k{position}": name for position, name in enumerate(kept) if name != id_name}
@@ -99,17 +101,17 @@ def new_rows(
     if id_name:
         carried["row_id"] = source.column(id_name)
 
-    source = source.renamed({there: name for name, there in found.items()})
-    source = replace(source, zoned=(*source.zoned, *record.zoned))
-    hints = reading.hints(source, settings.columns, record.types)
-    schema = record.schema_for(reading.sample(source, list(found)), hints)
+    wanted = record.identifying(settings.data.label)
+    source, schema = reading.as_remembered(source, record, wanted, settings.columns)
     rows = stash(reading.parse(source, schema, carried, record.raw, record.encoding))
     reading.report_losses(source, rows, {column.name for column in record.needed})
     if id_name:
-        reading.check_ids(rows, id_name)
+        identity.check_ids(rows, id_name)
         rows = spread(rows, "row_id")
     else:
-        row_id = reading.content_id(*(F.col(column).cast("string") for column in passed))
+        row_id = identity.content_id(
+            F.col("content"), *(F.col(column).cast("string") for column in passed)
+        )
         rows = spread(rows, "content").withColumn("row_id", row_id)
     return rows, [*id_column(record), *passed.items()]
 

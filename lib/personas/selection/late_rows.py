@@ -1,0 +1,66 @@
+"""Labelled rows that came after training, as one model encodes them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+_FEWEST_PERIODS = 4
+_RECENT_ROWS = 100
+_RECENT_DOUBT = 1.28  # standard errors: chance exceeds them one time in ten
+
+
+@dataclass(frozen=True)
+class LateRows:
+    features: np.ndarray
+    raw: pd.DataFrame
+    label: np.ndarray
+    weight: np.ndarray
+    keys: np.ndarray  # a hash of each row's identity
+    arrived: np.ndarray  # the number of the update that first brought it
+    time: np.ndarray | None = None
+    group: np.ndarray | None = None  # a hash
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "LateRows":
+        return LateRows(
+            self.features[rows],
+            self.raw.iloc[rows].reset_index(drop=True),
+            self.label[rows],
+            self.weight[rows],
+            self.keys[rows],
+            self.arrived[rows],
+            None if self.time is None else self.time[rows],
+            None if self.group is None else self.group[rows],
+        )
+
+    @cached_property
+    def block(self) -> np.ndarray:
+        """Shared by rows that give each other's labels away: a group, or equal rows."""
+        equal = pd.util.hash_pandas_object(pd.DataFrame(self.features), index=False).to_numpy()
+        return np.asarray(equal if self.group is None else self.group.view(np.uint64))
+
+    @cached_property
+    def period(self) -> np.ndarray:
+        """Numbered from 0. Each update is one, and while those are few, time divides them."""
+        _, period = np.unique(self.arrived, return_inverse=True)
+        if self.time is None or period.max(initial=0) + 1 >= _FEWEST_PERIODS:
+            return period
+        share = pd.Series(self.time).groupby(period).rank("min", na_option="top", pct=True)
+        part = np.ceil(share.to_numpy() * _FEWEST_PERIODS)
+        return np.unique(period * _FEWEST_PERIODS + part, return_inverse=True)[1]
+
+    def newest(self, rows: int) -> np.ndarray:
+        """A mask of the fewest latest periods that hold so many rows."""
+        newer = np.cumsum(np.bincount(self.period)[::-1])[::-1] - np.bincount(self.period)
+        return np.asarray(newer[self.period] < rows)
+
+    def recent_loss(self, losses: np.ndarray) -> float:
+        """The mean of the newest rows' `losses`, less what chance may have added to it."""
+        newest = self.newest(_RECENT_ROWS)
+        losses, share = losses[newest], self.weight[newest] / self.weight[newest].sum()
+        error = np.linalg.norm(share * (losses - losses @ share)) if len(losses) > 1 else np.inf
+        return max(float(losses @ share - _RECENT_DOUBT * error), 0)
