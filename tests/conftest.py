@@ -4,6 +4,7 @@ import shutil
 import pytest
 from hypothesis import settings
 
+from personas.store import model_files
 from support import QUICK, personas, two_regimes
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -72,6 +73,11 @@ def run(spark, run_arguments, tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs") / "informed"
     personas(*run_arguments, "--output", folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def model(run):
+    return model_files.load(model_files.manifest(f"{run}/models", "1"))
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 
 from personas import cli
+from personas.selection.late_rows import LateRows
 from personas.tasks.examples import FOLDS
 from personas.tasks.task import Classification, Regression
 
@@ -165,3 +166,10 @@ def solver_runs(rows, seed=0):
         "time_deep": np.where(is_hard, 28, 100),
     }
     return pd.DataFrame({"id": range(rows), "kind": kind, **times})
+
+
+def late_rows(model, rows, each=None, in_time=False):
+    """Rows of `two_regimes` as late labels, `each` of them in one update."""
+    keys, order = pd.util.hash_array(rows.index.to_numpy()).view(np.int64), np.arange(len(rows))
+    known = rows["y"].to_numpy(), np.ones(len(rows)), keys, order // (each or len(rows))
+    return LateRows(*model.inputs.read(rows), *known, order.astype(float) if in_time else None)

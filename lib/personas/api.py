@@ -13,7 +13,7 @@ from personas import logs
 from personas.config_loading import load_settings
 from personas.errors import RunError, SettingsError
 from personas.selection.terms import Terms
-from personas.stage import TABLES
+from personas.stage import LATE_LABELS, TABLES
 from personas.store import catalog, custom_models, files, model_files, results
 from personas.store.run_folder import RunFolder
 from personas.store.settings_files import read_config
@@ -129,6 +129,7 @@ class Run:
 
         folder = self._folder()
         written = [table for stage in folder.stages.values() for table in stage["tables"]]
+        written += [LATE_LABELS] * tables.is_table(folder.table(LATE_LABELS))
         if name not in written:
             raise RunError(f"the run has no table {name!r}; it has {', '.join(written) or 'none'}")
         return tables.read(self._spark(), folder.table(name))

@@ -151,7 +151,7 @@ def test_prompts_are_routed_within_a_budget_though_half_the_runs_are_absent(
 
     new.to_parquet(source := tmp_path / "new.parquet")
     select = ("select", "--run", tmp_path / "run", "--input", source, "--output", tmp_path / "out")
-    personas(*select, "--budget", 6)
+    personas(*select, "--budget", 6, "--max-loss", 1.5)
     chosen = table(tmp_path / "out")["estimate"]
     assert chosen.tolist() == run.predict(new, budget=6)["estimate"].tolist()
     paid, got = (
@@ -160,6 +160,8 @@ def test_prompts_are_routed_within_a_budget_though_half_the_runs_are_absent(
     )
     assert paid == pytest.approx(6, rel=0.03)
     assert got > 0.85
+    new.assign(prompt="").to_parquet(source)
+    assert "broken columns: prompt" in refusal(capsys, *select, "--max-loss", 1.5)
     assert (
         run.predict(new[:2], budget=6, exclude="small")["ranking"].map(set).tolist()
         == [{"large", "idle"}] * 2

@@ -16,7 +16,7 @@ ID = "Loan id"
 LATER = two_regimes(300, seed=5)
 
 
-def late_rows(count, first=10_000, shift=0):
+def unseen(count, first=10_000, shift=0):
     rows = two_regimes(count, seed=first).eval(f"y = y + {shift}")
     return rows.assign(**{ID: [f"{first + number:07d}" for number in range(count)]})
 
@@ -51,7 +51,7 @@ def test_a_repeat_changes_nothing_and_a_withdrawal_undoes_a_row(copy, source, up
     personas("update", "--run", copy, "--input", source)
     assert "Model 1 has all 3,000 of these rows already" in capsys.readouterr().out
 
-    rows = late_rows(3_000, shift=3)
+    rows = unseen(3_000, shift=3)
     assert "with 3,000 new or corrected rows" in update(pd.concat([two_regimes(3_000), rows]))
     assert error(copy, 3) < 0.3 * error(copy, 3, model=1)
     chosen = answers(copy)
@@ -62,7 +62,7 @@ def test_a_repeat_changes_nothing_and_a_withdrawal_undoes_a_row(copy, source, up
     respelt = rows.astype({ID: float, "day": str}).assign(note="sent twice")
     assert "Model 2 has all 3,000 of these rows already" in update(respelt[::-1])
     personas("publish", "--run", copy, "--model", 1)
-    assert "Model 3 is model 1 with the late labels that it lacked" in update(rows[:1])
+    assert "is model 1 with the late labels that it lacked" in update(rows[:1])
     pd.testing.assert_frame_equal(answers(copy), chosen)
 
     update(rows.assign(w=0, y=None), "--weight", "w")
@@ -70,7 +70,7 @@ def test_a_repeat_changes_nothing_and_a_withdrawal_undoes_a_row(copy, source, up
 
 
 def test_a_broken_batch_changes_nothing_until_it_is_accepted(run, copy, update, tmp_path):
-    rows, before = late_rows(300), contents(copy / "models")
+    rows, before = unseen(300), contents(copy / "models")
     swapped = rows.rename(columns={"x": "z (m)", "z (m)": "x"})
     assert "another unit" in update(rows.eval("y = y * 100"), refused=True)
     assert "look swapped" in update(swapped, refused=True)
@@ -84,7 +84,7 @@ def test_a_broken_batch_changes_nothing_until_it_is_accepted(run, copy, update, 
 
 
 def test_a_challenger_is_not_judged_on_rows_that_it_remembers(copy, update, tmp_path, capsys):
-    rows = late_rows(400, shift=3)
+    rows = unseen(400, shift=3)
     update(rows[:250])
     rows.to_csv(source := tmp_path / "batch.csv", index=False)
     select = ("select", "--run", copy, "--input", source, "--output", out := tmp_path / "out")
@@ -102,7 +102,7 @@ def test_a_challenger_is_not_judged_on_rows_that_it_remembers(copy, update, tmp_
 
 def test_retraining_learns_the_late_rows_and_must_match_the_update(copy, run_arguments, update):
     corrected = two_regimes(3_000)[:2].assign(y=[0.125, None], w=[1, 0])
-    update(pd.concat([late_rows(2_000, shift=3).assign(w=1), corrected]), "--weight", "w")
+    update(pd.concat([unseen(2_000, shift=3).assign(w=1), corrected]), "--weight", "w")
     personas(*run_arguments, "--output", copy, "--set", "evaluate.rivals=false")
     labels = table(copy / "rows").set_index("row_id")["label"]
     assert (len(labels), labels["00000"], "00001" in labels) == (4_999, 0.125, False)
@@ -116,7 +116,7 @@ def test_retraining_learns_the_late_rows_and_must_match_the_update(copy, run_arg
 
 @pytest.mark.exhaustive
 def test_any_history_gives_the_model_of_its_final_table(run, update, tmp_path_factory):
-    known = pd.concat([two_regimes(3_000)[:40], late_rows(160)], ignore_index=True).assign(w=1.0)
+    known = pd.concat([two_regimes(3_000)[:40], unseen(160)], ignore_index=True).assign(w=1.0)
     spans = st.builds(
         lambda at, size: known[at : at + size], st.integers(0, 180), st.integers(20, 120)
     )

@@ -65,8 +65,10 @@ class Successor:
         if is_fair.sum() < _FEWEST_TELLING_ROWS:
             return None
         fair = ours.rows[is_fair]
+        # The new model needs some of them, since its update consists of these rows alone.
+        most = np.clip(len(fair) // 2, _FEWEST_FAIR_ROWS, _MOST_TRIAL_ROWS)
         newest = fair.newest(min(_TRIAL_ROWS, max(len(fair) // 4, _FEWEST_FAIR_ROWS)))
-        trial = ours.ids[is_fair][newest][np.argsort(fair.keys[newest])[:_MOST_TRIAL_ROWS]]
+        trial = ours.ids[is_fair][newest][np.argsort(fair.keys[newest])[:most]]
         current, new = (
             self._trial_loss(*each, trial) for each in ((old, theirs), (self.model, ours))
         )
