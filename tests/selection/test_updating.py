@@ -51,7 +51,7 @@ def test_many_healthy_rows_leave_the_coverage_where_it_was_promised(model, exact
     assert after["mae"] < measured(model)["mae"]
 
 
-@pytest.mark.parametrize("serves", ["single_best", "prediction", "blend"])
+@pytest.mark.parametrize("serves", ["single_best", "personas", "blend"])
 def test_whatever_is_served_follows_the_newest_labels(model, serves):
     decision = replace(model.selector.decision, serves=serves)
     model = replace(model, selector=replace(model.selector, decision=decision))
