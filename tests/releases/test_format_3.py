@@ -94,6 +94,16 @@ def test_an_updated_run_retrains_and_rolls_back(spark, frozen, expected, rows, n
     assert_close(retrained.predict(new, all_predictions=True), expected["updated"]["predicted"])
 
 
+def test_an_updated_run_takes_more_updates(spark, frozen, rows, tmp_path, capsys):
+    run = shutil.copytree(frozen / "updated", tmp_path / "run")
+    for said in ("Model 3 is model 2 with", "Model 3 has all"):
+        personas("update", "--run", run, "--input", frozen / "late.parquet", "--accept")
+        assert said in capsys.readouterr().out
+    rows.to_parquet(trained := tmp_path / "trained.parquet")
+    personas("update", "--run", run, "--input", trained)
+    assert f"Model 3 has all {len(rows):,}" in capsys.readouterr().out
+
+
 def test_pickled_estimators_load(frozen, expected, new):
     estimators = pickle.loads((frozen / "estimators.pkl").read_bytes())
     for name, found in freezing_3.estimator_answers(estimators, new).items():

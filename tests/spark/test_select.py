@@ -11,7 +11,7 @@ import pytest
 
 from personas import load
 from personas.spark import session
-from support import QUICK, personas, refusal, table, two_regimes
+from support import QUICK, facts, personas, refusal, table, two_regimes
 
 NEW = two_regimes(41, seed=1).drop(columns="y")
 ANSWERS = ["algorithm", "prediction", "blend", "lower", "upper", "persona", "remoteness"]
@@ -154,9 +154,8 @@ def test_the_model_folder_predicts_without_spark_or_torch(run, select, tmp_path)
 
 def test_without_an_id_rows_keep_their_content_ids(spark, tmp_path, capsys):
     source, run = tmp_path / "tiny.csv", tmp_path / "run"
-    pd.concat([frame := two_regimes(100).drop(columns="Loan id"), frame[:5]]).to_csv(
-        source, index=False
-    )
+    frame = two_regimes(100).drop(columns="Loan id").assign(currency="EUR")
+    pd.concat([frame, frame[:5]]).to_csv(source, index=False)
     personas("run", "--input", source, "--label", " Y ", "--output", run, *QUICK)
     personas("select", "--run", run, "--input", source, "--output", tmp_path / "out", "--keep", "y")
     chosen, rows = table(tmp_path / "out"), table(run / "rows")
@@ -177,6 +176,12 @@ def test_without_an_id_rows_keep_their_content_ids(spark, tmp_path, capsys):
     personas("prepare", "--input", source, "--label", "y", "--output", run, *QUICK)
     assert (table(run / "rows")["row_id"] == rows["row_id"]).all()
     assert table(run / "rows").query("label == 0.123").shape[0] == 1
+
+    two_regimes(20, seed=1).to_csv(again, index=False)
+    personas("update", "--run", run, "--input", again)
+    personas("prepare", "--input", source, "--label", "y", "--output", run, *QUICK)
+    assert len(table(run / "rows")) == 125
+    assert facts(run, "prepare")["left_out"] == {"currency": "constant"}
 
     frame.drop(columns="y").to_csv(new := tmp_path / "new.csv", index=False)
     personas("select", "--run", run, "--input", new, "--output", tmp_path / "out")

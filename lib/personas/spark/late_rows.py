@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
 from personas.config import Settings
@@ -29,7 +29,7 @@ _MOST_ROWS, _MOST_CELLS = 500_000, 100_000_000
 @dataclass(frozen=True)
 class Late:
     rows: LateRows  # the newest of those that the model was not fitted on
-    ids: np.ndarray
+    ids: np.ndarray  # in the table, and so the same for every model
     changed: np.ndarray  # the number of the update that last changed each
     withdrawn: np.ndarray  # the keys of rows that no longer hold
 
@@ -49,17 +49,23 @@ def encoded(rows: DataFrame, signatures: Signatures, settings: Settings) -> Data
     schema = record.learnt.only([*needed, time or ""]).model_copy(update={"spellings": {}})
     label = F.col("class" if record.classes else "label")
     has_cells = F.array_min(F.array(*map(late_table.has, record.needed)))
-    carried = {name: F.col(name) for name in rows.columns} | {
-        "label": label,
-        "has_cells": has_cells,
-    }
-    timed = schema.only([time or ""]).columns
-    source = late_table.as_source(rows, schema.columns)
+    carried = {name: F.col(name) for name in rows.columns}
+    carried |= {"label": label, "has_cells": has_cells, "stored_id": F.col("row_id")}
+    source, timed = late_table.as_source(rows, schema.columns), schema.only([time or ""]).columns
     parsed = reading.parse(
         source, schema, carried, record.raw, record.encoding, timed, schema.only(needed)
     )
     own = {"content": F.col("twins"), "time": F.col(timed[0].slot) if timed else F.lit(np.nan)}
-    return signatures.marked(parsed.withColumns(own))
+    parsed = parsed.withColumns(own)
+    return signatures.marked(parsed if record.id else _named_anew(parsed))
+
+
+def _named_anew(rows: DataFrame) -> DataFrame:
+    """The model that named a row may have read more columns. The latest word on it counts."""
+    occurrence = F.substring_index("stored_id", "-", -1)
+    rows = rows.withColumn("row_id", F.format_string("%016x-%s", "content", occurrence))
+    latest = Window.partitionBy("row_id").orderBy(F.desc("changed"), "stored_id")
+    return rows.withColumn("rank", F.row_number().over(latest)).where("rank = 1")
 
 
 def collected(
@@ -75,7 +81,7 @@ def collected(
     newest = rows.where(is_usable).orderBy(F.desc("arrived"), F.desc("time"), "key").limit(most)
     table = collect(
         newest.select(
-            *("features", "label", "weight", "key", "arrived", "time", "row_id", "changed"),
+            *("features", "label", "weight", "key", "arrived", "time", "stored_id", "changed"),
             raw_column(rows).alias("raw"),
             group.alias("group"),
         )
@@ -101,4 +107,4 @@ def collected(
     )
     # What the table says of a row replaces what training said, even if it cannot be remembered.
     replaced = rows.where(F.col("has_cells") | (F.col("weight") == 0)).select("key")
-    return Late(late, own["row_id"], own["changed"], collect(replaced)["key"].to_numpy())
+    return Late(late, own["stored_id"], own["changed"], collect(replaced)["key"].to_numpy())

@@ -61,9 +61,9 @@ class LateTable:
         return rows
 
     def merge(self, changes: DataFrame) -> None:
-        """`changes` are rows of `with_changes`. Once encoded, their `label` may be the class."""
+        """`changes` are rows of `with_changes` that a model has encoded, with its id and label."""
         number = F.when(F.col("class").isNull(), F.col("label").cast("double"))
-        rows = changes.select("row_id", *_FACTS, "arrived", "changed")
+        rows = changes.select(F.col("stored_id").alias("row_id"), *_FACTS, "arrived", "changed")
         rows = rows.withColumns(self._scope | {"label": number})
         tables.merge(rows, self.run.table(LATE_LABELS), ["row_id", *self._scope])
 

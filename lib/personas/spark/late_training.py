@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import compress
 
 import pyarrow as pa
@@ -12,10 +13,29 @@ from personas.features import packing
 from personas.features.schema import Schema
 from personas.spark import identity, late_table, reading
 from personas.spark.scratch import Stash
+from personas.spark.sources import Source
 from personas.spark.survey import Survey
 from personas.spark.udfs import map_arrow
+from personas.store.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
+
+
+def late_labels(source: Source, survey: Survey, run: RunFolder) -> DataFrame | None:
+    if not survey.label:
+        return None
+    target = late_table.target_of(survey.label, survey.has_classes)
+    return late_table.LateTable(source.rows.sparkSession, run, target, survey.id).read()
+
+
+def without_constants(survey: Survey, late: DataFrame) -> Survey:
+    """Empty in the late rows, a constant column would vary, and only tell which rows those are."""
+    stored = _stored_columns(late, survey).names
+    lacked = (
+        each for each in survey.candidates if each.name not in stored and each.element is None
+    )
+    constant = [each.name for each in lacked if len(survey.seen[each.slot].unique()) == 1]
+    return replace(survey, left_out=survey.left_out | dict.fromkeys(constant, "constant"))
 
 
 def merged(parsed: DataFrame, late: DataFrame, survey: Survey, stash: Stash) -> DataFrame:

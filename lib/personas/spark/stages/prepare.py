@@ -27,7 +27,6 @@ from personas.selection.holdout import Holdout
 from personas.spark import (
     identity,
     labels,
-    late_table,
     late_training,
     reading,
     reshape,
@@ -88,6 +87,9 @@ def prepare(
     elif settings.data.performance:
         source = reshape.name_algorithms(source, settings.data)
     survey = surveying.survey(source, settings)
+    late = late_training.late_labels(source, survey, run) if run else None
+    if late is not None:
+        survey = late_training.without_constants(survey, late)
     given = {"row_id": survey.id, "group": survey.group}
     carried = {role: source.column(name) for role, name in given.items() if name}
     parsed = stash(
@@ -97,10 +99,8 @@ def prepare(
     )
     if survey.id:
         identity.check_ids(parsed, survey.id)
-    if run and survey.label:
-        target = late_table.target_of(survey.label, survey.has_classes)
-        late = late_table.LateTable(parsed.sparkSession, run, target, survey.id).read()
-        parsed = parsed if late is None else late_training.merged(parsed, late, survey, stash)
+    if late is not None:
+        parsed = late_training.merged(parsed, late, survey, stash)
     usable = labels.labelled(parsed, survey, settings)
     facts, count = usable.counts, usable.counts["usable_rows"]
     settled: Any = {
