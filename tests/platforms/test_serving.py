@@ -37,7 +37,8 @@ def answers(programs, model):
         assert reply.ok, reply.text
         bad = {"dataframe_records": NEW[:1].assign(x="many").to_dict("records")}
         refused = client.post(reply.url, json=bad, timeout=120)
-        assert (refused.status_code, refused.json()["message"][:10]) == (400, "column 'x'")
+        assert refused.status_code == 400
+        assert "Error: column 'x'" in refused.json()["message"]
         return pd.DataFrame(reply.json()["predictions"])
     finally:
         os.killpg(server.pid, signal.SIGKILL)

@@ -161,7 +161,8 @@ def test_prompts_are_routed_within_a_budget_though_half_the_runs_are_absent(
     assert paid == pytest.approx(6, rel=0.03)
     assert got > 0.85
     new.assign(prompt="").to_parquet(source)
-    assert "broken columns: prompt" in refusal(capsys, *select, "--max-loss", 1.5)
+    personas(*select, "--budget", 6)
+    assert table(tmp_path / "out/_drift")["broken"].tolist() == ["prompt"]
     assert (
         run.predict(new[:2], budget=6, exclude="small")["ranking"].map(set).tolist()
         == [{"large", "idle"}] * 2

@@ -30,6 +30,7 @@ def foresee(
     """
     if recent_loss is None and predictor.overlay:
         recent_loss = predictor.overlay.recent_loss
+        expected_loss *= predictor.overlay.relief
     usual = predictor.selector.decision.usual_loss or np.nan
     ratio = np.maximum(expected_loss, recent_loss or 0) / usual
     if not (monitor := predictor.selector.monitor):

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 _FEWEST_PERIODS = 4
-_RECENT_ROWS = 100
+RECENT_ROWS, _SPELLS = 100, 7
 _RECENT_DOUBT = 1.28  # standard errors: chance exceeds them one time in ten
 
 
@@ -60,7 +60,13 @@ class LateRows:
 
     def recent_loss(self, losses: np.ndarray) -> float:
         """The mean of the newest rows' `losses`, less what chance may have added to it."""
-        newest = self.newest(_RECENT_ROWS)
+        newest = self.newest(RECENT_ROWS)
         losses, share = losses[newest], self.weight[newest] / self.weight[newest].sum()
-        error = np.linalg.norm(share * (losses - losses @ share)) if len(losses) > 1 else np.inf
+        if len(losses) < 2:
+            return 0
+        swings = share * (losses - losses @ share)
+        error = np.linalg.norm(swings)
+        if self.time is not None:  # rows that are close in time share their luck
+            spells = np.array_split(swings[np.argsort(self.time[newest], kind="stable")], _SPELLS)
+            error = max(error, np.linalg.norm([spell.sum() for spell in spells]))
         return max(float(losses @ share - _RECENT_DOUBT * error), 0)

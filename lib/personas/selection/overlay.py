@@ -25,6 +25,7 @@ class Overlay:
     loss_factor: float
     corrector: Corrector | None = None
     recent_loss: float | None = None  # on the newest rows, by a model that had not seen them
+    relief: float = 1  # the share of the expected loss that those rows bear out, at most 1
 
     def on(self, trained: Selector) -> Selector:
         decision = replace(

@@ -16,7 +16,7 @@ from personas.errors import InputError
 from personas.selection import intervals, score_window
 from personas.selection.corrector import Corrector
 from personas.selection.indexing import build_index
-from personas.selection.late_rows import LateRows
+from personas.selection.late_rows import RECENT_ROWS, LateRows
 from personas.selection.neighbourhoods import IndexedRows, Neighbourhoods, OfNumbers
 from personas.selection.overlay import Overlay
 from personas.selection.predictor import Predictor, Served, estimates
@@ -129,11 +129,14 @@ class _Replay:
         corrector, chunks = self._corrected()
         trained, task = self.model.as_trained(), self.model.selector.space.task
         losses = task.loss(self.rows.label, estimates([served for _, served in chunks]))
+        expected = np.concatenate([served.expected_loss for _, served in chunks])
+        surprise = self._surprise(losses, expected)
         overlay = replace(
             overlay,
             corrector=corrector,
             recent_loss=self.rows.recent_loss(losses),
-            loss_factor=overlay.loss_factor * self._surprise(losses, chunks),
+            loss_factor=overlay.loss_factor * surprise,
+            relief=self._relief(losses, expected * surprise),
         )
         has_sets = isinstance(task, Classification)
         if not (has_sets or trained.selector.space.inputs.sees_predictions):
@@ -177,12 +180,18 @@ class _Replay:
         pays = sums.sum() / sizes.sum() > margin(sums, sizes, _CONFIDENCE)
         return (corrector, tried) if pays and (corrector := fit(None)) else (None, plain)
 
-    def _surprise(self, losses: np.ndarray, chunks: Chunks) -> float:
+    def _surprise(self, losses: np.ndarray, expected: np.ndarray) -> float:
         """The real loss as a multiple of the expected one, with the validation rows in both."""
-        weight, expected = self.weight(), np.concatenate([each.expected_loss for _, each in chunks])
-        usual = self.model.selector.decision.usual_loss or 0
+        weight, usual = self.weight(), self.model.selector.decision.usual_loss or 0
         usual *= score_window.validation_weight(weight, self.period)
         return float((losses @ weight + usual) / ((expected @ weight + usual) or 1)) or 1
+
+    def _relief(self, losses: np.ndarray, expected: np.ndarray) -> float:
+        """One hard period raises the expected loss for long after it has passed."""
+        weight = self.rows.weight * self.rows.newest(RECENT_ROWS)
+        if self.period is None or np.count_nonzero(weight) < RECENT_ROWS:
+            return 1
+        return min(float(losses @ weight / (expected @ weight or np.inf)), 1)
 
 
 def _scores(model: Predictor, chunks: Chunks, label: np.ndarray, is_corrected: bool) -> np.ndarray:
