@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 from personas.analysis.harm import foresee
+from personas.selection import damage
 from support import two_regimes
 
 ROWS = two_regimes(400, seed=2)
@@ -51,3 +52,15 @@ def test_a_broken_column_is_named_and_its_harm_foreseen(model, name, cells):
 def test_the_loss_on_late_labels_counts(model):
     usual = model.selector.decision.usual_loss
     assert foreseen(model, ROWS, recent_loss=3 * usual).loss_ratio == pytest.approx(3)
+
+
+@pytest.mark.parametrize(("fog", "is_broken"), [((0.9, 1), False), ((0, 0.5), True)])
+def test_empty_cells_are_a_breakage_unless_other_columns_explain_them(fog, is_broken):
+    random = np.random.default_rng(0)
+    usual, batch = random.random((2_000, 2)), random.uniform(*fog, (100, 2))
+    usual[random.random(2_000) < 0.4 * usual[:, 0], 1] = np.nan
+    batch[:45, 1] = np.nan
+    foreseen_empty = damage.foreseen_empty(usual, batch)[1]
+    empty = np.isnan(usual[:, 1]), np.isnan(batch[:, 1])
+    assert damage.newly_common(*empty).any()
+    assert damage.newly_common(*empty, foreseen_empty).any() == is_broken

@@ -5,6 +5,7 @@ Each function takes the values of known rows and those of a batch, with NaN for 
 
 import numpy as np
 from scipy.stats import binom
+from sklearn.linear_model import Ridge
 
 _BINS = 10
 _MOVED = 0.25  # the share of rows that would have to change bins, beyond what chance explains
@@ -27,10 +28,21 @@ def has_moved(usual: np.ndarray, batch: np.ndarray) -> bool:
     return bool(np.abs(before - now).sum() / 2 > _MOVED + 2 / np.sqrt(min(len(batch), len(usual))))
 
 
-def newly_common(usual: np.ndarray, batch: np.ndarray) -> np.ndarray:
+def foreseen_empty(usual: np.ndarray, batch: np.ndarray) -> np.ndarray:
+    """For each of several columns, the share of the batch that the others explain as empty.
+
+    Empty cells come in runs where they mean something: a barometer gives no reading in fog.
+    """
+    middle = np.ma.masked_invalid(usual).mean(axis=0).filled(0)
+    known, new = (np.nan_to_num(each.clip(0, 1) - middle) for each in (usual, batch))
+    foreseen = Ridge().fit(known, np.isnan(usual)).predict(new).reshape(batch.shape)
+    return np.asarray(foreseen.clip(0, 1).mean(axis=0))
+
+
+def newly_common(usual: np.ndarray, batch: np.ndarray, foreseen: float = 0) -> np.ndarray:
     """Given two masks: the batch's, if it marks more rows than chance would, and else none."""
     share = (usual.sum() + 2) / (len(usual) + 2)  # a sample may lack what is merely rare
-    is_unlikely = binom.sf(batch.sum() - 1, len(batch), share) < _CHANCE
+    is_unlikely = binom.sf(batch.sum() - 1, len(batch), max(share, foreseen)) < _CHANCE
     return np.asarray(batch & is_unlikely & (batch.mean() - usual.mean() > _LEAST_SHARE))
 
 
@@ -40,9 +52,11 @@ def damaged_dates(usual: np.ndarray, batch: np.ndarray) -> np.ndarray:
     return newly_common(~(usual >= first), ~(batch >= first))
 
 
-def damaged_values(usual: np.ndarray, batch: np.ndarray, zero: float) -> np.ndarray:
+def damaged_values(
+    usual: np.ndarray, batch: np.ndarray, zero: float, foreseen_empty: float = 0
+) -> np.ndarray:
     """The cells that are newly empty, of a kind never seen, or stuck at a rare value."""
-    damaged = newly_common(np.isnan(usual), np.isnan(batch))
+    damaged = newly_common(np.isnan(usual), np.isnan(batch), foreseen_empty)
     known, filled = (each[~np.isnan(each)] for each in (usual, batch))
     if not (len(known) and len(filled)):
         return damaged

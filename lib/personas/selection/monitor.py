@@ -82,10 +82,11 @@ class Monitor:
         if len(features) < _FEWEST_ROWS:
             return Changes([], [])
         known, batch = map(_empty_as_nan, (np.vstack([self.usual, self.features]), features))
-        found, moved = [], []
+        found, moved, empty = [], [], damage.foreseen_empty(known, batch)
         for title, place in _places(inputs.encoding.features).items():
             first = inputs.encoding.features[place[0]]
-            found.append(Breakage(title, place, _damaged(first, known[:, place], batch[:, place])))
+            rows = _damaged(first, known[:, place], batch[:, place], empty[place[0]])
+            found.append(Breakage(title, place, rows))
             if first.column.kind != "date" and first.part != "text":
                 moved += [title] * damage.has_moved(known[:, place[0]], batch[:, place[0]])
         kept = self.columns
@@ -128,13 +129,15 @@ def _empty_as_nan(coded: np.ndarray) -> np.ndarray:
     return np.where(coded == MISSING, np.nan, coded)
 
 
-def _damaged(first: Feature, known: np.ndarray, batch: np.ndarray) -> np.ndarray:
+def _damaged(
+    first: Feature, known: np.ndarray, batch: np.ndarray, foreseen_empty: float
+) -> np.ndarray:
     if first.part == "text":
         return damage.newly_common(_says_nothing(known), _says_nothing(batch))
     if first.column.kind == "date":
         return damage.damaged_dates(known[:, 0], batch[:, 0])
     zero = np.nan if first.column.kind == "category" else first.low / (first.low - first.high)
-    return damage.damaged_values(known[:, 0], batch[:, 0], zero)
+    return damage.damaged_values(known[:, 0], batch[:, 0], zero, foreseen_empty)
 
 
 def _says_nothing(text: np.ndarray) -> np.ndarray:
