@@ -25,6 +25,11 @@ _CLOCK = (
 )
 
 
+def count(mask: pa.Array) -> int:
+    """Of true cells. Before pyarrow 16, `true_count` can crash the process on a computed mask."""
+    return int(pc.sum(mask, min_count=0).as_py())
+
+
 def is_text(cells: pa.Array) -> bool:
     return bool(pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type))
 
@@ -125,12 +130,12 @@ def is_time_of_day(cells: pa.Array) -> bool:
     if not is_text(cells):
         return False
     filled = tidy(cells.unique()).drop_null()
-    return pc.less(_clock_seconds(filled), SECONDS_A_DAY).true_count > len(filled) / 2
+    return count(pc.less(_clock_seconds(filled), SECONDS_A_DAY)) > len(filled) / 2
 
 
 def _clock_seconds(text: pa.Array) -> pa.Array:
     """Of a time of day, or of a duration that is written like one."""
-    if not pc.match_substring(text, ":").true_count:
+    if not count(pc.match_substring(text, ":")):
         return pa.nulls(len(text), pa.float64())
     *parts, half = pc.extract_regex(pc.replace_substring(text, ",", "."), _CLOCK).flatten()
     days, hour, minute, second = (

@@ -110,7 +110,7 @@ def _kind_of(values: pa.Array) -> Kind | None:
     if not cells.is_text(values):
         return None
     filled = cells.on_distinct(values, cells.tidy).drop_null()
-    if pc.match_substring_regex(filled, _SIGNS).true_count and len(filled.unique()) <= _MANY_VALUES:
+    if _has_signs(filled) and len(filled.unique()) <= _MANY_VALUES:
         return "category"
     # A few labels such as "1", "2", "3+" are a category; many numbers and some typos are not.
     enough = 0.5 if len(filled.unique()) > _MANY_VALUES else _READABLE_SHARE
@@ -143,7 +143,7 @@ def _words(columns: list[Column], sample: pa.Table) -> dict[str, tuple[str, ...]
             if "" in written.to_pylist():
                 words |= {m for m in markers if m.lower() in ("na", "none")}
             found[column.name] = tuple(sorted({word.lower() for word in words}))
-        if column.kind == "category" and pc.match_substring_regex(written, _SIGNS).true_count:
+        if column.kind == "category" and _has_signs(written):
             found[column.name] = (*found.get(column.name, ()), "-")
     return {name: words for name, words in found.items() if words}
 
@@ -173,3 +173,7 @@ def _change_of_type(
     if readable_share(filled, column.kind, hints.spelling(column)) >= 0.5:
         return None
     return f"held {column.kind}s in training and now holds text such as {filled[0].as_py()!r}"
+
+
+def _has_signs(text: pa.Array) -> bool:
+    return cells.count(pc.match_substring_regex(text, _SIGNS)) > 0

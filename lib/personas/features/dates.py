@@ -49,8 +49,8 @@ def year_comes_first(values: pa.Array) -> bool | None:
     first, mark, last = (part.to_numpy(False) for part in pc.extract_regex(short, _SHORT).flatten())
     as_first = to_days(short, "year_first").is_valid()
     as_last = pc.coalesce(to_days(short, "day_first"), to_days(short, "month_first")).is_valid()
-    lead = as_first.true_count - as_last.true_count
-    if abs(lead) > 0.05 * len(short) or not as_first.true_count:
+    lead = cells.count(as_first) - cells.count(as_last)
+    if abs(lead) > 0.05 * len(short) or not cells.count(as_first):
         return bool(lead > 0)
     # The days of a month take more different values than the years of a table do.
     is_day = [len(set(end) - {"00"}) >= _DAYS_IN_ANY_MONTH for end in (first, last)]

@@ -56,7 +56,8 @@ def codes(text: pa.Array, levels: tuple[str, ...]) -> pa.Array:
 def as_learnt(text: pa.Array, levels: tuple[str, ...]) -> pa.Array:
     """Give a code back the spelling that it lost as a number: `2134` is the level `02134`."""
     (known, _, masked_numbers), text = _lookups(levels), text.cast(pa.string())
-    if (unknown := pc.and_(codes(text, levels).is_null(), text.is_valid())).true_count == 0:
+    unknown = pc.and_(codes(text, levels).is_null(), text.is_valid())
+    if not cells.count(unknown):
         return text
     number = cells.on_distinct(pc.if_else(unknown, text, None), cells.as_number)
     same_number = pc.index_in(number, cells.as_number(known), skip_nulls=True)
