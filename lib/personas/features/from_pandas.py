@@ -38,6 +38,8 @@ def _array(column: pd.Series) -> pa.Array:
             return _array(column.dt.start_time)
         case pd.IntervalDtype():
             return _as_text(column)
+    if column.dtype == np.float16:
+        column = column.astype(np.float32)
     cells_given = column.to_numpy() if column.dtype in (float, int) else column  # which is quicker
     if column.dtype == object:  # Arrow takes lists of any numbers, but arrays of only one type
         cells_given = [cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in column]
@@ -51,7 +53,7 @@ def _array(column: pd.Series) -> pa.Array:
         return values.cast(pa.timestamp("us", values.type.tz), safe=False)
     if pa.types.is_time(values.type) or pa.types.is_null(values.type):
         return _as_text(column)
-    return values.cast(pa.float32()) if pa.types.is_float16(values.type) else values
+    return values
 
 
 def _as_text(column: pd.Series) -> pa.Array:

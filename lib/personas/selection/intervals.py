@@ -27,8 +27,8 @@ def reaches(chunks: list[OfNumbers], policy: Policy) -> np.ndarray:
 def needed_stretch(reach: np.ndarray, label: np.ndarray, floor: float) -> np.ndarray:
     """The conformal score: the stretch at which each row's interval would touch its label."""
     centre, below, above = reach
-    side: np.ndarray = np.where(np.greater(label, centre), above, below)
-    return np.asarray(np.abs(label - centre) / (side + floor))
+    miss = label - centre
+    return np.asarray(np.maximum(miss / (above + floor), -miss / (below + floor)))
 
 
 def calibrated(
