@@ -135,21 +135,27 @@ def test_the_serverless_jobs_run_on_other_sparks(spark, pins, versions, tmp_path
         (tmp_path / key).write_text(content)
     delta = {"spark.jars.packages": PACKAGES[versions[0]][0], **WITHOUT_UNITY_CATALOG}
     defaults = spark_defaults(tmp_path / "conf", delta)
-    for name in ("serverless-retrain", "serverless-nightly"):
+    run, late = tmp_path / "runs/loans", tmp_path / "late.csv"
+
+    def submit(script, *arguments):
+        command = (packages / "pyspark/bin/spark-submit", ROOT / "jobs" / script, *arguments)
+        places = {"SPARK_HOME": packages / "pyspark", "SPARK_CONF_DIR": defaults}
+        return succeed(*command, cwd=tmp_path, PYTHONPATH=packages, **places)
+
+    def submit_shipped(name):
         job = shipped(name)["jobDriver"]["sparkSubmit"]
-        succeed(
-            packages / "pyspark/bin/spark-submit",
-            job["entryPoint"].replace(f"s3://{BUCKET}/personas", str(ROOT)),
+        submit(
+            job["entryPoint"].removeprefix(f"s3://{BUCKET}/personas/jobs/"),
             *(part.replace(f"s3://{BUCKET}", str(tmp_path)) for part in job["entryPointArguments"]),
-            cwd=tmp_path,
-            PYTHONPATH=packages,
-            SPARK_HOME=packages / "pyspark",
-            SPARK_CONF_DIR=defaults,
         )
-    used = json.loads((tmp_path / "runs/loans/run.json").read_text())["stages"]["train"][
-        "libraries"
-    ]
+
+    submit_shipped("serverless-retrain")
+    used = json.loads((run / "run.json").read_text())["stages"]["train"]["libraries"]
     assert [used[name][:3] for name in ("pyspark", "pandas", "numpy")] == versions
+    for rows, new in ((100, 100), (130, 30)):  # the second is merged into the first
+        loans(130, seed=2).assign(id=range(10_000, 10_130))[:rows].to_csv(late, index=False)
+        assert f"{new} new or corrected" in submit("update.py", "--run", run, "--input", late)
+    submit_shipped("serverless-nightly")
     assert table(tmp_path / "picks")["id"].tolist() == applications()["id"][::2].tolist()
 
 

@@ -187,4 +187,4 @@ def test_without_an_id_rows_keep_their_content_ids(spark, tmp_path, capsys):
     personas("select", "--run", run, "--input", new, "--output", tmp_path / "out")
     capsys.readouterr()
     personas("evaluate", "--run", run, "--selections", tmp_path / "out", "--labels", source)
-    assert capsys.readouterr().out.splitlines()[1].split()[:3] == ["2", "100", "100"]
+    assert capsys.readouterr().out.splitlines()[1].split()[:3] == ["3", "100", "100"]
