@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -31,6 +33,21 @@ def test_the_cause_of_a_broken_batch_is_named(model, rows, cause):
 def test_ordinary_drift_passes(model, count, drift):
     batches = (two_regimes(count, seed).eval(drift) for seed in range(2, 6))
     assert [fault_in(late_rows(model, rows), model) for rows in batches] == [None] * 4
+
+
+def test_no_swap_is_named_that_would_give_absurd_values(model):
+    features = tuple(
+        each.model_copy(update={"low": each.low + 1_000, "high": each.high + 1_000})
+        if each.column.name == "x"
+        else each
+        for each in model.inputs.encoding.features
+    )
+    encoding = model.inputs.encoding.model_copy(update={"features": features})
+    far_apart = replace(model, inputs=model.inputs.model_copy(update={"encoding": encoding}))
+    rows = ROWS.eval("x = x + 1000")
+    absurd = far_apart.inputs.read(rows.rename(columns={"x": "z (m)", "z (m)": "x"}))
+    by_chance = rows.assign(y=far_apart.select(*absurd)["estimate"].to_numpy())
+    assert "swapped" not in str(fault_in(late_rows(far_apart, by_chance), far_apart))
 
 
 def test_an_accepted_change_may_go_on_or_be_undone(model):

@@ -27,6 +27,7 @@ _NINES = np.array([10.0**digits - last for digits in range(2, 13) for last in (1
 _SENTINELS = np.r_[0, -1, _NINES, -_NINES]
 _SENTINEL_MISS = 4  # times the usual one
 _SWAPS_TRIED, _MENDED = 30, 0.6  # a swap is named if undoing it leaves this share of the loss
+_MOST_MISFIT = 0.25  # of their known ranges, that undoing it may move two columns from the usual
 _CLEAR_SKILL, _LOST_SKILL = 0.25, 0.15  # the second as a share of the usual skill
 
 
@@ -158,10 +159,11 @@ class _Screen:
         def misfit(pair: tuple[int, int]) -> float:
             to, of = list(pair), list(pair[::-1])
             coded = (low[of] + now[:, of] * (high - low)[of] - low[to]) / (high - low)[to]
-            return float(np.abs(coded - usual[:, to]).sum() - np.abs(now - usual)[:, to].sum())
+            return float(np.abs(coded - usual[:, to]).mean() - np.abs(now - usual)[:, to].mean())
 
         pairs = sorted(combinations(encoding.blocks.numbers, 2), key=misfit)[:_SWAPS_TRIED]
-        losses = {pair: loss(swapped(*pair)) for pair in pairs}
+        # Absurd values can lower a drifted model's loss by chance.
+        losses = {pair: loss(swapped(*pair)) for pair in pairs if misfit(pair) < _MOST_MISFIT}
         if not losses or min(losses.values()) > _MENDED * loss(rows.features):
             return None
         one, other = (
