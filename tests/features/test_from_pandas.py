@@ -2,6 +2,7 @@ import datetime as dt
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from personas.features.from_pandas import to_arrow
@@ -27,6 +28,13 @@ from support import awkward_frame
 )
 def test_each_type_keeps_its_values(name, expected):
     assert to_arrow(awkward_frame(), {name: name})[name].to_pylist() == expected
+
+
+def test_half_floats_are_widened_however_pandas_holds_them():
+    half = np.array([0.5, 1], np.float16)
+    in_arrow = pd.arrays.ArrowExtensionArray(pa.array(half))
+    frame = pd.DataFrame({"a": half, "b": pd.Series(list(half), dtype=object), "c": in_arrow})
+    assert to_arrow(frame, {name: name for name in frame}).schema.types == [pa.float32()] * 3
 
 
 def test_a_repeated_name_is_refused():

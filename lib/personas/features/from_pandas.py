@@ -38,8 +38,6 @@ def _array(column: pd.Series) -> pa.Array:
             return _array(column.dt.start_time)
         case pd.IntervalDtype():
             return _as_text(column)
-    if column.dtype == np.float16:
-        column = column.astype(np.float32)
     cells_given = column.to_numpy() if column.dtype in (float, int) else column  # which is quicker
     if column.dtype == object:  # Arrow takes lists of any numbers, but arrays of only one type
         cells_given = [cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in column]
@@ -53,6 +51,8 @@ def _array(column: pd.Series) -> pa.Array:
         return values.cast(pa.timestamp("us", values.type.tz), safe=False)
     if pa.types.is_time(values.type) or pa.types.is_null(values.type):
         return _as_text(column)
+    if pa.types.is_float16(values.type):  # which pyarrow casts only from version 16
+        return pa.array(np.asarray(values, np.float32), from_pandas=True)
     return values
 
 
