@@ -20,7 +20,9 @@ setup(
     python_requires=">=3.11",
     package_dir={"": "lib"},
     packages=find_packages("lib"),
-    package_data={"personas": ["py.typed", "presets/*.yaml", "report/*.html", "store/*.json"]},
+    package_data={
+        "personas": ["py.typed", "presets/*.yaml", "report/*.html", "store/legacy/*.json"]
+    },
     entry_points={
         "console_scripts": ["personas = personas.cli:main"],
         "packages": ["task = personas.cli:task"],  # for Databricks' wheel tasks

@@ -1,4 +1,4 @@
-"""What the encoder, the mining and the anchor each add, in memory on the errors of finished runs.
+"""Measure what the encoder, the mining and the base model each add, on finished runs' errors.
 
     python benchmarks/ablation.py export FOLDER RUN [RUN ...]
     python benchmarks/ablation.py run FILE [FILE ...] [--variants ...] [--seeds 0 1 2] [--jobs 2]
@@ -17,13 +17,13 @@ import joblib
 import numpy as np
 import pandas as pd
 
-from personas.analysis.rivals import ErrorForest
 from personas.config_loading import load_settings
 from personas.embedding.encoder import Encoder
-from personas.selection.decision import losses_of
-from personas.selection.methods import method_for
-from personas.selection.training_data import InMemory
-from personas.selection.tuning import rival_answers
+from personas.embedding.training_data import InMemory
+from personas.ensemble.baselines import ErrorForest
+from personas.methods import method_for
+from personas.methods.deciding import baseline_answers
+from personas.methods.fitting import fit
 from personas.tasks.examples import Validation
 
 VARIANTS = {
@@ -59,7 +59,7 @@ class Unmined(AsStored):
 
 def export(location, folder):
     import personas
-    from personas.spark import samples
+    from personas.spark.training import samples
     from personas.store.run_folder import RunFolder
 
     errors, run = personas.load(location).errors, RunFolder.open(location)
@@ -92,13 +92,13 @@ def measure(file, variant, seed):
     )
     if variant == "error_forest":
         forest = ErrorForest.fitting(train, settings.evaluate.forest_rows, seed).here()
-        answers = rival_answers({"personas": forest}, test)
+        answers = baseline_answers({"personas": forest}, test)
     else:
-        selector = method.fit(data)
+        selector = fit(method, data)
         answers = selector.own_answers(selector.decide(test.features, test.predictions), test)
-    best = test.mean(test.errors[:, task.baseline(data.reference).best])
+    best = test.mean(test.errors[:, task.single_best(data.reference).best])
     figures = {
-        name: 100 * (1 - test.mean(losses_of(answers[name], test, task)) / best)
+        name: 100 * (1 - test.mean(answers[name].losses(test, task)) / best)
         for name in ("personas", "blend")
         if name in answers
     }

@@ -31,7 +31,7 @@ LOANS = "lending_club/loans_2007_2011.csv.gz"
 LATER_LOANS = "lending_club/loans_2012_2018.parquet"
 BIKES = "tables/bike_sharing_hour.csv.gz"
 BIKE_LEAKS = ("--drop", "casual,registered,instant")
-NO_RIVALS = ("--set", "evaluate.rivals=false")
+NO_BASELINES = ("--set", "evaluate.rivals=false")
 BY_DATE = ("--time", "date", "--set", "evaluate.rivals=[tuned_boosting]")
 SYNTHETIC_POOL = ("--config", str(Path(__file__).with_name("synthetic_pool.yaml")))
 # Set by the lender with the rate, or only known once the loan has been running.
@@ -48,20 +48,20 @@ CASES = {
     "protein": Case("tables/protein_casp.csv.gz", "RMSD"),
     "bikes": Case(BIKES, "cnt", BIKE_LEAKS),
     "flights": Case("flights.csv", "arr_delay", ("--drop", "arr_time")),
-    "loans-time": Case(LOANS, "int_rate", ("--time", "issue_d", *NO_RIVALS)),
-    "loans-application": Case(LOANS, "int_rate", ("--drop", AFTER_APPLICATION, *NO_RIVALS)),
+    "loans-time": Case(LOANS, "int_rate", ("--time", "issue_d", *NO_BASELINES)),
+    "loans-application": Case(LOANS, "int_rate", ("--drop", AFTER_APPLICATION, *NO_BASELINES)),
     "bikes-time": Case(BIKES, "cnt", (*BIKE_LEAKS, "--time", "dteday", *BY_DATE[2:])),
     "appliances-time": Case("tables/appliances.csv.gz", "Appliances", BY_DATE),
     "king-county-time": Case("tables/king_county.csv.gz", "price", BY_DATE),
     "metro-time": Case("tables/metro_traffic.csv.gz", "traffic_volume", BY_DATE),
-    "later-loans-time": Case(LATER_LOANS, "int_rate", ("--time", "issue_d", *NO_RIVALS)),
+    "later-loans-time": Case(LATER_LOANS, "int_rate", ("--time", "issue_d", *NO_BASELINES)),
     "adult": Case("classes/adult.csv.gz", "income"),
     "letter": Case("classes/letter.csv.gz", "letter"),
     "magic": Case("classes/magic.csv.gz", "class"),
     "electricity": Case(
         "electricity.csv", "class", ("--time", "order", "--drop", "order", "--loss", "log")
     ),
-    "synthetic": Case("loans_400k.csv", "int_rate", (*SYNTHETIC_POOL, *NO_RIVALS)),
+    "synthetic": Case("loans_400k.csv", "int_rate", (*SYNTHETIC_POOL, *NO_BASELINES)),
 }
 ABLATIONS = {
     "no-encoder": "train.space={learnt: 0, features: 1}",
@@ -83,7 +83,7 @@ VARIANTS = {
 }
 
 
-def measure(data: Path, work: Path, name: str, seed: int, variant: str, rivals) -> None:
+def measure(data: Path, work: Path, name: str, seed: int, variant: str, baselines) -> None:
     result = work / "results" / f"{name}.{seed}.{variant}.json"
     if result.exists():
         return
@@ -94,7 +94,9 @@ def measure(data: Path, work: Path, name: str, seed: int, variant: str, rivals) 
     if name == "electricity" and not (source := work / case.file).exists():  # its order is time
         pd.read_csv(data / "classes/electricity.csv.gz").to_csv(source, index_label="order")
     arguments = ["--input", str(source), "--label", case.label, "--output", str(run)]
-    arguments += ["--set", f"evaluate.rivals=[{','.join(rivals)}]"] if rivals is not None else []
+    arguments += (
+        ["--set", f"evaluate.rivals=[{','.join(baselines)}]"] if baselines is not None else []
+    )
     shutil.rmtree(run / "models", ignore_errors=True)  # or the new model would meet the old
     if cli.main(["run", *arguments, "--set", f"seed={seed}", *case.arguments, *VARIANTS[variant]]):
         raise SystemExit(1)

@@ -14,7 +14,7 @@ import pandas as pd
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
 from personas.aslib import cross_validate, personas_chooser
-from personas.store.scenarios import read_scenario
+from personas.ingest.scenarios import read_scenario
 
 
 def filled(features, new):

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from personas import PersonaSelector
-from personas.selection.rules import vote
+from personas.neighbours.rules import vote
 
 RNG = np.random.default_rng(0)
 

@@ -16,8 +16,8 @@ import numpy as np
 from sklearn.neighbors import BallTree
 
 from personas.config import IndexSettings
-from personas.selection.indexing import build_index
-from personas.selection.neighbours import NeighbourIndex
+from personas.neighbours.index import NeighbourIndex
+from personas.neighbours.indexing import build_index
 
 K, DIRECTIONS = 128, 8
 QUERIES = 20_000

@@ -3,7 +3,7 @@
     python benchmarks/null_tables.py [--runs 100] [KIND ...]
 
 To make hundreds of runs affordable, the tables are small, the training is short, and rows are split
-in memory. The method, the rivals, the decision and the verdict are the pipeline's own code.
+in memory. The method, the baselines, the decision and the verdict are the pipeline's own code.
 """
 
 import argparse
@@ -17,16 +17,16 @@ from sklearn.linear_model import Ridge
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.tree import DecisionTreeRegressor
 
-from personas.analysis import verdict
-from personas.analysis.metrics import Totals
-from personas.analysis.rivals import Average, RawNeighbours, Stack
 from personas.config_loading import load_settings
+from personas.embedding.training_data import InMemory
+from personas.ensemble.baselines import Average, RawNeighbours, Stack
+from personas.evaluation import verdict
+from personas.evaluation.metrics import Totals
+from personas.methods import method_for
+from personas.methods.deciding import baseline_answers
+from personas.methods.fitting import fit_selector
+from personas.neighbours.neighbourhoods import IndexedRows
 from personas.pool import in_memory
-from personas.selection.decision import losses_of
-from personas.selection.methods import method_for
-from personas.selection.neighbourhoods import IndexedRows
-from personas.selection.training_data import InMemory
-from personas.selection.tuning import rival_answers
 from personas.tasks.examples import FOLDS, Validation
 
 ROWS = 900
@@ -47,8 +47,10 @@ def plain(rng):
 
 def duplicated(rng):
     copies, table = np.arange(ROWS) // 3, plain(rng)
-    twins = pd.util.hash_pandas_object(pd.DataFrame(table.features[copies]), index=False)
-    return Table(table.features[copies], table.label[copies], in_memory.units(twins.to_numpy(), 0))
+    duplicates = pd.util.hash_pandas_object(pd.DataFrame(table.features[copies]), index=False)
+    return Table(
+        table.features[copies], table.label[copies], in_memory.units(duplicates.to_numpy(), 0)
+    )
 
 
 def grouped(rng):
@@ -83,9 +85,11 @@ def judged(table, seed):
     method, place = method_for(settings), table.unit / (table.unit.max() + 1)
     task, features, is_train = method.task, table.features.astype(np.float32), place < 0.6
     if (predictions := table.predictions) is None:
-        known = features[is_train], table.label[is_train], table.unit[is_train]
-        pool, out_of_fold = in_memory.cross_fit(POOL, *known, task, seed)
-        predictions = np.column_stack([each.predict(features) for each in pool.values()])
+        known = in_memory.Labelled(
+            features[is_train], table.label[is_train], None, table.unit[is_train], None
+        )
+        pool, out_of_fold = in_memory.cross_fit(POOL, known, task, seed)
+        predictions = np.column_stack([each.predict(features, task) for each in pool.values()])
         predictions[is_train] = out_of_fold
     rows = task.examples(
         features, predictions, table.label, fold=table.unit % FOLDS, block=table.unit
@@ -95,16 +99,18 @@ def judged(table, seed):
     data = InMemory(train, Validation(held, halves % 2 == 1), settings, task.formula)
 
     space, _ = method.fit_space(data)
-    rivals = {
+    baselines = {
         "average": Average(),
         "raw_neighbours": RawNeighbours.fit(train, data.tuning, settings.select.k),
-        "stack_free": Stack.fit(train, space.baseline, task, seed),
+        "stack_free": Stack.fit(train, space.single_best, task, seed),
     }
     embeddings, *indexed = space.entries(train)
-    selector, _ = method.fit_selector(data, space, embeddings, IndexedRows(*indexed), rivals=rivals)
+    selector, _ = fit_selector(
+        method, data, space, embeddings, IndexedRows(*indexed), baselines=baselines
+    )
     answers = selector.own_answers(selector.decide(test.features, test.predictions), test)
-    answers |= rival_answers(rivals, test)
-    losses = pd.DataFrame({name: losses_of(each, test, task) for name, each in answers.items()})
+    answers |= baseline_answers(baselines, test)
+    losses = pd.DataFrame({name: each.losses(test, task) for name, each in answers.items()})
     by_block = losses.groupby(test.block)
     totals = Totals(by_block.sum(), by_block.size().to_numpy())
     return verdict.judge(selector.decision, totals, "it", task, "block", is_priced=False)

@@ -15,8 +15,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.preprocessing import StandardScaler
 
 import personas
-from personas.spark import samples
 from personas.spark.frames import collect
+from personas.spark.training import samples
 from personas.tasks.task import Classification
 
 TINY = 1e-12

@@ -11,12 +11,12 @@ import pyarrow.parquet as pq
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.model_selection import GridSearchCV, ParameterGrid, PredefinedSplit
 
-from personas.analysis.rivals import every_row
-from personas.analysis.tuned_boosting import TunedBoosting
+from personas.ensemble.baselines import every_row
+from personas.ensemble.tuned_boosting import TunedBoosting
 from personas.pool import regressors
 from personas.spark import session
 from personas.spark.frames import matrix
-from personas.spark.samples import VALIDATION_ROWS
+from personas.spark.training.samples import VALIDATION_ROWS
 from personas.store import model_files
 from personas.store.run_folder import RunFolder
 from personas.tasks.task import Regression
@@ -72,7 +72,7 @@ def search(run):
 
 
 def boosting(run):
-    """The `tuned_boosting` rival by itself, on rows in memory."""
+    """The `tuned_boosting` baseline by itself, on rows in memory."""
     stored, task = RunFolder.open(run), Regression()
     asked, pool = stored.settings.evaluate, stored.part("pool_rows").get()
     train, held = (examples_of(run, split, task) for split in ("train", "validation"))

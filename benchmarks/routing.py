@@ -1,11 +1,11 @@
-"""Route the prompts of public tables under a budget, beside five rivals on the same rows.
+"""Route the prompts of public tables under a budget, beside five baselines on the same rows.
 
     python benchmarks/routing.py WORK TABLE [TABLE ...] [--seeds 0 1 2]
 
 A table has `prompt`, `score_*` and `cost_*`. Without costs, prices run from 1 to 10 by mean score.
-The method runs in memory, with a run's shares of train, validation and test rows. Rivals learn from
-train and validation rows, tune by cross-validation, and get the same predicted costs. WORK keeps
-the sentence embeddings, which take the longest.
+The method runs in memory, with a run's shares of train, validation and test rows. Baselines learn
+from train and validation rows, tune by cross-validation, and get the same predicted costs. WORK
+keeps the sentence embeddings, which take the longest.
 """
 
 import argparse
@@ -22,12 +22,13 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsRegressor
 
 from personas.config import Settings
-from personas.features.schema import Column
+from personas.embedding.training_data import InMemory
 from personas.features.sentences import SentenceEncoder
 from personas.features.text import TextEncoding
-from personas.selection.budget import Budgeting, Offers
-from personas.selection.methods import method_for
-from personas.selection.training_data import InMemory
+from personas.ingest.schema import Column
+from personas.methods import method_for
+from personas.methods.fitting import fit
+from personas.routing.budget import Budgeting, Offers
 from personas.tasks.examples import FOLDS, Validation
 from personas.tasks.not_run import NotRun
 
@@ -51,7 +52,7 @@ def our_offers(features, scores, costs, split, unit, seed):
     rows = task.examples(features, -filled, -best, errors=regrets, fold=unit % FOLDS, block=unit)
     held = rows[split == "validation"]
     data = InMemory(rows[is_train], Validation(held, held.block % 2 == 1), settings, task.formula)
-    selector = method.fit(data)
+    selector = fit(method, data)
     rule = selector.policy.pick or method.neighbour_rules(selector.space)[0]
     budgeting = Budgeting.fit(rule, features[is_train], costs[is_train])
     asked = features[split == "test"]
@@ -59,7 +60,7 @@ def our_offers(features, scores, costs, split, unit, seed):
     return replace(selector, budgeting=budgeting).offers(asked), picks
 
 
-def rivals(texts, vectors, scores, known):
+def baselines(texts, vectors, scores, known):
     """Each one's expected scores on the other rows."""
     words = (
         TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True)
@@ -107,7 +108,7 @@ def measure(table, vectors, seed):
     priced = ours["personas"][0].costs
     theirs = {
         name: (Offers(-expected, priced), expected.argmax(axis=1))
-        for name, expected in rivals(texts, vectors, scores, known).items()
+        for name, expected in baselines(texts, vectors, scores, known).items()
     }
 
     usual, prices = scores[known].mean(axis=0), costs[known].mean(axis=0)

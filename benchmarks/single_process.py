@@ -16,10 +16,11 @@ from sklearn.neighbors import NearestNeighbors
 from torch import nn
 
 from personas.embedding import pair_rules, performance
-from personas.embedding.objectives import contrastive
-from personas.embedding.trainer import batch_pairs
-from personas.selection import rules
-from personas.selection.methods import method_for
+from personas.embedding.losses import contrastive
+from personas.embedding.pair_training import batch_pairs
+from personas.methods import method_for
+from personas.methods.method import training_settings
+from personas.neighbours import rules
 from personas.store.run_folder import RunFolder
 from references import BATCH_ROWS, announce
 
@@ -84,7 +85,10 @@ def main(source, run):
     announce("train")
     inputs = torch.from_numpy(features)
     network = trained(
-        inputs, torch.tensor(pairs), torch.tensor(positive).float(), method_for(settings).training
+        inputs,
+        torch.tensor(pairs),
+        torch.tensor(positive).float(),
+        training_settings(method_for(settings)),
     )
 
     announce("index")

@@ -44,7 +44,7 @@ class Bench:
         return self._run(self.source, "full", *self.config)
 
     def default(self):
-        return self._run(self.source, "default", *self.config, rivals=())
+        return self._run(self.source, "default", *self.config, baselines=())
 
     def cluster(self):
         """One executor a core, so that tasks do not slow each other; planned as for four."""
@@ -53,7 +53,7 @@ class Bench:
             "spark.executor.memory": "3g",
             "spark.default.parallelism": EXECUTORS,
         }
-        return self._run(self.source, "cluster", *self.config, rivals=(), spark=cluster)
+        return self._run(self.source, "cluster", *self.config, baselines=(), spark=cluster)
 
     def boosting(self):
         return self._reference("boosting", self.work / "default")
@@ -90,12 +90,17 @@ class Bench:
         self._run(self._head(COSTLY_ROWS), "costly", *pool, "--method", "route")
         return self._reference("select", self.work / "costly")
 
-    def _run(self, source, name, *arguments, rivals=("--set", "evaluate.rivals=false"), spark=None):
+    def _run(
+        self, source, name, *arguments, baselines=("--set", "evaluate.rivals=false"), spark=None
+    ):
         run = self.work / name
         shutil.rmtree(run / "models", ignore_errors=True)  # or the new model would meet the old
         given = ("--input", source, "--label", self.label, "--output", run, *arguments)
         with tempfile.TemporaryDirectory() as logs:
-            began, command = time.time(), [sys.executable, "-m", "personas", "run", *given, *rivals]
+            began, command = (
+                time.time(),
+                [sys.executable, "-m", "personas", "run", *given, *baselines],
+            )
             parts = watch(command, logging_tasks(logs, spark or {}))
             paths = critical_paths(tasks_in(next(Path(logs).glob("[!.]*"))), began, parts)
         stages = json.loads((run / "run.json").read_text())["stages"]

@@ -18,15 +18,15 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from personas.config import Training
-from personas.embedding.batches import BATCH_ROWS, SHARD_BATCHES, Lesson
 from personas.embedding.encoder import BINS
-from personas.embedding.neighbour_trainer import Rows, train_encoders
-from personas.embedding.objectives import crps
-from personas.embedding.trainer import choose_device
+from personas.embedding.losses import crps
+from personas.embedding.mining import BATCH_ROWS, SHARD_BATCHES, EncoderSpec
+from personas.embedding.neighbour_training import Rows, train_on_neighbours
+from personas.embedding.trainer import Runtime, choose_device
 from personas.store.pair_stream import PairStream
 
 POPULATION, SAMPLE_ROWS = 250_000, 50_000
-LESSONS = [Lesson([0]), Lesson([0], sharpness=3.3)]  # two encoders, as `informed` has
+SPECS = [EncoderSpec([0]), EncoderSpec([0], sharpness=3.3)]  # two encoders, as `informed` has
 CORE_STEPS = 160
 REPEATS = 3
 
@@ -41,8 +41,8 @@ def rows_a_second(draw, sample, steps, device):
     rows = Rows(draw, POPULATION, sample, sample[:BATCH_ROWS], sample.shape[1] - 4, crps)
     settings = Training(layers=[128, 32], min_steps=steps, learning_rate=0.01)
     start = time.perf_counter()
-    trained = train_encoders(rows, LESSONS, settings, device, seed=0)
-    done = sum(history[-1].step for _, history in trained)
+    trained = train_on_neighbours(rows, SPECS, settings, Runtime(device, seed=0))
+    done = sum(each.history[-1].step for each in trained)
     return done * BATCH_ROWS / (time.perf_counter() - start)
 
 

@@ -14,10 +14,10 @@ import numpy as np
 import pandas as pd
 
 import personas
-from personas.analysis.screening import fault_in
 from personas.config import IndexSettings
-from personas.selection.late_rows import LateRows
-from personas.selection.updating import updated
+from personas.monitoring.late_rows import LateRows
+from personas.monitoring.screening import fault_in
+from personas.monitoring.updating import updated
 from personas.store import model_files
 
 TRAINED_ROWS, TRIED_ROWS = 3_000, 10_000

@@ -16,10 +16,10 @@ import pandas as pd
 
 import personas
 from personas import cli
-from personas.analysis.harm import foresee
-from personas.analysis.screening import fault_in
-from personas.selection.late_rows import LateRows
-from personas.selection.updating import updated
+from personas.monitoring.harm import foresee
+from personas.monitoring.late_rows import LateRows
+from personas.monitoring.screening import fault_in
+from personas.monitoring.updating import updated
 from personas.store import model_files
 from personas.store.run_folder import RunFolder
 

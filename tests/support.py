@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 from personas import cli
-from personas.selection.late_rows import LateRows
+from personas.monitoring.late_rows import LateRows
 from personas.tasks.examples import FOLDS
 from personas.tasks.task import Classification, Regression
 
@@ -23,7 +23,7 @@ pool:
   folds: 2
   grids: {lasso: {alpha: [0.001]}, random_forest: {n_estimators: [10]}}
 train: {min_steps: 120, anchor_rounds: 20}
-evaluate: {rivals: [average]}
+evaluate: {baselines: [average]}
 """
 
 
@@ -173,3 +173,16 @@ def late_rows(model, rows, each=None, in_time=False):
     keys, order = pd.util.hash_array(rows.index.to_numpy()).view(np.int64), np.arange(len(rows))
     known = rows["y"].to_numpy(), np.ones(len(rows)), keys, order // (each or len(rows))
     return LateRows(*model.inputs.read(rows), *known, order.astype(float) if in_time else None)
+
+
+class Checkpoints:
+    """Keeps every state that a training saves, and offers it one to resume from."""
+
+    def __init__(self, resumed=None):
+        self.saved, self.resumed = [], resumed
+
+    def get(self):
+        return self.resumed
+
+    def put(self, content):
+        self.saved.append(content)

@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 from personas.aslib import cross_validate
-from personas.store.scenarios import read_scenario
+from personas.ingest.scenarios import read_scenario
 from support import personas, public_data, refusal
 
 

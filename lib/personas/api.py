@@ -12,16 +12,17 @@ import pandas as pd
 from personas import logs
 from personas.config_loading import load_settings
 from personas.errors import RunError, SettingsError
-from personas.selection.terms import Terms
+from personas.filesystem import catalog, files
+from personas.routing.constraints import Constraints
 from personas.stage import LATE_LABELS, TABLES
-from personas.store import catalog, custom_models, files, model_files, results
+from personas.store import custom_models, model_files, results
 from personas.store.run_folder import RunFolder
 from personas.store.settings_files import read_config
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
-    from personas.analysis.explanations import Explanation
+    from personas.model.explanation import Explanation
 
 Location = str | os.PathLike[str]
 
@@ -52,7 +53,7 @@ def run(
 
     `regressors` names estimators or fitted models. `settings` has keys such as `"pairs.count"`.
     """
-    from personas.spark import pipeline
+    from personas.spark.training import pipeline
 
     logs.show_progress()
     roles: dict[str, Any] = {
@@ -143,17 +144,17 @@ class Run:
         exclude: Sequence[str] = (),
     ) -> DataFrame:
         """Select for a Spark DataFrame."""
-        from personas.spark import serving
+        from personas.spark.serving import batch
 
         if isinstance(rows, pd.DataFrame):
             raise SettingsError("select takes a Spark DataFrame; for pandas, use predict")
-        return serving.select_frame(
+        return batch.select_frame(
             self._folder(),
             self._manifest(),
             rows,
             _listed(keep),
             all_predictions,
-            Terms(budget, tuple(_listed(exclude))),
+            Constraints(budget, tuple(_listed(exclude))),
         )
 
     def predict(
@@ -169,11 +170,16 @@ class Run:
         if not isinstance(rows, pd.DataFrame):
             raise SettingsError("predict takes a pandas DataFrame or dicts; for Spark, use select")
         manifest = self._manifest()
-        predictor, terms = model_files.load(manifest), Terms(budget, tuple(_listed(exclude)))
+        predictor, constraints = (
+            model_files.load(manifest),
+            Constraints(budget, tuple(_listed(exclude))),
+        )
         features, raw = predictor.inputs.read(rows)
         predictor = replace(
             predictor,
-            limits=terms.limits(predictor, lambda most: features[:: len(features) // most + 1]),
+            limits=constraints.limits(
+                predictor, lambda most: features[:: len(features) // most + 1]
+            ),
         )
         chosen = predictor.select(features, raw, all_predictions)
         chosen.index, chosen["model"] = rows.index, model_files.version_of(manifest)
@@ -183,7 +189,7 @@ class Run:
         self, id: object, input: DataFrame | pd.DataFrame | Location | None = None
     ) -> Explanation:
         """Why the row with this id gets its algorithm: one of `input`, or else of the run."""
-        from personas.spark.explain import explain
+        from personas.spark.serving.explain import explain
 
         if isinstance(input, str | os.PathLike):
             input = catalog.resolve(os.fspath(input))

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from personas.estimators import PersonaSelector
-from personas.selection.schedules import Schedules
-from personas.store.scenarios import Scenario, read_scenario
+from personas.ingest.scenarios import Scenario, read_scenario
+from personas.routing.schedules import Schedules
 
 # From train features, train costs and test features, to each test row's `algorithm`, and perhaps
 # its `schedule`.

@@ -7,29 +7,22 @@ from personas import demo
 from personas.config import DataSettings, Settings
 from personas.config_loading import load_settings
 from personas.errors import OutputError, SettingsError
+from personas.filesystem import catalog, files
+from personas.filesystem.files import StoredFile
+from personas.filesystem.locations import absolute
+from personas.methods import method_for
 from personas.report.summary import summarise
-from personas.selection.methods import method_for
-from personas.selection.terms import Terms
-from personas.spark import (
-    explain,
-    history,
-    outputs,
-    pipeline,
-    scratch,
-    serving,
-    session,
-    sources,
-    status,
-    tables,
-    update,
-)
+from personas.routing.constraints import Constraints
+from personas.spark import scratch, session, tables
 from personas.spark.frames import collect
-from personas.spark.inspection import inspect
-from personas.spark.pipeline import Pipeline
-from personas.spark.stages.reporting import with_loss
-from personas.store import catalog, files, mlflow_model, model_files, publishing, results
-from personas.store.files import StoredFile
-from personas.store.locations import absolute
+from personas.spark.ingest import sources
+from personas.spark.ingest.inspection import inspect
+from personas.spark.monitoring import history, update
+from personas.spark.serving import batch, explain, outputs
+from personas.spark.training import pipeline, status
+from personas.spark.training.pipeline import Pipeline
+from personas.store import mlflow_model, model_files, publishing, results
+from personas.store.legacy import format2
 from personas.store.run_folder import RunFolder
 from personas.store.settings_files import read_config
 
@@ -127,7 +120,7 @@ def _select_new_rows(arguments: Namespace) -> None:
         raise SettingsError("--batch or --where is empty; is a variable unset?")
     run = _for_reading(arguments)
     model = model_files.manifest(run.models, arguments.model)
-    request = serving.Request(
+    request = batch.Request(
         catalog.resolve(arguments.input),
         catalog.resolve(arguments.output),
         arguments.keep or [],
@@ -136,15 +129,15 @@ def _select_new_rows(arguments: Namespace) -> None:
         arguments.batch,
         arguments.max_drift,
         arguments.allow_empty,
-        Terms(arguments.budget, tuple(arguments.exclude or ())),
+        Constraints(arguments.budget, tuple(arguments.exclude or ())),
         arguments.max_loss,
         _challenger(run, arguments.shadow, model),
     )
     outputs.check_apart(request.source, request.output)
     outputs.check_outside_runs(run, request.output)
-    request.terms.check(model_files.load(model))
+    request.constraints.check(model_files.load(model))
     locations = [run.root, request.source, request.output]
-    serving.select(
+    batch.select(
         session.find_or_start(sources.size_of(request.source), locations), run, model, request
     )
 
@@ -274,7 +267,7 @@ def _for_reading(arguments: Namespace) -> RunFolder:
 
 def _print_summary(stages: Pipeline) -> None:
     run, records = stages.run, stages.run.stages
-    metrics = with_loss(collect(tables.read(stages.spark, run.table("metrics"))).to_pandas())
+    metrics = format2.metrics(collect(tables.read(stages.spark, run.table("metrics"))).to_pandas())
     task, verdict = method_for(run.settled).task, records["evaluate"]["verdict"]
     if (published := model_files.published(run.models)) != (trained := records["index"]["model"]):
         verdict = f"These figures are of model {trained}, and model {published} is the one served."

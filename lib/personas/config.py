@@ -7,7 +7,9 @@ from typing import Annotated, Any, Literal, Self, get_args
 import pydantic
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, model_validator
 
-Rule = Literal[
+TIMEOUT_PENALTY = 10  # what a timeout costs, in cutoffs: PAR10
+
+RuleName = Literal[
     "vote",
     "mean_error",
     "weighted",
@@ -16,7 +18,7 @@ Rule = Literal[
     "softmax_replay",
     "weighted_anchor",
 ]
-Rival = Literal[
+BaselineName = Literal[
     "raw_neighbours", "error_forest", "average", "stack", "refitted_catboost", "tuned_boosting"
 ]
 _Either = Literal["catboost", "mlp", "random_forest", "gradient_boosting"]
@@ -237,7 +239,7 @@ class SelectSettings(Section):
     k: list[Annotated[int, Field(ge=1, le=2_048)]] = Field(
         default=[3, 5, 16, 32, 128], min_length=1
     )
-    rule: Rule | None = None
+    rule: RuleName | None = None
     confidence: float = Field(default=0.9, ge=0.5, lt=1)
     coverage: float = Field(default=0.9, gt=0, lt=1)
     costs: dict[str, Weight] = {}
@@ -251,7 +253,7 @@ class SelectSettings(Section):
 
 
 class EvaluateSettings(Section):
-    rivals: list[Rival] = list(get_args(Rival))
+    rivals: list[BaselineName] = list(get_args(BaselineName))
     max_rows: int = Field(default=250_000, ge=100)
     boosting_rounds: PositiveInt = 3_000
     forest_rows: int = Field(default=30_000, ge=100)
@@ -259,7 +261,9 @@ class EvaluateSettings(Section):
     @pydantic.field_validator("rivals", mode="before")
     @classmethod
     def _switched(cls, value: Any) -> Any:
-        return {True: get_args(Rival), False: ()}[value] if isinstance(value, bool) else value
+        return (
+            {True: get_args(BaselineName), False: ()}[value] if isinstance(value, bool) else value
+        )
 
 
 class PublishSettings(Section):

@@ -11,7 +11,7 @@ import yaml
 
 from personas.config import OwnRegressor, Section, Settings
 from personas.errors import SettingsError
-from personas.selection.methods import method_for
+from personas.methods import method_for
 
 
 class _Loader(yaml.SafeLoader):

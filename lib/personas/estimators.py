@@ -12,19 +12,21 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, check_X_y, validate_data
 
 from personas.config import Settings
+from personas.embedding.training_data import InMemory
 from personas.errors import InputError, SettingsError
-from personas.features import cells
 from personas.features.frame_columns import FrameColumns
-from personas.features.from_pandas import to_arrow
-from personas.features.schema import plain
+from personas.ingest import cells
+from personas.ingest.from_pandas import to_arrow
+from personas.ingest.schema import plain
+from personas.methods import method_for
+from personas.methods.fitting import fit
+from personas.methods.route import RouteByErrors
+from personas.model.predictor import Predictor, estimates
 from personas.pool import in_memory
 from personas.pool.algorithms import Pool
-from personas.selection.methods import method_for
-from personas.selection.methods.route import RouteByErrors
-from personas.selection.predictor import Predictor, estimates
-from personas.selection.schedules import Schedules
-from personas.selection.training_data import InMemory
-from personas.store import archive, format2
+from personas.routing.schedules import Schedules
+from personas.store import archive
+from personas.store.legacy import estimators as legacy
 from personas.tasks.examples import FOLDS, Validation
 from personas.tasks.losses import Correction
 from personas.tasks.task import Classification, PerformanceTable, Task
@@ -43,10 +45,8 @@ class _Estimator(BaseEstimator):
         return state | {name: archive.dumps(state[name]) for name in _FITTED if name in state}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        for name in _FITTED & state.keys():
-            is_archived = isinstance(state[name], bytes)
-            state[name] = (archive.loads if is_archived else format2.upgraded)(state[name])
-        super().__setstate__(state)
+        fitted = {name: legacy.fitted_part(state[name]) for name in _FITTED if name in state}
+        super().__setstate__(legacy.state(state) | fitted)
 
 
 class PersonaSelector(_Estimator):
@@ -58,8 +58,6 @@ class PersonaSelector(_Estimator):
 
     With a `cutoff` the costs are runtimes. One that reaches it is a timeout, and costs ten cutoffs.
     """
-
-    cutoff: float | None = None  # format 2 pickled none
 
     def __init__(
         self, maximise: bool = False, random_state: Any = 0, cutoff: float | None = None
@@ -87,7 +85,7 @@ class PersonaSelector(_Estimator):
         task, best = PerformanceTable(cutoff=self.cutoff), np.nanmin(values[ran], axis=1)
         regrets = task.errors(values[ran], best)
         self.algorithms_ = costs.columns.to_numpy()
-        self.standing_ = (weight[ran] @ regrets).argsort(kind="stable")
+        self.overall_ranking_ = (weight[ran] @ regrets).argsort(kind="stable")
         self.inputs_ = FrameColumns.of(features[ran]).learnt()
         self.selector_ = None
         if len(regrets) >= _FEWEST_COST_ROWS and self.inputs_.encoding.features:
@@ -109,8 +107,8 @@ class PersonaSelector(_Estimator):
                 block=zeros,
                 weight=weight[ran],
             )
-            self.selector_ = RouteByErrors(task, settings).fit(
-                InMemory(rows, None, settings, task.formula)
+            self.selector_ = fit(
+                RouteByErrors(task, settings), InMemory(rows, None, settings, task.formula)
             )
         return self
 
@@ -118,7 +116,7 @@ class PersonaSelector(_Estimator):
         """Each row's algorithms, best first, in columns 1, 2 and so on."""
         check_is_fitted(self)
         features = _frame(features, "features")
-        ranking = np.tile(self.standing_, (len(features), 1))
+        ranking = np.tile(self.overall_ranking_, (len(features), 1))
         if self.selector_ and len(features):
             ranking = self.selector_.decide(self.inputs_.read(features)[0], None).ranking
         places = range(1, len(self.algorithms_) + 1)
@@ -134,7 +132,9 @@ class PersonaSelector(_Estimator):
             raise SettingsError("a schedule needs the cutoff; give it to PersonaSelector")
         check_is_fitted(self)
         shape = (len(_frame(features, "features")), 1)
-        found = Schedules(np.full(shape, self.standing_[0]), np.full(shape, float(self.cutoff)))
+        found = Schedules(
+            np.full(shape, self.overall_ranking_[0]), np.full(shape, float(self.cutoff))
+        )
         if self.selector_ and len(features):
             found = self.selector_.schedules(self.inputs_.read(features)[0])
         return pd.Series(found.named(self.algorithms_), features.index, object, "schedule")
@@ -148,13 +148,6 @@ class _Informed(_Estimator):
     # By name: what a classifier calls the classes, or a regressor's shift and floor.
     member_classes_: dict[str, tuple[Any, ...]]
     corrections_: dict[str, tuple[float, float | None]]
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if pool := state.get(f"{self._pool_name}_"):  # before format 4, classes went by position
-            positions = tuple(range(len(state.get("classes_", ()))))
-            state.setdefault("member_classes_", dict.fromkeys(pool, positions))
-            state.setdefault("corrections_", {})
-        super().__setstate__(state)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """With `deep`, also those of the pool, as in `regressors__NAME__PARAMETER`."""
@@ -211,7 +204,7 @@ class _Informed(_Estimator):
             raise InputError(f"{self._pool_name} needs two or more estimators, each named once")
 
         columns, is_small = FrameColumns.of(pd.DataFrame(X)), len(label) < _FEWEST_LABELLED_ROWS
-        hashes = np.resize(columns.twin_hashes(), len(label))
+        hashes = np.resize(columns.duplicate_hashes(), len(label))
         # Few rows go in a fixed order, so that the luck of the folds cannot follow the caller's.
         order = np.lexsort((label, hashes)) if is_small else np.arange(len(label))
         unit = in_memory.units(hashes[order], settings.seed)
@@ -231,12 +224,12 @@ class _Informed(_Estimator):
             {} if weight is None else {"weight": weight}
         )
         rows = task.examples(features, predictions, label, **parts)
-        self.standing_, self.selector_ = rows.errors_in_use().argsort(kind="stable"), None
+        self.overall_ranking_, self.selector_ = rows.errors_in_use().argsort(kind="stable"), None
         if self.inputs_.encoding.features and len(pool) > 1 and not is_small:
             by_unit = np.argsort(unit, kind="stable")
             train, held = rows[by_unit][~is_held[by_unit]], rows[by_unit][is_held[by_unit]]
             validation = Validation(held, held.block % 2 == 1)
-            self.selector_ = method.fit(InMemory(train, validation, settings, task.formula))
+            self.selector_ = fit(method, InMemory(train, validation, settings, task.formula))
         return {name: each.estimator for name, each in pool.items()}
 
     def _answers(self, X: Any, pool: dict[str, Any], task: Task) -> tuple[pd.DataFrame, np.ndarray]:
@@ -257,7 +250,7 @@ class _Informed(_Estimator):
             table = predictor.table(served)
             estimate = estimates(served)
         else:
-            ranking = np.tile(self.standing_, (len(X), 1))
+            ranking = np.tile(self.overall_ranking_, (len(X), 1))
             choice, estimate = members.first_answer(ranking, features, raw, predictions)
             table = pd.DataFrame(
                 dict.fromkeys(["prediction", "blend", "estimate"], task.shown(estimate))
@@ -318,7 +311,7 @@ class PersonaRegressor(RegressorMixin, _Informed):
     best single one. With `blend`, `predict` returns the blend and not the pick's prediction.
     """
 
-    _pool_name, loss = "regressors", "absolute"  # format 2 pickled no loss
+    _pool_name = "regressors"
 
     def __init__(
         self,

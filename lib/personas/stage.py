@@ -80,11 +80,11 @@ _IN_ORDER = (
     ),
     Stage(
         "rivals",
-        "fit the rivals",
+        "fit the baselines",
         after=("score",),
         tables=("rivals",),
         settings=("evaluate", "select.k"),
-        module="fit_rivals",
+        module="fit_baselines",
         part_of="index",
     ),
     Stage(
@@ -104,7 +104,7 @@ _IN_ORDER = (
     ),
     Stage(
         "evaluate",
-        "compare the selections with the rivals, or with labels that came later",
+        "compare the selections with the baselines, or with labels that came later",
         after=("select", "rivals"),
         tables=("metrics", "pick_shares", "ranks", "personas", "frontier"),
         counts="personas: {personas}",

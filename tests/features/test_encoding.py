@@ -6,11 +6,11 @@ import pyarrow as pa
 import pytest
 
 from personas.errors import InputError
-from personas.features.column_kinds import adapt_schema, infer_schema
 from personas.features.encoding import MAX_LEVELS, Encoding
 from personas.features.leaks import find_leaks
-from personas.features.levels import as_learnt, readable
-from personas.features.spellings import Hints
+from personas.ingest.column_kinds import adapt_schema, infer_schema
+from personas.ingest.levels import as_learnt, readable
+from personas.ingest.spellings import Hints
 
 
 def learn(columns, hints=None, **options):

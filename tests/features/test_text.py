@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from personas.errors import SetupError
-from personas.features.schema import Column
 from personas.features.sentences import SentenceEncoder
 from personas.features.text import TextEncoding
+from personas.ingest.schema import Column
 from support import prompts
 
 COLUMN = Column(name="prompt", slot="v0", kind="category", is_text=True)

@@ -53,5 +53,5 @@ def test_test_labels_influence_nothing(run, source, tmp_path):
     assert first.inputs == second.inputs
     assert first.selector.policy == second.selector.policy
     assert first.selector.decision.losses == second.selector.decision.losses
-    np.testing.assert_array_equal(first.selector.indexed.leftover, second.selector.indexed.leftover)
+    np.testing.assert_array_equal(first.selector.indexed.residual, second.selector.indexed.residual)
     pd.testing.assert_frame_equal(load(run).predict(frame), load(changed).predict(frame))

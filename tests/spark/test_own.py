@@ -12,13 +12,13 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeRegressor
 
 import personas as api
-from personas.features.from_pandas import to_arrow
-from personas.spark.progress import Progress
+from personas.ingest.from_pandas import to_arrow
+from personas.spark.training.progress import Progress
 from personas.store import libraries, model_files
 from personas.store.run_folder import RunFolder
 from support import QUICK, awkward_frame, facts, personas, refusal, table, two_regimes
 
-NO_RIVALS = {"evaluate.rivals": False}
+NO_BASELINES = {"evaluate.rivals": False}
 ODD = "a.b `c`, $x$"
 
 
@@ -94,7 +94,7 @@ def test_own_regressors_fitted_unfitted_and_failing(spark, tmp_path, capsys):
         method="route",
         output=tmp_path / "run",
         config="quick",
-        settings={"pool.regressors": own, "pool.cross_fit": True, **NO_RIVALS},
+        settings={"pool.regressors": own, "pool.cross_fit": True, **NO_BASELINES},
     )
     said = capsys.readouterr().err
     assert "broken is left out" in said
@@ -169,7 +169,7 @@ def test_a_pandas_frame_of_any_types_trains_and_predicts_alike(spark, new_york, 
     rows = two_regimes(300)
     frame = pd.concat([awkward_frame()] * 100, ignore_index=True).join(rows)
     frame["seen"] = rows["day"].dt.tz_localize("Asia/Tokyo")
-    small = {"pool.algorithms": ["lasso", "sgd"], "train.min_steps": 24, **NO_RIVALS}
+    small = {"pool.algorithms": ["lasso", "sgd"], "train.min_steps": 24, **NO_BASELINES}
     run = api.run(frame, label="y", id="Loan id", output=tmp_path, config="quick", settings=small)
     assert facts(tmp_path, "prepare")["left_out"] == {"nothing": "empty"}
     chosen = table(tmp_path / "selections")
@@ -186,7 +186,7 @@ def test_a_wild_prediction_counts_as_none_and_a_bare_row_is_unusual(spark, tmp_p
     frame, new = with_predictions(1_200, 0), with_predictions(9, 1)[1:].reset_index(drop=True)
     frame.loc[1:3, ODD] = 999_999
     roles = {"label": "y", "predictions": ["blend", ODD], "method": method, "loss": "squared"}
-    run = api.run(frame, **roles, output=tmp_path, config="quick", settings=NO_RIVALS)
+    run = api.run(frame, **roles, output=tmp_path, config="quick", settings=NO_BASELINES)
     assert facts(tmp_path, "score")["missing"][ODD] == 3
     for name in ("blend", ODD):
         chosen = run.predict(new.assign(**{name: 999_999}))
@@ -202,7 +202,7 @@ def test_an_export_under_spark_gives_nulls_for_a_row_without_an_answer(spark, tm
     frame = with_predictions(600, 0).rename(columns={ODD: "other"})
     frame = frame[["x", "y", "blend", "other"]].assign(y=frame["y"] > 0)
     frame[["blend", "other"]] = 1 / (1 + np.exp(-frame[["blend", "other"]]))
-    roles = {"label": "y", "predictions": ["blend", "other"], "settings": NO_RIVALS}
+    roles = {"label": "y", "predictions": ["blend", "other"], "settings": NO_BASELINES}
     api.run(frame, **roles, output=tmp_path / "run", config="quick")
     personas("export", "--run", tmp_path / "run", "--output", tmp_path / "model")
     udf = pyfunc.spark_udf(spark, str(tmp_path / "model"), env_manager="local")

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from personas.analysis.verdict import RIVALS
+from personas.evaluation.verdict import BASELINES
 from personas.pool.regressors import REGRESSORS
 from support import facts, personas, refusal, table
 
@@ -62,7 +62,7 @@ def test_metrics_follow_from_the_selections(any_run):
     ].tolist() == pytest.approx(
         [gain / best, gain / (best - oracle.mean()), (ours == oracle).mean()]
     )
-    assert {*RIVALS, *REGRESSORS} < set(metrics.index)
+    assert {*BASELINES, *REGRESSORS} < set(metrics.index)
     shares = table(any_run / "pick_shares").query("selector == 'personas' and share > 0")
     expected = chosen["algorithm"].value_counts(normalize=True).to_dict()
     assert shares.set_index("algorithm")["share"].to_dict() == pytest.approx(expected)
@@ -95,7 +95,7 @@ def test_the_estimate_is_what_the_verdict_names(any_run):
         [missed] * 2
     )
     assert chosen["expected_loss"].mean() == pytest.approx(missed, rel=0.35)
-    titles = RIVALS | {"blend": "the blend", "personas": "the per-row pick"}
+    titles = BASELINES | {"blend": "the blend", "personas": "the per-row pick"}
     assert f"use {titles[decided['serves']]}" in facts(any_run, "evaluate")["verdict"]
 
 
@@ -118,7 +118,7 @@ def test_a_second_run_redoes_only_what_changed(run, rerun, capsys):
         "evaluate",
         "report",
     }
-    assert not set(RIVALS) & set(table(again / "metrics")["selector"])
+    assert not set(BASELINES) & set(table(again / "metrics")["selector"])
 
 
 def test_a_stage_refuses_stale_inputs(run, tmp_path, capsys):

@@ -4,7 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from personas.spark import session, sources, tables
+from personas.spark import session, tables
+from personas.spark.ingest import sources
 
 ODD_KEY = "it's ${env:HOME} \\ ' or 1=1 --"
 

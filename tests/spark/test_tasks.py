@@ -91,7 +91,7 @@ def test_classes_from_training_to_late_labels(spark, tmp_path, capsys):
     assert table(tmp_path / "figures")["labelled"].tolist() == [150]
 
 
-def test_a_quantile_with_weights_forward_in_time_serves_the_rival_that_wins(spark, tmp_path):
+def test_a_quantile_with_weights_forward_in_time_serves_the_baseline_that_wins(spark, tmp_path):
     frame, rng = two_regimes(2_000), np.random.default_rng(0)
     noise = rng.normal(0, 3, 2_000)
     frame = frame.assign(y=frame["y"] + noise, w=rng.integers(4, size=2_000))

@@ -10,9 +10,10 @@ import psutil
 import pytest
 from pyspark.sql import functions as F
 
-from personas.features.schema import Column, Schema
-from personas.spark import reading, session, udfs
-from personas.spark.sources import from_frame
+from personas.ingest.schema import Column, Schema
+from personas.spark import session, udfs
+from personas.spark.ingest import reading
+from personas.spark.ingest.sources import from_frame
 from support import ROOT
 
 

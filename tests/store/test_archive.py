@@ -1,20 +1,22 @@
 """Every kind of stored member answers alike before and after it is saved, under every loss."""
 
-from dataclasses import replace
+import json
+from dataclasses import fields, is_dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from personas.analysis.rivals import fit_rivals
-from personas.analysis.tuned_boosting import Rows, TunedBoosting, _Search
 from personas.config_loading import load_settings
+from personas.embedding.training_data import InMemory
+from personas.ensemble.baselines import fit_baselines
+from personas.ensemble.tuned_boosting import Rows, TunedBoosting, _Search
 from personas.features.blocks import Blocks
+from personas.methods import method_for
 from personas.pool import members
 from personas.pool.labelled import PoolRows
 from personas.pool.oblivious import ObliviousTrees
-from personas.selection.methods import method_for
-from personas.selection.training_data import InMemory
-from personas.store import archive
+from personas.store import archive, stored_names
 from personas.store.settings_files import read_config
 from personas.tasks.losses import LOSSES
 from support import examples
@@ -41,7 +43,21 @@ def rows(method):
     return PoolRows(FEATURES, label, np.arange(240) % 3, BLOCKS, 0)
 
 
-def test_the_pool_and_the_rivals(method, rows):
+def test_every_name_that_was_ever_stored_is_still_read():
+    """The file lists them. A new class or field is added to it, and nothing leaves it."""
+    stored = json.loads(Path(__file__).with_name("stored_names.json").read_text())
+    today = {}
+    for name, kind in stored_names.KINDS.items():
+        own = (
+            [each.name for each in fields(kind.cls)]
+            if is_dataclass(kind.cls)
+            else kind.cls.model_fields
+        )
+        today[name] = {kind.field_names.get(each, each) for each in own} | set(kind.retired)
+    assert today == {name: set(names.split()) for name, names in stored.items()}
+
+
+def test_the_pool_and_the_baselines(method, rows):
     settings, task = method.settings, method.task
     points = {each.algorithm: each for each in members.to_fit(settings, {})}
     small = {"iterations": 30}
@@ -53,11 +69,14 @@ def test_the_pool_and_the_rivals(method, rows):
     np.testing.assert_allclose(again, predictions, rtol=1e-9)
 
     train = examples(FEATURES, predictions, rows.label, task)
-    data, baseline = InMemory(train, None, settings, task.formula), task.baseline(train)
-    rivals = fit_rivals(data, train, rows[:0], baseline, small, settings, task)
-    for name, rival in reloaded(rivals).items():
-        before = rivals[name].answer(FEATURES, predictions)
-        np.testing.assert_allclose(rival.answer(FEATURES, predictions), before, rtol=1e-9)
+    data, single_best = InMemory(train, None, settings, task.formula), task.single_best(train)
+    baselines = fit_baselines(data, train, rows[:0], single_best, small, settings, task)
+    for name, baseline in reloaded(baselines).items():
+        before, after = (
+            each.answer(FEATURES, predictions).on(train).predicted(train)
+            for each in (baselines[name], baseline)
+        )
+        np.testing.assert_allclose(after, before, rtol=1e-9)
 
 
 def test_each_boosted_model_that_the_search_may_keep(method, rows):
@@ -65,8 +84,8 @@ def test_each_boosted_model_that_the_search_may_keep(method, rows):
     empty = TunedBoosting(None, BLOCKS, known=np.arange(3) if classes else None, classes=classes)
     taught = Rows(empty._table(FEATURES), rows.label, np.ones(len(rows)))
     for fit in _Search(taught, [], method.task.loss, classes, 20, 0).fits():
-        rival = replace(empty, model=fit(taught))
-        np.testing.assert_allclose(reloaded(rival).answer(FEATURES), rival.answer(FEATURES))
+        baseline = replace(empty, model=fit(taught))
+        np.testing.assert_allclose(reloaded(baseline).predict(FEATURES), baseline.predict(FEATURES))
 
 
 def test_a_model_with_a_link_is_not_taken_for_a_sum_of_leaves():

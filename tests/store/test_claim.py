@@ -6,7 +6,7 @@ import time
 import pytest
 
 from personas.errors import RunError
-from personas.store import catalog
+from personas.filesystem import catalog
 from personas.store.claim import claim, holder
 
 

@@ -1,4 +1,4 @@
-"""A loss and its gradients. On a GPU they are recorded once as a CUDA graph, and replayed.
+"""Compute a loss and its gradients. A GPU records them once as a CUDA graph, and replays that.
 
 A step is some 150 small kernels. Launched one by one from Python, they would leave the GPU idle.
 """
@@ -10,14 +10,15 @@ _WARM_UPS = 3
 
 
 class Backward:
-    """A call overwrites the gradients of the module's parameters. The inputs keep their shapes."""
+    """A call overwrites the gradients of the module's parameters, and returns the loss."""
 
-    def __init__(self, module: nn.Module) -> None:
-        self.module = module
+    def __init__(self, module: nn.Module, replays: bool) -> None:
+        """Only a module whose inputs keep their shapes can be replayed."""
+        self.module, self.replays = module, replays
         self.graph: torch.cuda.CUDAGraph | None = None
 
     def __call__(self, *inputs: Tensor) -> Tensor:
-        if not inputs[0].is_cuda:
+        if not (self.replays and inputs[0].is_cuda):
             return self._run(*inputs)
         self.graph = self.graph or self._record(*inputs)
         for slot, given in zip(self.slots, inputs, strict=True):

@@ -80,14 +80,3 @@ def draw_pairs(
     each = {kind: drawn[rules.is_kind(kind, *distances)][: count // len(KINDS)] for kind in KINDS}
     positive = np.repeat([alike for alike, _ in KINDS.values()], list(map(len, each.values())))
     return np.vstack(list(each.values())), positive
-
-
-def as_shard(
-    left: np.ndarray, right: np.ndarray, positive: np.ndarray, weights: np.ndarray | None = None
-) -> np.ndarray:
-    """Pairs as the trainer takes them. `weights` has a column for each end."""
-    weights = np.ones((len(left), 2)) if weights is None else weights
-    sides = [
-        np.column_stack([end, weights[:, at], positive]) for at, end in enumerate((left, right))
-    ]
-    return np.stack(sides, axis=1).astype(np.float32)

@@ -1,47 +1,30 @@
-"""Train the Siamese network on a stream of pairs, stopping early on validation rows.
+"""Train networks in rounds, with early stopping and checkpoints.
 
-A shard has the shape (pairs, 2 ends, width). An end is its inputs, its targets, its weight, and
-1 or 0 for whether the pair is positive.
+An `Objective` says what a network learns, be it from pairs or from neighbourhoods.
 """
 
 import copy
 import io
+import logging
 import math
-from collections.abc import Callable, Iterable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
 from dataclasses import astuple, dataclass
-from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from personas.config import Training
-from personas.embedding.encoder import Encoder
-from personas.embedding.network import Network
-from personas.embedding.objectives import contrastive, residual_loss
+from personas.embedding.backward import Backward
+from personas.embedding.network import NeighbourNetwork, Network
+from personas.embedding.progress import Check, Checkpoint, Trained
 from personas.errors import SettingsError
 
-_SMALL_BATCH, _LARGE_BATCH = 256, 2_048
-_CHECKS = 12
+log = logging.getLogger(__name__)
+
 _SLOWING = 3
-
-
-@dataclass(frozen=True)
-class Check:
-    step: int
-    train_loss: float
-    validation_loss: float
-    collapsed: bool = False  # every row had the same embedding
-
-    def __str__(self) -> str:
-        text = (
-            f"step {self.step:,}: loss {self.train_loss:.4f}, validation {self.validation_loss:.4f}"
-        )
-        return (
-            text
-            + "; the embedding collapsed, so the best weights go on, more slowly" * self.collapsed
-        )
 
 
 def choose_device(setting: str) -> torch.device:
@@ -51,107 +34,140 @@ def choose_device(setting: str) -> torch.device:
     return torch.device("cuda" if available else "cpu")
 
 
-def batch_pairs(settings: Training, pairs: int, device: torch.device) -> int:
-    """A GPU gets batches as large as still leave `min_steps`, since small ones keep it waiting."""
-    roomy = int(settings.epochs * pairs / settings.min_steps) if device.type == "cuda" else 0
-    return settings.batch_pairs or min(max(roomy, _SMALL_BATCH), _LARGE_BATCH)
+@dataclass(frozen=True)
+class Runtime:
+    """Where a training runs, its seed, and where it can be resumed from."""
+
+    device: torch.device
+    seed: int
+    checkpoint: Checkpoint | None = None
+
+    def tensor(self, values: np.ndarray) -> Tensor:
+        """Copy to the device. From pinned memory, the copy runs behind the queued steps."""
+        host = torch.empty(values.shape, pin_memory=self.device.type == "cuda")
+        host.numpy()[:] = values
+        return host.to(self.device, non_blocking=True)
 
 
-def train_encoder(
-    shards: Iterable[np.ndarray],
-    pairs: int,
-    validation: np.ndarray,
-    targets: int,
-    settings: Training,
-    device: torch.device,
-    seed: int,
-    checkpoint: bytes | None = None,
-    on_check: Callable[[Check, bytes], None] | None = None,
-) -> tuple[Encoder, list[Check]]:
-    """`shards` must not run out. Without `targets`, this is the paper's network and loss.
+class Objective(nn.Module, ABC):
+    """A network and its loss. Calling it on `arguments` gives the loss of one step."""
 
-    `on_check` gets checkpoints. Resuming from one gives the weights of an unbroken training.
-    """
-    columns = validation.shape[2] - targets - 2
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
-        network = Network(columns, settings.layers, targets).to(device)
+    network: Network | NeighbourNetwork
+    weight_decay: float = 0.01
+    has_fixed_shapes: bool = False  # a GPU can then replay its steps
+    stops_early: bool = True  # otherwise the latest weights count as the best
 
-    def loss(batch: Tensor, pair_weight: float) -> Tensor:
-        inputs, wanted, weight, positive = batch.split([columns, targets, 1, 1], dim=2)
-        ends = network(inputs.flatten(0, 1)).unflatten(0, (-1, 2))
-        pair_term = contrastive(ends[:, 0], ends[:, 1], positive[:, 0, 0], settings.margin)
-        if network.head is None:
-            return pair_term
-        return residual_loss(network.head(ends), wanted, weight[..., 0]) + pair_weight * pair_term
+    def arguments(self, batch: Tensor, step: int) -> tuple[Tensor, ...]:
+        return (batch,)
 
-    size = batch_pairs(settings, pairs, device)
-    steps = max(settings.min_steps, math.ceil(settings.epochs * pairs / size))
-    between_checks = math.ceil(steps / _CHECKS)
-    rate = settings.learning_rate
-    optimiser = torch.optim.AdamW(
-        network.parameters(),
-        rate,
-        weight_decay=0.01 if targets else 0,
-        fused=True,
-    )
-    schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimiser, rate, total_steps=between_checks * _CHECKS + 20, pct_start=0.1
-    )
-    parts: dict[str, Any] = {"network": network, "optimiser": optimiser, "schedule": schedule}
-    history: list[Check] = []
-    best, best_state = 0, copy.deepcopy(network.state_dict())
-    if checkpoint:
-        saved = torch.load(io.BytesIO(checkpoint), device, weights_only=True)
-        for name, part in parts.items():
-            part.load_state_dict(saved[name])
-        history = [Check(*values) for values in saved["history"]]
-        best, best_state = saved["best"], saved["best_state"]
+    @abstractmethod
+    def validation_loss(self) -> float: ...
 
-    def snapshot() -> bytes:
-        buffer, states = io.BytesIO(), {name: part.state_dict() for name, part in parts.items()}
-        progress = {"history": list(map(astuple, history)), "best": best, "best_state": best_state}
-        torch.save(states | progress, buffer)
-        return buffer.getvalue()
+    def has_collapsed(self) -> bool:
+        """Whether every validation row has the same embedding."""
+        return False
 
-    batches = _batches(shards, size, device, seed)
-    batches = islice(batches, len(history) * between_checks, None)
-    held_out = torch.from_numpy(validation).to(device)
-    while (check := len(history)) < _CHECKS and check - best <= settings.patience:
-        total = torch.zeros((), device=device)  # summed there, so that no step waits for the host
-        for _ in range(between_checks):
-            batch_loss = loss(next(batches), settings.pair_weight)
-            optimiser.zero_grad()
-            batch_loss.backward()
-            optimiser.step()
-            schedule.step()
-            total += batch_loss.detach()
-        with torch.no_grad():
-            validation_loss = loss(held_out, pair_weight=0).item()
-            embedded = network(held_out[:, 0, :columns])
-        collapsed = bool((embedded == embedded[0]).all())
-        step, train_loss = (check + 1) * between_checks, total.item() / between_checks
-        history.append(Check(step, train_loss, validation_loss, collapsed))
+
+class Learner:
+    """One network in training, with its optimiser and the best weights so far."""
+
+    def __init__(self, objective: Objective, settings: Training, steps: int) -> None:
+        self.objective, self.network = objective, objective.network
+        self.optimiser = torch.optim.AdamW(
+            self.network.parameters(), weight_decay=objective.weight_decay, fused=True
+        )
+        self.schedule = torch.optim.lr_scheduler.OneCycleLR(
+            self.optimiser, settings.learning_rate, total_steps=steps + 20, pct_start=0.1
+        )
+        self.backward = Backward(objective, replays=objective.has_fixed_shapes)
+        self.history: list[Check] = []
+        self.best, self.best_round = copy.deepcopy(self.network), 0
+        self.losses: list[Tensor] = []  # kept on the device, so that no step waits for the host
+
+    def step(self, batch: Tensor) -> None:
+        arguments = self.objective.arguments(batch, self.schedule.last_epoch)
+        self.losses.append(self.backward(*arguments))
+        self.optimiser.step()
+        self.schedule.step()
+
+    @torch.no_grad()
+    def end_round(self) -> Check:
+        """Judge the network on validation rows, and keep its weights if they are the best."""
+        objective, train_loss = self.objective, torch.stack(self.losses).mean().item()
         if not math.isfinite(train_loss):
             raise SettingsError("training diverged; lower train.learning_rate")
-        if collapsed:  # one long step can silence a whole layer, and no gradient then revives it
-            network.load_state_dict(best_state)
-            optimiser.state.clear()
-            optimiser.param_groups[0]["max_lr"] /= _SLOWING
-        elif validation_loss <= history[best].validation_loss:
-            best, best_state = check, copy.deepcopy(network.state_dict())
-        if on_check:
-            on_check(history[-1], snapshot())
-    network.load_state_dict(best_state)
-    return network.export(), history
+        loss = objective.validation_loss()
+        check = Check(self.schedule.last_epoch, train_loss, loss, objective.has_collapsed())
+        self.history.append(check)
+        self.losses.clear()
+        if check.collapsed:  # one long step can silence a layer, and no gradient then revives it
+            self.network.load_state_dict(self.best.state_dict())
+            self.optimiser.state.clear()
+            self.optimiser.param_groups[0]["max_lr"] /= _SLOWING
+        elif not objective.stops_early or loss <= self.history[self.best_round].validation_loss:
+            self.best.load_state_dict(self.network.state_dict())
+            self.best_round = len(self.history) - 1
+        return check
+
+    @property
+    def rounds_since_best(self) -> int:
+        return len(self.history[self.best_round + 1 :])
+
+    def state(self) -> dict[str, Any]:
+        progress = {"history": list(map(astuple, self.history)), "best_round": self.best_round}
+        return progress | {name: part.state_dict() for name, part in self._parts.items()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.history = [Check(*values) for values in state["history"]]
+        self.best_round = state["best_round"]
+        for name, part in self._parts.items():
+            part.load_state_dict(state[name])
+
+    @property
+    def _parts(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("network", "best", "optimiser", "schedule")}
 
 
-def _batches(
-    shards: Iterable[np.ndarray], size: int, device: torch.device, seed: int
-) -> Iterator[Tensor]:
-    shuffler = np.random.default_rng(seed)
-    for shard in shards:
-        shuffled = torch.from_numpy(shard[shuffler.permutation(len(shard))])
-        if device.type == "cuda":
-            shuffled = shuffled.pin_memory().to(device, non_blocking=True)
-        yield from shuffled.tensor_split(max(len(shard) // size, 1))
+# From a round's number and the learners that are still at work, to the steps that they take.
+Steps = Callable[[int, list[Learner]], Iterable[tuple[Learner, Tensor]]]
+
+
+def train(
+    objectives: Callable[[], list[Objective]],
+    steps_of_round: Steps,
+    rounds: int,
+    steps_a_round: int,
+    settings: Training,
+    runtime: Runtime,
+) -> list[Trained]:
+    """Train one network for each objective. They are built here, under the seed.
+
+    The state is saved after every round. Resuming from it gives the weights of an unbroken
+    training, provided that a round's steps depend only on its number and its learners.
+    """
+    device, checkpoint = runtime.device, runtime.checkpoint
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(runtime.seed)
+        learners = [
+            Learner(each.to(device), settings, rounds * steps_a_round) for each in objectives()
+        ]
+    saved = checkpoint.get() if checkpoint else None
+    log.info(f"Training on {device.type}{', resuming from its checkpoint' if saved else ''}")
+    if saved:
+        states = torch.load(io.BytesIO(saved), device, weights_only=True)
+        for learner, state in zip(learners, states, strict=True):
+            learner.restore(state)
+
+    for number in range(max(len(each.history) for each in learners), rounds):
+        if not (
+            active := [each for each in learners if each.rounds_since_best < settings.patience]
+        ):
+            break
+        for learner, batch in steps_of_round(number, active):
+            learner.step(batch)
+        checks = [learner.end_round() for learner in active]
+        if checkpoint:
+            torch.save([learner.state() for learner in learners], buffer := io.BytesIO())
+            checkpoint.put(buffer.getvalue())
+            log.info(min(checks, key=lambda check: check.validation_loss))
+    return [Trained(each.best.export(), each.history, device.type) for each in learners]

@@ -1,1 +1,1 @@
-"""From cells to typed columns, and from those to the blocks of a feature matrix."""
+"""Encode typed columns as a matrix of features, and decode them again."""

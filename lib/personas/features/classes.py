@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from personas.errors import InputError
-from personas.features import cells, names
-from personas.features.from_pandas import to_arrow
-from personas.features.levels import as_learnt
-from personas.features.schema import plain
+from personas.ingest import cells, names
+from personas.ingest.from_pandas import to_arrow
+from personas.ingest.levels import as_learnt
+from personas.ingest.schema import plain
 
 MOST_CLASSES = 200
 

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from personas.errors import InputError
-from personas.features import cells
 from personas.features.encoding import MISSING, Encoding
-from personas.features.levels import is_masked
-from personas.features.schema import Schema, plain
+from personas.ingest import cells
+from personas.ingest.levels import is_masked
+from personas.ingest.schema import Schema, plain
 
 _MOST_SPELLINGS = 2_000
 

@@ -14,11 +14,12 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from personas.errors import InputError
-from personas.features import levels, words
+from personas.features import words
 from personas.features.blocks import Blocks
-from personas.features.schema import Column, plain
 from personas.features.sentences import SentenceEncoder
 from personas.features.text import TextEncoding
+from personas.ingest import levels
+from personas.ingest.schema import Column, plain
 
 MISSING = -1.0
 MAX_LEVELS = 50_000

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from personas.features import twins
-from personas.features.column_kinds import infer_schema
+from personas.features import duplicates
 from personas.features.encoding import Encoding, is_free_text
-from personas.features.from_pandas import to_arrow
 from personas.features.inputs import InputRecord
-from personas.features.schema import Schema
-from personas.features.spellings import Hints
+from personas.ingest.column_kinds import infer_schema
+from personas.ingest.from_pandas import to_arrow
+from personas.ingest.schema import Schema
+from personas.ingest.spellings import Hints
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,9 @@ class FrameColumns:
             columns.append(column.model_copy(update={"declared": True, "is_text": is_text}))
         return cls(schema.model_copy(update={"columns": tuple(columns)}), parsed)
 
-    def twin_hashes(self) -> np.ndarray:
+    def duplicate_hashes(self) -> np.ndarray:
         """A hash for each row, which rows with equal features share."""
-        compared = twins.compared(self.parsed, list(self.schema.columns))
+        compared = duplicates.compared(self.parsed, list(self.schema.columns))
         return Schema(columns=tuple(compared)).content_hash(self.parsed)
 
     def learnt(self, rows: np.ndarray | None = None) -> InputRecord:

@@ -10,12 +10,12 @@ import pandas as pd
 import pyarrow as pa
 from pydantic import BaseModel
 
-from personas.features.column_kinds import adapt_schema, match_columns
 from personas.features.encoding import Encoding
-from personas.features.from_pandas import to_arrow
-from personas.features.names import normalise
-from personas.features.schema import Column, Schema
-from personas.features.spellings import Hints
+from personas.ingest.column_kinds import adapt_schema, match_columns
+from personas.ingest.from_pandas import to_arrow
+from personas.ingest.names import normalise
+from personas.ingest.schema import Column, Schema
+from personas.ingest.spellings import Hints
 
 log = logging.getLogger(__name__)
 

@@ -15,10 +15,10 @@ from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 from sklearn.utils.extmath import randomized_svd
 
-from personas.features.levels import FEWEST_SHARING, digest
-from personas.features.schema import Column
 from personas.features.sentences import SentenceEncoder
 from personas.features.words import UNSPACED, token_pattern, tokens
+from personas.ingest.levels import FEWEST_SHARING, digest
+from personas.ingest.schema import Column
 
 _WORDS, _TOPICS = 8_000, 160
 _FITTED_TEXTS = 30_000

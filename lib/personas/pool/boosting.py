@@ -1,4 +1,4 @@
-"""Repeatable LightGBM fits, for the anchors and the rival stack."""
+"""Repeatable LightGBM fits, for the base models and the baseline stack."""
 
 import math
 import os

@@ -12,11 +12,11 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from personas.errors import SettingsError
-from personas.features import names
-from personas.features.cells import SECONDS_A_DAY
 from personas.features.classes import positions_among
 from personas.features.encoding import Encoding
-from personas.features.schema import Column
+from personas.ingest import names
+from personas.ingest.cells import SECONDS_A_DAY
+from personas.ingest.schema import Column
 from personas.pool.classifiers import Classifier
 from personas.pool.labelled import PoolRows
 from personas.pool.preparation import Preparation

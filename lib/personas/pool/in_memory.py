@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import _safe_indexing
 
-from personas.features.twins import is_common
+from personas.features.duplicates import is_common
 from personas.pool import custom, teaching
 from personas.pool.classifiers import probabilities
 from personas.tasks.examples import by_fold, has_answer
@@ -47,12 +47,14 @@ def usual(task: Task) -> dict[str, Any]:
     }
 
 
-def units(twins: np.ndarray, seed: int) -> np.ndarray:
+def units(duplicates: np.ndarray, seed: int) -> np.ndarray:
     """A number for each row, in random order. Rows with the same hash in `twins` share one."""
     _, first, kind, counts = np.unique(
-        twins, return_index=True, return_inverse=True, return_counts=True
+        duplicates, return_index=True, return_inverse=True, return_counts=True
     )
-    own = np.where(is_common(counts, len(twins))[kind], np.arange(len(twins)), first[kind])
+    own = np.where(
+        is_common(counts, len(duplicates))[kind], np.arange(len(duplicates)), first[kind]
+    )
     distinct, unit = np.unique(own, return_inverse=True)
     return np.random.default_rng(seed).permutation(len(distinct))[unit]
 

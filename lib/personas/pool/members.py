@@ -5,9 +5,9 @@ from typing import Any
 
 from personas.config import Settings
 from personas.errors import SettingsError
-from personas.features import names
 from personas.features.encoding import Encoding
 from personas.features.inputs import InputRecord
+from personas.ingest import names
 from personas.pool import custom
 from personas.pool.algorithms import Candidate, grid_points
 from personas.pool.classifiers import CLASSIFIERS

@@ -52,7 +52,7 @@ def comparison(axes: Axes, rows: pd.DataFrame) -> None:
     axes.axvline(0, color=GREY, linewidth=1)
     axes.hlines(places, rows["reduction_low"], rows["reduction_high"], colors=colours.tolist())
     axes.scatter(rows["reduction"], places, c=colours, s=22, zorder=3)
-    # One hopeless rival should not squeeze the rest together.
+    # One hopeless baseline should not squeeze the rest together.
     left = max(min(rows["reduction_low"].min(), 0), -max(rows["reduction_high"].max(), 0.1))
     axes.set_xlim(left=left - 0.01)
     for place, reduction in zip(places, rows["reduction"], strict=True):

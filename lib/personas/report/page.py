@@ -6,11 +6,11 @@ from typing import Any
 import pandas as pd
 
 from personas.config import Settings
+from personas.methods import method_for
 from personas.report import figures, persona_figures
 from personas.report.contents import ReportData
 from personas.report.figures import picture
 from personas.report.templates import template
-from personas.selection.methods import method_for
 
 _SELECTORS = {
     "estimate": "Estimate, as served",
@@ -30,14 +30,12 @@ _SELECTORS = {
     "oracle": "Oracle",
 }
 _OURS = ("estimate", "personas", "blend", "schedule", "by_persona")
-_VERSUS = ["versus_estimate", "versus_estimate_low", "versus_estimate_high"]
 _NEGLIGIBLE_RISE = 0.002
 
 
 def render(shown: ReportData, stages: dict[str, dict[str, Any]], settings: Settings) -> str:
     metrics = shown.metrics.set_index("selector")
     compared = metrics.loc[[name for name in _SELECTORS if name in metrics.index]]
-    compared = compared.reindex(columns=compared.columns.union(_VERSUS))  # format 2 lacks them
     compared = compared.assign(
         title=compared.index.map(_SELECTORS), is_ours=compared.index.isin(_OURS)
     )
@@ -68,7 +66,7 @@ def render(shown: ReportData, stages: dict[str, dict[str, Any]], settings: Setti
 
 def _gains(metrics: pd.DataFrame) -> dict[str, list[float]]:
     """How far the estimate's loss is below each of these, with its bounds, as shares of theirs."""
-    versus = metrics.reindex(columns=_VERSUS)
+    versus = metrics[["versus_estimate", "versus_estimate_low", "versus_estimate_high"]]
     shares = versus.div(metrics["loss"].where(metrics["loss"] > 0), axis=0)
     titles = {
         "single_best": "the best single algorithm",

@@ -8,8 +8,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
-from personas.analysis.cards import number
 from personas.report.figures import colour_at, list_down, shortened
+from personas.segments.cards import number
 
 Box = tuple[float, float, float, float]  # left, top, width, height
 

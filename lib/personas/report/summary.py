@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from personas.analysis.verdict import RIVALS
+from personas.evaluation.verdict import BASELINES
 from personas.tasks.task import Classification, Task
 
 
@@ -20,7 +20,7 @@ def summarise(metrics: pd.DataFrame, task: Task, verdict: str, fell_back: bool) 
         "blend",
         "schedule",
         "constant",
-        *RIVALS,
+        *BASELINES,
         "oracle",
     ]
     share = "accuracy" if has_classes else "picks best"

@@ -11,8 +11,8 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 from pyspark.sql.pandas.types import to_arrow_schema
 
-from personas.features.packing import from_bytes
-from personas.features.schema import Schema, plain
+from personas.ingest.packing import from_bytes
+from personas.ingest.schema import Schema, plain
 from personas.spark.udfs import map_arrow
 
 _MANTISSA = 2**53

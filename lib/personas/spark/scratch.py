@@ -8,9 +8,9 @@ from typing import TypeVar
 
 from pyspark.sql import DataFrame
 
+from personas.filesystem import files
+from personas.filesystem.locations import for_spark, for_spark_reader
 from personas.spark import writing
-from personas.store import files
-from personas.store.locations import for_spark, for_spark_reader
 from personas.store.shared import Shared
 
 T = TypeVar("T")

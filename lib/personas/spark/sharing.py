@@ -7,10 +7,10 @@ import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from personas.errors import SetupError
+from personas.filesystem import files
+from personas.filesystem.locations import for_spark_reader, is_on_disk
 from personas.spark import writing
 from personas.spark.udfs import map_arrow
-from personas.store import files
-from personas.store.locations import for_spark_reader, is_on_disk
 
 
 def prove(spark: SparkSession, folder: str) -> None:

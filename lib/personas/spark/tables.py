@@ -17,9 +17,9 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from personas.errors import RunError
+from personas.filesystem import catalog, files
+from personas.filesystem.locations import for_spark
 from personas.spark import column_types, session, writing
-from personas.store import catalog, files
-from personas.store.locations import for_spark
 
 BATCH = "batch"
 

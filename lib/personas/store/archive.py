@@ -1,10 +1,9 @@
-"""Fitted parts as a JSON tree and a few plain files. Neither names a module of this package.
+"""Store fitted parts as a JSON tree and a few plain files, which name no module of this package.
 
 Arrays, tables, the index and boosted trees have formats of their own. Only scikit-learn's and the
 user's estimators are pickled.
 """
 
-import dataclasses
 import io
 import json
 import pickle
@@ -19,67 +18,12 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
-from personas.analysis.rivals import Average, ErrorForest, RawNeighbours, Refitted, Stack
-from personas.analysis.tuned_boosting import TunedBoosting
-from personas.embedding.encoder import Binning, Encoder
-from personas.features.blocks import Blocks
-from personas.features.decoding import Decoder
-from personas.features.encoding import Encoding
-from personas.features.inputs import InputRecord
-from personas.features.schema import Column
-from personas.pool.algorithms import Pool
-from personas.pool.classifiers import Classifier
-from personas.pool.custom import FittedModel
-from personas.pool.forest import Forest
-from personas.pool.labelled import PoolRows
-from personas.pool.oblivious import ObliviousTrees
-from personas.pool.preparation import Preparation
-from personas.pool.regressors import Regressor
-from personas.selection.anchor import Anchor
-from personas.selection.budget import Budgeting, Offers
-from personas.selection.class_anchor import ClassAnchor
-from personas.selection.corrector import Corrector
-from personas.selection.cost_anchor import CostAnchor
-from personas.selection.decision import Decision
-from personas.selection.descriptions import Among, Between, Description, Topic
-from personas.selection.duels import Duels
-from personas.selection.holdout import Holdout
-from personas.selection.monitor import Monitor
-from personas.selection.neighbourhoods import IndexedRows
-from personas.selection.neighbours import NeighbourIndex
-from personas.selection.novelty import Novelty
-from personas.selection.overlay import Overlay
-from personas.selection.personas import Personas, Profiler
-from personas.selection.rules import NeighbourRule, Policy
-from personas.selection.schedules import Scheduler
-from personas.selection.selector import Selector
-from personas.selection.space import EncoderInputs, Space
-from personas.tasks.examples import Baseline
-from personas.tasks.losses import LOSSES, Correction
-from personas.tasks.task import TASKS
-
-# These names and their fields are the format. A class may move, and a new field needs a default.
-KINDS: dict[str, Any] = {
-    kind.__name__: kind
-    for kind in (
-        *(Column, Encoding, InputRecord, Decoder, Blocks, Holdout),
-        *(Pool, PoolRows, Regressor, Classifier, Preparation, FittedModel, Forest, ObliviousTrees),
-        *(Space, EncoderInputs, Baseline, Binning, Encoder, Anchor, ClassAnchor, CostAnchor),
-        *(Selector, IndexedRows, Policy, Novelty, Decision),
-        *(Budgeting, Offers, NeighbourRule, Monitor, Scheduler, Duels),
-        *(Overlay, Corrector),
-        *(Personas, Profiler, Description, Between, Among, Topic),
-        *(RawNeighbours, ErrorForest, Average, Stack, Refitted, TunedBoosting),
-        Correction,
-        *TASKS.values(),
-        *LOSSES.values(),
-    )
-}
+from personas.neighbours.index import NeighbourIndex
+from personas.store import stored_names
 
 
 def pack(value: Any, files: dict[str, bytes], name: str = "part") -> Any:
-    """The tree. The files that it names are added to `files`, each called after its field."""
-    kind = type(value).__name__
+    """Return the tree, and add the files that it names to `files`, each called after its field."""
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if type(value) is list:
@@ -88,11 +32,11 @@ def pack(value: Any, files: dict[str, bytes], name: str = "part") -> Any:
         return {"tuple": pack(list(value), files, name)}
     if type(value) is dict:
         return {"items": pack(list(map(list, value.items())), files, name)}
-    if KINDS.get(kind) is type(value):
+    if kind := stored_names.OF_CLASS.get(type(value)):
+        fields = kind.fields_of(value)
         if isinstance(value, BaseModel):
-            return {"kind": kind, "record": value.model_dump(mode="json")}
-        names = (field.name for field in dataclasses.fields(value))
-        return {"kind": kind, "fields": {at: pack(getattr(value, at), files, at) for at in names}}
+            return {"kind": kind.name, "record": fields}
+        return {"kind": kind.name, "fields": {at: pack(fields[at], files, at) for at in fields}}
     suffix, content = _write(value)
     earlier = sum(file.split(".")[0].split("-")[0] == name for file in files)
     files[file := f"{name}{f'-{earlier + 1}' if earlier else ''}.{suffix}"] = content
@@ -109,16 +53,16 @@ def unpack(tree: Any, load: Callable[[str], Any]) -> Any:
         case {"items": items}:
             return dict(unpack(items, load))
         case {"kind": kind, "record": record}:
-            return KINDS[kind].model_validate(record)
+            return stored_names.KINDS[kind].build(record)
         case {"kind": kind, "fields": fields}:
-            return KINDS[kind](**{name: unpack(each, load) for name, each in fields.items()})
+            return stored_names.KINDS[kind].build({at: unpack(fields[at], load) for at in fields})
         case {"file": file}:
             return load(file)
     return tree
 
 
 def dumps(value: Any) -> bytes:
-    """The tree and its files in one."""
+    """Put the tree and its files in one zip file."""
     files: dict[str, bytes] = {}
     files["tree.json"] = json.dumps(pack(value, files)).encode()
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
@@ -151,7 +95,7 @@ def read(name: str, content: bytes) -> Any:
 
 
 def _catboost_model(content: bytes) -> Any:
-    """Through a file. From bytes, CatBoost forgets its loss and would give a Poisson rate's log."""
+    """Use a file. From bytes, CatBoost forgets its loss and would give a Poisson rate's log."""
     from catboost import CatBoostClassifier, CatBoostRegressor
 
     has_classes = len(CatBoostRegressor().load_model(blob=content).classes_) > 0

@@ -17,7 +17,7 @@ from typing import Any
 import psutil
 
 from personas.errors import RunError
-from personas.store import files
+from personas.filesystem import files
 
 log = logging.getLogger(__name__)
 

@@ -11,10 +11,10 @@ import joblib
 
 from personas.config import OwnRegressor, Settings
 from personas.errors import SettingsError
+from personas.filesystem import files
+from personas.filesystem.files import StoredFile
+from personas.filesystem.locations import absolute
 from personas.pool import custom
-from personas.store import files
-from personas.store.files import StoredFile
-from personas.store.locations import absolute
 from personas.store.run_folder import RunFolder
 
 IN_MEMORY = "in memory"

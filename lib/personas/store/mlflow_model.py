@@ -12,16 +12,17 @@ import pandas as pd
 
 from personas.errors import OutputError, PersonasError, SetupError
 from personas.features.sentences import SentenceEncoder
+from personas.filesystem import files
+from personas.filesystem.files import StoredFile
+from personas.filesystem.locations import absolute
+from personas.model.predictor import Predictor
+from personas.model.withholding import only_for_serving
 from personas.pool.algorithms import Pool
 from personas.pool.classifiers import Classifier
 from personas.pool.oblivious import ObliviousTrees
 from personas.pool.regressors import Regressor
-from personas.selection import schedules
-from personas.selection.predictor import Predictor
-from personas.selection.withholding import only_for_serving
-from personas.store import files, libraries, model_files
-from personas.store.files import StoredFile
-from personas.store.locations import absolute
+from personas.routing import schedules
+from personas.store import libraries, model_files
 
 _ALWAYS = "numpy pandas pyarrow scipy scikit-learn joblib pydantic cloudpickle fsspec psutil"
 _ENCODER = "text_encoder"
@@ -58,7 +59,7 @@ def export(manifest: StoredFile, output: str) -> None:
 
 
 def _without_catboost(predictor: Predictor) -> Predictor:
-    """The pool's own model becomes arrays. A user's or a rival's may do what those cannot."""
+    """The pool's own model becomes arrays. A user's or a baseline's may do what those cannot."""
     member = predictor.pool.models.get("catboost")
     if not isinstance(member, Regressor | Classifier) or member.preparation.scaler:
         return predictor

@@ -1,7 +1,7 @@
 """A trained model is one immutable folder, `models/VERSION`. `CURRENT` names the live one."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
@@ -11,11 +11,13 @@ from pydantic import ValidationError
 from personas.errors import RunError
 from personas.features.decoding import Decoder
 from personas.features.inputs import InputRecord
-from personas.selection.neighbours import NeighbourIndex
-from personas.selection.predictor import Predictor
-from personas.selection.withholding import without_rare_values
-from personas.store import archive, files, format2, libraries
-from personas.store.files import StoredFile
+from personas.filesystem import files
+from personas.filesystem.files import StoredFile
+from personas.model.predictor import Predictor
+from personas.model.withholding import without_rare_values
+from personas.neighbours.index import NeighbourIndex
+from personas.store import archive, libraries
+from personas.store.legacy import format2, format3
 from personas.store.run_folder import FORMAT, RunFolder, check_format
 
 
@@ -47,7 +49,7 @@ def save(models: str, predictor: Predictor, seen: Seen, facts: dict[str, Any]) -
     written = {
         "format": FORMAT,
         "algorithms": predictor.pool.names,
-        "standing": [predictor.pool.names[at] for at in predictor.selector.policy.standing],
+        "standing": [predictor.pool.names[at] for at in predictor.selector.policy.overall_ranking],
         "serves": predictor.selector.decision.serves,
         "learnt_every_key": seen.has_every_key,
         **facts,
@@ -186,7 +188,7 @@ def _assemble(manifest_file: StoredFile) -> Predictor:
         [facts[key] for key in ("pool", "selector", "spellings")], load
     )
     columns = inputs(manifest_file)
-    if facts["format"] == 3:  # it stored the labels, and not their range
-        selector = replace(selector, novelty=selector.with_label_range().novelty)
+    if facts["format"] == 3:
+        selector = format3.selector(selector)
     trained = Predictor(columns, pool, selector, Decoder(columns.encoding, spellings))
     return trained.with_overlay(archive.unpack(facts.get("overlay"), load))

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from personas.store import files
+from personas.filesystem import files
 from personas.store.petastorm_adapter import make_batch_reader
 
 SHARD_VALUES = 2_000_000

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from personas.errors import RunError
+from personas.filesystem.files import StoredFile
 from personas.store import model_files, results
-from personas.store.files import StoredFile
 from personas.store.run_folder import RunFolder
 
 log = logging.getLogger(__name__)

@@ -4,8 +4,10 @@ import json
 from typing import Any
 
 from personas.errors import RunError
-from personas.store import files, model_files
-from personas.store.files import StoredFile
+from personas.filesystem import files
+from personas.filesystem.files import StoredFile
+from personas.store import model_files
+from personas.store.legacy import format2
 from personas.store.run_folder import RunFolder
 
 
@@ -61,7 +63,7 @@ def show_published(run: RunFolder) -> None:
 
 
 def keep_earlier(run: RunFolder) -> None:
-    """Format 2 had one verdict and one report a run. Save them before anything replaces them."""
+    """Save a verdict and a report that only the run holds, before anything replaces them."""
     version = run.stages.get("index", {}).get("model", "")
     if _is_only_in_the_run(run, version, "report") and files.exists(run.report):
         keep_report(run, version, report(run, version))
@@ -70,14 +72,8 @@ def keep_earlier(run: RunFolder) -> None:
 
 
 def _is_only_in_the_run(run: RunFolder, version: str, stage: str) -> bool:
-    chain = ["index", "select", "evaluate", "report"]
-    records = [run.stages.get(name, {}) for name in chain[: chain.index(stage) + 1]]
-    follows = all(
-        later.get("inputs", {}).get(name) == earlier.get("id", "")
-        for name, earlier, later in zip(chain, records, records[1:], strict=False)
-    )
     kept = _location(run, version, "html" if stage == "report" else "json")
-    return follows and records[0].get("model") == version and not files.exists(kept)
+    return format2.stage_follows_model(run.stages, stage, version) and not files.exists(kept)
 
 
 def _location(run: RunFolder, version: str, suffix: str) -> str:

@@ -11,10 +11,12 @@ import pydantic
 
 from personas.config import Settings
 from personas.errors import PersonasError, RunError
+from personas.filesystem import files
+from personas.filesystem.files import StoredFile
+from personas.filesystem.locations import absolute
 from personas.stage import TABLES
-from personas.store import archive, claim, files, format2
-from personas.store.files import StoredFile
-from personas.store.locations import absolute
+from personas.store import archive, claim
+from personas.store.legacy import format2
 from personas.store.shared import Shared
 
 FORMAT = 4

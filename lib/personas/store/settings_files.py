@@ -3,8 +3,8 @@
 from importlib import resources
 
 from personas.errors import SettingsError
-from personas.store import files
-from personas.store.locations import absolute
+from personas.filesystem import files
+from personas.filesystem.locations import absolute
 
 
 def read_config(name: str | None) -> bytes:

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar, cast
 
 import cloudpickle  # also takes classes that were defined in a notebook
 
-from personas.store.files import StoredFile
+from personas.filesystem.files import StoredFile
 
 T = TypeVar("T")
 

@@ -109,7 +109,7 @@ def with_stand_ins(predictions: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Baseline:
+class SingleBest:
     """The single best algorithm and its usual miss, against which inputs and targets are put."""
 
     best: int

@@ -6,10 +6,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from personas.tasks.examples import Baseline, Examples, has_answer, with_stand_ins
+from personas.config import TIMEOUT_PENALTY
+from personas.tasks.examples import Examples, SingleBest, has_answer, with_stand_ins
 from personas.tasks.losses import AbsoluteError, LogLoss, Loss, NumberLoss, quantiles
-
-TIMEOUT_PENALTY = 10  # cutoffs: PAR10
 
 
 @dataclass(frozen=True)
@@ -49,17 +48,17 @@ class Task(ABC):
             features, known, label, errors=errors, weight=weight, answered=answered, **parts
         )
 
-    def baseline(self, rows: Examples) -> Baseline:
+    def single_best(self, rows: Examples) -> SingleBest:
         errors = rows.errors_in_use()
-        return Baseline(int(errors.argmin()), float(errors.min()) or 1.0)
+        return SingleBest(int(errors.argmin()), float(errors.min()) or 1.0)
 
     @abstractmethod
     def constant(self, rows: Examples) -> np.ndarray | None:
         """The best prediction that ignores the features, if there is such a thing."""
 
     @abstractmethod
-    def leftover(self, rows: Examples, expected: np.ndarray) -> np.ndarray:
-        """What a neighbour replays, given what the anchor `expected` of it."""
+    def residual(self, rows: Examples, expected: np.ndarray) -> np.ndarray:
+        """What a neighbour replays, given what the base model `expected` of it."""
 
     def shortfall(self, rows: Examples, algorithm: int) -> np.ndarray:
         """How far each label lies above that algorithm's prediction; 0 where that means nothing."""
@@ -101,15 +100,15 @@ class Regression(Task):
     def formula(self) -> str:
         return "riip_mpre" if self.loss.quantile == 0.5 else "regret"
 
-    def baseline(self, rows: Examples) -> Baseline:
+    def single_best(self, rows: Examples) -> SingleBest:
         """Its scale is in the label's units, whatever the loss."""
-        best = super().baseline(rows).best
-        return Baseline(best, float(rows.mean(np.abs(self.shortfall(rows, best)))) or 1.0)
+        best = super().single_best(rows).best
+        return SingleBest(best, float(rows.mean(np.abs(self.shortfall(rows, best)))) or 1.0)
 
     def constant(self, rows: Examples) -> np.ndarray:
         return self.loss.best_estimate(rows.label[None], rows.weight[None] / rows.weight.sum())
 
-    def leftover(self, rows: Examples, expected: np.ndarray) -> np.ndarray:
+    def residual(self, rows: Examples, expected: np.ndarray) -> np.ndarray:
         return np.asarray(rows.residuals - expected)
 
     def shortfall(self, rows: Examples, algorithm: int) -> np.ndarray:
@@ -137,7 +136,7 @@ class Classification(Task):
         counts = np.bincount(rows.label.astype(int), weight, len(self.classes)) + 0.5
         return np.asarray(counts / counts.sum())[None]
 
-    def leftover(self, rows: Examples, expected: np.ndarray) -> np.ndarray:
+    def residual(self, rows: Examples, expected: np.ndarray) -> np.ndarray:
         return rows.label[:, None]
 
     def shown(self, values: np.ndarray) -> np.ndarray:
@@ -188,7 +187,7 @@ class PerformanceTable(Task):
     def constant(self, rows: Examples) -> None:
         return None
 
-    def leftover(self, rows: Examples, expected: np.ndarray) -> np.ndarray:
+    def residual(self, rows: Examples, expected: np.ndarray) -> np.ndarray:
         return np.zeros((len(rows), 1))
 
     def _answer_columns(self, blends: bool) -> dict[str, str]:

@@ -8,7 +8,7 @@ from pyspark.ml.linalg import Vectors
 
 from personas.config_loading import load_settings
 from personas.errors import InputError
-from personas.spark.sources import from_frame
+from personas.spark.ingest.sources import from_frame
 from personas.spark.stages.prepare import prepare
 from support import two_regimes
 

@@ -8,8 +8,8 @@ from personas.errors import SettingsError
 from personas.pool import members
 from personas.pool.algorithms import Candidate, Figures
 from personas.pool.labelled import PoolRows
-from personas.spark.context import Context, Facts
 from personas.spark.stages.fit import attempts, drawn_rows
+from personas.spark.training.context import Context, Facts
 from personas.store import custom_models
 from personas.tasks.task import Task
 

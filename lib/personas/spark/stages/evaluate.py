@@ -3,21 +3,21 @@
 import re
 from collections.abc import Iterable, Iterator
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from personas.analysis import metrics, verdict
-from personas.analysis.tallies import FIGURES, tallies
-from personas.selection.predictor import Predictor
-from personas.spark import pricing, samples
-from personas.spark.context import Context, Facts
+from personas.evaluation import metrics, verdict
+from personas.evaluation.tallies import FIGURES, tallies
+from personas.model.predictor import Predictor
 from personas.spark.frames import algorithms, as_array, collect, matrix, spread, weight_column
-from personas.spark.persona_table import persona_table
+from personas.spark.training import pricing, samples
+from personas.spark.training.context import Context, Facts
+from personas.spark.training.persona_table import persona_table
 from personas.spark.udfs import map_arrow
 from personas.store import model_files, results
+from personas.tasks.answers import Answer, Pick, Prediction
 
 
 def perform(context: Context) -> Facts:
@@ -41,7 +41,7 @@ def perform(context: Context) -> Facts:
     judged = verdict.judge(
         selector.decision,
         metrics.Totals.of(sums.assign(loss=sums["charged"]).dropna(subset="loss")),
-        names[selector.policy.standing[0]],
+        names[selector.policy.overall_ranking[0]],
         selector.space.task,
         context.current["prepare"]["resampled_by"],
         is_priced=any(selector.policy.penalties),
@@ -57,7 +57,7 @@ def perform(context: Context) -> Facts:
 
 
 def _by_period(context: Context, sums: pd.DataFrame) -> dict[str, dict[str, float]]:
-    """With --time: by the start of each period, the loss of what is served and of its rivals."""
+    """With --time: by the start of each period, the loss of what is served and of its baselines."""
     if not (starts := context.current["prepare"].get("periods")):
         return {}
     shown = sums[sums["selector"].isin(["estimate", "single_best", "tuned_boosting"])]
@@ -69,9 +69,9 @@ def _by_period(context: Context, sums: pd.DataFrame) -> dict[str, dict[str, floa
 
 def _sums(context: Context, errors: DataFrame, predictor: Predictor) -> pd.DataFrame:
     """By selector and block."""
-    model, rivals, names = context.model, context.table("rivals"), predictor.pool.names
+    model, baselines, names = context.model, context.table("rivals"), predictor.pool.names
     rules, task = context.method.neighbour_rules(predictor.selector.space), context.method.task
-    given, singles = rivals.drop("row_id").columns, list(map(selector_name, names))
+    given, singles = baselines.drop("row_id").columns, list(map(selector_name, names))
     figures = [*FIGURES, *(f"picks{position}" for position in range(len(names)))]
 
     def tally(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -84,18 +84,18 @@ def _sums(context: Context, errors: DataFrame, predictor: Predictor) -> pd.DataF
                 yield pa.RecordBatch.from_pandas(part, preserve_index=False)
 
     test = samples.example_columns(samples.in_split(errors, "test"))
-    rows = spread(test.join(rivals, "row_id", "inner"), "row_id")
+    rows = spread(test.join(baselines, "row_id", "inner"), "row_id")
     numbers = ", ".join(f"{name} double" for name in figures)
     parts = map_arrow(rows, tally, f"block long, {numbers}, selector string, order long")
     summed = parts.groupBy("order", "selector", "block").agg(*(F.sum(c).alias(c) for c in figures))
     return collect(summed).to_pandas().sort_values(["order", "block"]).drop(columns="order")
 
 
-def _answer(column: pa.ChunkedArray, names: list[str]) -> np.ndarray:
-    """Positions in the pool where a rival picks, and predictions where it is free."""
+def _answer(column: pa.ChunkedArray, names: list[str]) -> Answer:
+    """A baseline's column names algorithms where it picks, and else holds its predictions."""
     if pa.types.is_string(column.type):
-        return np.asarray(pd.Index(names).get_indexer(column.to_pandas()))
-    return matrix(column) if pa.types.is_list(column.type) else column.to_numpy()
+        return Pick(pd.Index(names).get_indexer(column.to_pandas()))
+    return Prediction(matrix(column) if pa.types.is_list(column.type) else column.to_numpy())
 
 
 def selector_name(algorithm: str) -> str:
@@ -110,7 +110,7 @@ def selector_name(algorithm: str) -> str:
         "constant",
         "oracle",
     }
-    is_taken = algorithm in own | set(verdict.RIVALS) or re.fullmatch(r"[a-z_]+_k\d+", algorithm)
+    is_taken = algorithm in own | set(verdict.BASELINES) or re.fullmatch(r"[a-z_]+_k\d+", algorithm)
     return f"{algorithm} (algorithm)" if is_taken else algorithm
 
 

@@ -17,7 +17,6 @@ from personas.errors import InputError
 from personas.pool import members
 from personas.pool.algorithms import Candidate, Figures, Pool, worth_another_fold
 from personas.pool.labelled import PoolRows
-from personas.spark.context import Context, Facts
 from personas.spark.frames import (
     collect,
     draw,
@@ -27,9 +26,10 @@ from personas.spark.frames import (
     raw_frame,
     weight_column,
 )
-from personas.spark.samples import in_split
-from personas.spark.side_by_side import on_executors
-from personas.spark.splits import HASH_BLOCKS, fold_of
+from personas.spark.ingest.splits import HASH_BLOCKS, fold_of
+from personas.spark.parallel import on_executors
+from personas.spark.training.context import Context, Facts
+from personas.spark.training.samples import in_split
 from personas.store import custom_models
 from personas.tasks.task import Task
 

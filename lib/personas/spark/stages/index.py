@@ -12,27 +12,30 @@ from pyspark.sql import functions as F
 
 from personas.errors import SettingsError
 from personas.features.decoding import Decoder
-from personas.selection.clusters import find_personas
-from personas.selection.descriptions import Topic, readable_columns
-from personas.selection.neighbourhoods import IndexedRows
-from personas.selection.novelty import Novelty
-from personas.selection.predictor import Predictor
-from personas.selection.selector import Selector
-from personas.selection.space import Space
-from personas.spark import drift, late_table, pricing, samples, signatures
-from personas.spark.context import Context, Facts
+from personas.filesystem import files
+from personas.methods.fitting import fit_selector
+from personas.model.predictor import Predictor
+from personas.model.selector import Selector
+from personas.neighbours.neighbourhoods import IndexedRows
+from personas.neighbours.novelty import Novelty
+from personas.neighbours.space import Space
+from personas.segments.clusters import find_personas
+from personas.segments.descriptions import Topic, readable_columns
 from personas.spark.frames import algorithms, array_column, collect, matrix, uniform
-from personas.spark.holdout_rows import own_keys
-from personas.spark.identity import row_key
-from personas.spark.succession import Successor
-from personas.spark.training_rows import OnSpark
+from personas.spark.ingest.identity import row_key
+from personas.spark.monitoring import drift, late_table, signatures
+from personas.spark.training import pricing, samples
+from personas.spark.training.context import Context, Facts
+from personas.spark.training.holdout_rows import own_keys
+from personas.spark.training.succession import Successor
+from personas.spark.training.training_rows import OnSpark
 from personas.spark.udfs import map_arrow
-from personas.store import files, model_files, publishing
+from personas.store import model_files, publishing
 from personas.store.shared import Shared
 
 log = logging.getLogger(__name__)
 
-_ARRAYS = ("embedding", "errors", "leftover")
+_ARRAYS = ("embedding", "errors", "residual")
 _PERSONA_ROWS, _WORDED_ROWS = 12_000, 2_000
 
 
@@ -113,21 +116,21 @@ def _build_selector(
         ).where(is_kept)
     )
     order = np.argsort(table["ticket"].to_numpy())[:most]
-    vectors, errors, leftover = (matrix(table[name])[order] for name in _ARRAYS)
+    vectors, errors, residual = (matrix(table[name])[order] for name in _ARRAYS)
     weight = table["weight"].to_numpy()[order] if context.settings.data.weight else None
     indexed = IndexedRows(
-        errors, leftover, weight, *(table[name].to_numpy()[order] for name in ("key", "label"))
+        errors, residual, weight, *(table[name].to_numpy()[order] for name in ("key", "label"))
     )
     del table
 
-    rivals = run.part("rivals").get() if run.has_part("rivals") else {}  # format 2 kept none
+    baselines = run.part("rivals").get() if run.has_part("rivals") else {}  # format 2 kept none
     encoding = context.inputs.encoding
     novelty = Novelty(watched=encoding.blocks.numbers, text_lengths=encoding.text_lengths)
-    selector, facts = context.method.fit_selector(
-        data, run.part("space").get(), vectors, indexed, prices, novelty, rivals
+    selector, facts = fit_selector(
+        context.method, data, run.part("space").get(), vectors, indexed, prices, novelty, baselines
     )
     log.info("Indexed {rows:,} rows for {device} ({kind}); recall {recall:.3f}".format(**facts))
-    fallback = algorithms(data.errors)[selector.policy.standing[0]]
+    fallback = algorithms(data.errors)[selector.policy.overall_ranking[0]]
     if pick := selector.policy.pick:
         log.info(f"Picking by {pick.rule} among {pick.k} neighbours")
     else:

@@ -11,10 +11,10 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from personas.config import Settings
-from personas.selection.methods import method_for
-from personas.spark.context import Context, Facts
+from personas.methods import method_for
 from personas.spark.frames import algorithms, as_array, label_number
-from personas.spark.samples import in_split
+from personas.spark.training.context import Context, Facts
+from personas.spark.training.samples import in_split
 
 
 def resolved(settings: Settings) -> Facts:

@@ -18,11 +18,11 @@ from pyspark.sql import functions as F
 from personas.config import PairSettings
 from personas.embedding.pair_rules import KINDS, PairRules
 from personas.errors import SettingsError
-from personas.features.packing import bytes_column, from_bytes
-from personas.spark.context import Context, Facts
+from personas.ingest.packing import bytes_column, from_bytes
 from personas.spark.frames import collect, counts_by, matrix, spread, uniform
-from personas.spark.samples import in_split
 from personas.spark.scratch import Stash
+from personas.spark.training.context import Context, Facts
+from personas.spark.training.samples import in_split
 from personas.spark.udfs import map_arrow
 
 log = logging.getLogger(__name__)

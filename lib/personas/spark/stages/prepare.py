@@ -14,31 +14,24 @@ from pyspark.sql import types as T
 
 from personas.config import Settings
 from personas.errors import InputError
-from personas.features import packing
-from personas.features.cells import SECONDS_A_DAY
 from personas.features.classes import class_columns
 from personas.features.decoding import Decoder
 from personas.features.encoding import Encoding
 from personas.features.inputs import InputRecord
 from personas.features.leaks import find_leaks
-from personas.features.schema import Schema
 from personas.features.sentences import SentenceEncoder
-from personas.selection.holdout import Holdout
-from personas.spark import (
-    identity,
-    labels,
-    late_training,
-    reading,
-    reshape,
-    sources,
-    splits,
-)
-from personas.spark import survey as surveying
-from personas.spark.context import Context, Facts
+from personas.ingest import packing
+from personas.ingest.cells import SECONDS_A_DAY
+from personas.ingest.schema import Schema
+from personas.monitoring.holdout import Holdout
 from personas.spark.frames import array_column, collect, counts_by, draw, spread, weight_column
-from personas.spark.holdout_rows import holdout
+from personas.spark.ingest import identity, labels, reading, reshape, sources, splits
+from personas.spark.ingest import survey as surveying
+from personas.spark.ingest.sources import Source
+from personas.spark.monitoring import late_training
 from personas.spark.scratch import Stash
-from personas.spark.sources import Source
+from personas.spark.training.context import Context, Facts
+from personas.spark.training.holdout_rows import holdout
 from personas.spark.udfs import map_arrow
 from personas.store.run_folder import RunFolder
 

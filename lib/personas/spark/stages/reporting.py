@@ -6,13 +6,14 @@ import numpy as np
 import pandas as pd
 from pyspark.sql import functions as F
 
+from personas.model.predictor import Predictor, estimates
 from personas.report.contents import ReportData
-from personas.selection.predictor import Predictor, estimates
-from personas.spark import samples
-from personas.spark.context import Context, Facts
 from personas.spark.frames import collect, matrix
-from personas.spark.training_rows import OnSpark
+from personas.spark.training import samples
+from personas.spark.training.context import Context, Facts
+from personas.spark.training.training_rows import OnSpark
 from personas.store import model_files, results, tracking
+from personas.store.legacy import format2
 from personas.tasks.examples import Examples
 
 log = logging.getLogger(__name__)
@@ -54,17 +55,19 @@ def _gather(context: Context, predictor: Predictor) -> ReportData:
     rises[["oracle_rise", "pick_rise"]] /= unit
     pairs = context.table("pairs").where(F.col("draw") < _PAIRS_A_KIND).drop("left_id", "right_id")
     return ReportData(
-        metrics=with_loss(whole("metrics")),
+        metrics=format2.metrics(whole("metrics")),
         personas=whole("personas").sort_values("persona"),
         pick_shares=whole("pick_shares"),
         ranks=whole("ranks"),
         regressors=rises.merge(whole("regressors")),
         pairs=collect(pairs).to_pandas().sort_values(["draw", "kind"]),
-        learning_curve=with_loss(whole("learning_curve")) if "curve" in context.current else None,
+        learning_curve=format2.with_loss(whole("learning_curve"))
+        if "curve" in context.current
+        else None,
         frontier=whole("frontier") if selector.budgeting else None,
         rows=rows,
         performance=matrix(sampled["performance"]),
-        single_best=names[selector.policy.standing[0]],
+        single_best=names[selector.policy.overall_ranking[0]],
         classes=predictor.inputs.classes,
         probabilities=_probabilities(predictor, rows),
         pick=selector.policy.pick.name if selector.policy.pick else None,
@@ -76,11 +79,6 @@ def _probabilities(predictor: Predictor, rows: Examples) -> np.ndarray | None:
         return None
     served = predictor.serve(rows.features, pd.DataFrame(index=range(len(rows))), rows.predictions)
     return estimates(served)
-
-
-def with_loss(table: pd.DataFrame) -> pd.DataFrame:
-    """Format 2 knew only one."""
-    return table if "loss" in table else table.assign(loss=table["mae"])
 
 
 def _rise_without_each(errors: np.ndarray, ranking: np.ndarray) -> np.ndarray:

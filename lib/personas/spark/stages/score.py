@@ -14,14 +14,14 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from personas.features.inputs import InputRecord
-from personas.features.packing import bytes_column
+from personas.ingest.packing import bytes_column
 from personas.pool.algorithms import Pool
-from personas.spark.context import Context, Facts
 from personas.spark.frames import algorithms, label_number, matrix, raw_array, raw_column
-from personas.spark.reading import is_finite
-from personas.spark.samples import in_split, sample
-from personas.spark.splits import fold_of
+from personas.spark.ingest.reading import is_finite
+from personas.spark.ingest.splits import fold_of
 from personas.spark.stages import normalize
+from personas.spark.training.context import Context, Facts
+from personas.spark.training.samples import in_split, sample
 from personas.spark.udfs import pandas_udf
 from personas.store.shared import Shared
 from personas.tasks.examples import by_fold, without_wild

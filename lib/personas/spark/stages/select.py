@@ -11,21 +11,21 @@ from pyspark.sql import functions as F
 
 from personas.config import Settings
 from personas.errors import SettingsError
-from personas.features import names
 from personas.features.inputs import InputRecord
-from personas.selection.terms import Terms
-from personas.spark import identity, reading
-from personas.spark.context import Context, Facts
+from personas.filesystem.files import StoredFile
+from personas.ingest import names
+from personas.routing.constraints import Constraints
 from personas.spark.frames import collect, draw, matrix, raw_column, spread
-from personas.spark.samples import in_split
+from personas.spark.ingest import identity, reading
+from personas.spark.ingest.sources import Source
 from personas.spark.scratch import Stash
-from personas.spark.sources import Source
+from personas.spark.training.context import Context, Facts
+from personas.spark.training.samples import in_split
 from personas.spark.udfs import pandas_udf
 from personas.store import model_files
-from personas.store.files import StoredFile
 from personas.tasks.task import TASKS
 
-_NO_TERMS = Terms()
+_UNCONSTRAINED = Constraints()
 _OWN_COLUMNS = {
     *("row_id", "expected_cost", "predictions", "model", "batch"),
     *(name for task in TASKS.values() for name in task().columns(blends=True)),
@@ -45,14 +45,14 @@ def select(
     model: StoredFile,
     passed: Sequence[tuple[str, str]],
     all_predictions: bool,
-    terms: Terms = _NO_TERMS,
+    constraints: Constraints = _UNCONSTRAINED,
     as_trained: bool = False,
 ) -> DataFrame:
     """`rows` has `row_id` and `features`. `passed` pairs other columns with their output names."""
     predictor = model_files.load(model)
     if all_predictions and not predictor.selector.space.task.has_predictions:
         raise SettingsError("a performance table has no predictions; the output has the ranking")
-    answers, limits = predictor.columns, terms.limits(predictor, partial(_features, rows))
+    answers, limits = predictor.columns, constraints.limits(predictor, partial(_features, rows))
     pool = predictor.pool.names if all_predictions else []
     slots = {f"predictions.{name}": f"p{position}" for position, name in enumerate(pool)}
     fields = [*answers, *slots.values()]

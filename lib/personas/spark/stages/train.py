@@ -1,20 +1,23 @@
-"""Train the Siamese network on a stream from Spark, and fit the anchor."""
+"""Train the Siamese network on a stream from Spark, and fit the base model."""
 
 from personas.config import Settings
-from personas.selection.methods import method_for
-from personas.spark.context import Context, Facts
-from personas.spark.training_rows import OnSpark
-from personas.store import files
+from personas.filesystem import files
+from personas.methods import method_for
+from personas.methods.method import training_settings
+from personas.spark.training.context import Context, Facts
+from personas.spark.training.training_rows import OnSpark
 
 
 def resolved(settings: Settings) -> Facts:
     method = method_for(settings)
-    return {f"train.{key}": getattr(method.training, key) for key in method.usual}
+    return {
+        f"train.{key}": getattr(training_settings(method), key) for key in method.training_defaults
+    }
 
 
 def perform(context: Context) -> Facts:
     checkpoints = f"{context.run.work}/checkpoints"
-    checkpoint = files.Slot(f"{checkpoints}/{context.origin}")
+    checkpoint = files.Slot(f"{checkpoints}/{context.origin}.pt")
     space, facts = context.method.fit_space(OnSpark(context), checkpoint)
     context.write_part("space", space)
     files.remove(checkpoints)

@@ -1,1 +1,0 @@
-"""Metrics, rivals, the verdict, descriptions and explanations."""

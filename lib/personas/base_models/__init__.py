@@ -1,0 +1,1 @@
+"""First estimates from trees, whose residuals the neighbours correct."""

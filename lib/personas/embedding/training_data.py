@@ -1,0 +1,112 @@
+"""What a method learns from. Spark and the estimators differ only in where these rows come from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from personas.config import Settings
+from personas.embedding import pair_rules, performance
+from personas.embedding.batches import pack_pairs
+from personas.embedding.mining import BatchPlan, Draw, by_shard, in_order
+from personas.tasks.examples import Examples, Validation
+
+Pack = Callable[[Examples], np.ndarray]  # from rows to what the network needs of each
+
+_WATCHED_ROWS = 1_000
+
+
+class TrainingData(ABC):
+    @property
+    @abstractmethod
+    def train(self) -> Examples:
+        """The train rows, or as many of them as the driver may hold."""
+
+    @property
+    @abstractmethod
+    def validation(self) -> Validation | None:
+        """None for a small table of costs, all of which is learnt from."""
+
+    @property
+    @abstractmethod
+    def known(self) -> Examples:
+        """Train rows, which need have no features."""
+
+    @property
+    def reference(self) -> Examples:
+        """The rows on which the single best is chosen."""
+        return self.known
+
+    @abstractmethod
+    def pairs(self, pack: Pack) -> tuple[Generator[np.ndarray, None, None], int]:
+        """Shards of pairs without end, and the number of different pairs."""
+
+    @abstractmethod
+    def validation_pairs(self, pack: Pack) -> np.ndarray:
+        """One shard, positive or negative as train pairs would be."""
+
+    @abstractmethod
+    def batches(self, pack: Pack, columns: int) -> tuple[Draw, int]:
+        """A way to draw a plan's batches, and the number of rows that it draws from.
+
+        The first `columns` of a packed row are the encoder's inputs.
+        """
+
+    def parallel_map(self, work: Callable[[Any], Any], parts: Sequence[Any]) -> Iterable[Any]:
+        """Like `map`, on whatever workers there are."""
+        return map(work, parts)
+
+    @property
+    def tuning(self) -> Examples:
+        return self.validation.tuning if self.validation else self.train[:_WATCHED_ROWS]
+
+
+@dataclass
+class InMemory(TrainingData):
+    rows: Examples
+    held_out: Validation | None
+    settings: Settings
+    formula: str  # of the performance vectors
+
+    @property
+    def train(self) -> Examples:
+        return self.rows
+
+    @property
+    def validation(self) -> Validation | None:
+        return self.held_out
+
+    @property
+    def known(self) -> Examples:
+        return self.rows
+
+    def pairs(self, pack: Pack) -> tuple[Generator[np.ndarray, None, None], int]:
+        shard = self._paired(self.rows, pack)
+        return (each for each in repeat(shard)), len(shard)
+
+    def validation_pairs(self, pack: Pack) -> np.ndarray:
+        return self._paired(self.tuning, pack)
+
+    def batches(self, pack: Pack, columns: int) -> tuple[Draw, int]:
+        values = pack(self.rows)
+
+        def draw(plan: BatchPlan) -> Iterator[np.ndarray]:
+            members = plan.members(values[:, :columns], np.arange(len(values)))
+            for _, shard in by_shard(members):
+                yield values[in_order(shard, plan.size)]
+
+        return draw, len(values)
+
+    def _paired(self, rows: Examples, pack: Pack) -> np.ndarray:
+        if self.formula == "regret":
+            vectors = performance.from_regrets(rows.errors)
+        else:
+            vectors = performance.riip_mpre(rows.errors, rows.label)
+        pairs, positive = pair_rules.draw_pairs(
+            vectors, rows.features, self.settings.pairs, self.settings.seed
+        )
+        left, right = pack(rows)[pairs.T]
+        return pack_pairs(left, right, positive, 1 / np.bincount(pairs.ravel())[pairs])

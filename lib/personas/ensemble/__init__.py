@@ -1,0 +1,1 @@
+"""The baselines that compete with selection, and the decision on what is served."""

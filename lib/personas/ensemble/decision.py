@@ -1,0 +1,87 @@
+"""Decide what `estimate` serves. Validation rows choose, and the model stores their choice."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+
+from personas.tasks.answers import Answer, Pick, Prediction, Ranking
+from personas.tasks.examples import Examples, Validation
+from personas.tasks.losses import LogLoss
+from personas.tasks.probabilities import sharpened
+from personas.tasks.significance import corrected, is_real
+from personas.tasks.task import Classification, Task
+
+PLAIN, OURS = ("single_best", "constant"), ("personas", "blend")
+PICKERS = ("raw_neighbours", "error_forest")  # the baselines that pick from the features alone
+SERVED_BY_SETTING = {"single": "single_best", "pick": "personas", "blend": "blend"}
+
+
+class Baseline(Protocol):
+    @property
+    def needs_predictions(self) -> bool: ...
+
+    def answer(self, features: np.ndarray, predictions: Any) -> Ranking | Prediction: ...
+
+
+@dataclass(frozen=True)
+class Decision:
+    serves: str = "personas"  # a selector of the metrics
+    baseline: Baseline | None = None  # if that is what it serves
+    constant: np.ndarray | None = None
+    losses: dict[str, float] = field(default_factory=dict)  # of all that could have been served
+    is_forced: bool = False
+    power: float = 1  # that calibrates the probabilities
+    least_probability: float = 0  # of a class in the conformal set
+    loss_factor: float = 1  # that calibrates the expected loss
+    usual_loss: float | None = None  # on validation rows
+
+    def calibrated(self, estimate: np.ndarray) -> np.ndarray:
+        return sharpened(estimate, self.power)
+
+    def in_set(self, probabilities: np.ndarray) -> np.ndarray:
+        """By row and class. Where the model is right more often than asked, some sets are empty."""
+        return np.asarray(probabilities >= self.least_probability)
+
+
+def charges(selector: str, answer: Answer, penalties: np.ndarray) -> np.ndarray | float:
+    """What it costs to serve, in the loss's units. Only the pool's members have a price."""
+    if not penalties.any() or selector == "constant":
+        return 0
+    return penalties[answer.algorithm] if isinstance(answer, Pick) else np.inf
+
+
+def choose(losses: Mapping[str, np.ndarray], rows: Examples, confidence: float) -> str:
+    """What to serve. Each step away from the plain choice must gain beyond the noise."""
+    means = {name: float(rows.mean(each)) for name, each in losses.items()}
+    plain = chosen = min((name for name in PLAIN if name in means), key=means.__getitem__)
+    baselines = [name for name in means if name not in (*PLAIN, *OURS)]
+    ours = [name for name in OURS if name in means]
+    for group in (ours, baselines):
+        best = min(group, key=means.__getitem__, default=chosen)
+        gains = (losses[other] - losses[best] for other in {plain, chosen})
+        if all(is_real(each, rows, corrected(confidence, len(group))) for each in gains):
+            chosen = best
+    # Once a baseline has shown that there is a gain, it cannot keep out what does better still.
+    return plain if chosen == plain else min([chosen, *ours], key=means.__getitem__)
+
+
+def with_calibration(
+    decision: Decision, estimate: np.ndarray, validation: Validation, task: Task, coverage: float
+) -> Decision:
+    """For classes: soften or sharpen the probabilities if that helps, and size the sets."""
+    if not isinstance(task, Classification):
+        return decision
+    tunes, calibrates = ~validation.calibrates, validation.calibrates
+    rows, held = validation.tuning, validation.examples[calibrates]
+
+    def surprise(power: float) -> np.ndarray:
+        return LogLoss()(rows.label, sharpened(estimate[tunes], power))
+
+    power = float(minimize_scalar(lambda each: rows.mean(surprise(each)), bounds=(0.05, 3)).x)
+    if is_real(surprise(1) - surprise(power), rows, 0.95):
+        decision = replace(decision, power=power)
+    least = task.least_probability(decision.calibrated(estimate[calibrates]), held, coverage)
+    return replace(decision, least_probability=least)

@@ -1,0 +1,1 @@
+"""Compare selectors on test rows, and give the verdict."""

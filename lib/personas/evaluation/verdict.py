@@ -1,0 +1,81 @@
+"""Say what the model serves, and whether the test rows bear that out. They decide nothing."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from personas.ensemble.decision import PICKERS, PLAIN, Decision
+from personas.evaluation.metrics import Totals
+from personas.tasks.significance import CONFIDENCE, corrected
+from personas.tasks.task import Task
+
+BASELINES = {
+    "raw_neighbours": "neighbours on the raw features",
+    "error_forest": "a random forest on the errors",
+    "average": "the plain average of the pool",
+    "stack_snapped": "a boosted stack snapped to a pick",
+    "stack_free": "a boosted stack",
+    "refitted_catboost": "CatBoost refitted on all training rows",
+    "tuned_boosting": "one tuned boosted model",
+}
+_OTHERS = {"personas": "the per-row pick", "blend": "the blend", "constant": "a constant"}
+
+Outcome = Literal["gain", "no gain", "unconfirmed", "contradicted", "cannot tell"]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    outcome: Outcome
+    text: str
+    ahead: str | None = None  # what it says gains on the single best and the constant
+
+
+def judge(
+    decision: Decision, totals: Totals, single_best: str, task: Task, blocks: str, is_priced: bool
+) -> Verdict:
+    """`totals` include any prices. `blocks` is the word for what they are summed by."""
+    served, (loss, thing) = decision.serves, task.words
+    titles = BASELINES | _OTHERS | {"single_best": f"{single_best}, the best single {thing}"}
+    loss += " and cost" * is_priced
+
+    def lead(one: str, other: str) -> str:
+        return f"its {loss} is {totals.reduction(one, other):.1%} below that of {titles[other]}"
+
+    advice = f"one {thing}, {single_best}" if served == "single_best" else titles[served]
+    if served in BASELINES:
+        is_pick = served in (*PICKERS, "stack_snapped")
+        advice += ", not the personas' pick" if is_pick else ", not per-row selection"
+    advice = f"On this table, use {advice}" + ", as select.serve asks" * decision.is_forced
+    if not totals.can_tell:
+        return Verdict(
+            "cannot tell",
+            f"{advice}, but the data cannot tell whether anything beats the best single {thing}: "
+            f"the test rows fall into too few {blocks}s ({len(totals.sizes)}).",
+        )
+
+    plain = [name for name in PLAIN if name in totals.means]
+    others = [name for name in decision.losses or plain if name != served and name in totals.means]
+    strict = corrected(CONFIDENCE, len(others))
+    ahead = [name for name in others if totals.beats(name, served, strict)]
+    # Nothing that fails to beat a constant is news, however it fares against an overfitted model.
+    ahead = [n for n in ahead if n in plain or all(totals.beats(n, each, strict) for each in plain)]
+    if ahead:
+        better = str(totals.means[ahead].idxmin())
+        return Verdict(
+            "contradicted",
+            f"{advice}, but the test rows contradict that: there {titles[better]} does better "
+            f"beyond the noise, by {totals.reduction(better, served):.1%}.",
+            None if better in plain else better,
+        )
+    if served in plain:
+        reason = (
+            "nothing beats it beyond the noise"
+            if served == "single_best"
+            else f"no {thing} does better"
+        )
+        return Verdict("no gain", f"{advice}: {reason}.")
+    if unbeaten := [name for name in plain if not totals.beats(served, name)]:
+        return Verdict(
+            "unconfirmed",
+            f"{advice}, but the test rows do not confirm that it beats {titles[unbeaten[0]]}.",
+        )
+    return Verdict("gain", f"{advice}: {lead(served, str(totals.means[plain].idxmin()))}.", served)

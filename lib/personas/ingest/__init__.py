@@ -1,0 +1,1 @@
+"""Read files and frames as typed columns."""

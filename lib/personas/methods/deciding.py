@@ -1,0 +1,99 @@
+"""Try every selector on the validation rows, and decide which one `estimate` serves."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from personas.config import SelectSettings
+from personas.ensemble.decision import (
+    SERVED_BY_SETTING,
+    Baseline,
+    Decision,
+    charges,
+    choose,
+    with_calibration,
+)
+from personas.methods.trial import Trial
+from personas.model.selector import Selection, Selector
+from personas.parallel import ParallelMap
+from personas.tasks.answers import Answer, Pick
+from personas.tasks.examples import Examples
+
+_ASKED_ROWS = 5_000  # a worker's
+
+
+def baseline_answers(baselines: Mapping[str, Baseline], rows: Examples) -> dict[str, Answer]:
+    return {
+        name: each.answer(rows.features, rows.predictions).on(rows)
+        for name, each in baselines.items()
+    }
+
+
+def decide(
+    selector: Selector,
+    trial: Trial,
+    baselines: Mapping[str, Baseline],
+    settings: SelectSettings,
+    parallel_map: ParallelMap,
+) -> Decision:
+    """Choose what is served, and calibrate it. The selector's decision has the constant."""
+    task, policy, rows = selector.space.task, selector.policy, trial.validation.examples
+    # A method that runs one algorithm a row is chosen for that, so no baseline may run them all.
+    runs_all = selector.space.inputs.sees_predictions
+    baselines = {
+        name: each for name, each in baselines.items() if runs_all or not each.needs_predictions
+    }
+    selection = Selection.joined(list(map(selector.read, trial.chunks)))
+    own = selector.own_answers(selection, rows)
+    answers, penalties = own | _asked(baselines, rows, parallel_map), np.array(policy.penalties)
+    charged = {
+        name: answer.losses(rows, task) + charges(name, answer, penalties)
+        for name, answer in answers.items()
+    }
+    losses = {name: each for name, each in charged.items() if np.isfinite(each).all()}
+    serves = choose(losses, rows, settings.confidence)
+    serves = SERVED_BY_SETTING.get(settings.serve, serves)
+    decision = replace(
+        selector.decision,
+        serves=serves,
+        baseline=baselines.get(serves),
+        losses={name: float(rows.mean(each)) for name, each in losses.items()},
+        is_forced=settings.serve != "auto",
+    )
+    pick = Pick(rows.first_answering(selection.ranking))
+    if not task.has_predictions:
+        regrets = _expected_losses(trial, *[pick.algorithm] * 3)
+        return replace(decision, usual_loss=float(rows.mean(regrets)))
+    estimate = answers[serves].predicted(rows)
+    decision = with_calibration(decision, estimate, trial.validation, task, policy.coverage)
+    estimate = decision.calibrated(estimate)
+    expected = float(
+        rows.mean(_expected_losses(trial, estimate, pick.algorithm, pick.predicted(rows)))
+    )
+    usual = float(rows.mean(task.loss(rows.label, estimate)))
+    return replace(decision, loss_factor=usual / expected if expected else 1, usual_loss=usual)
+
+
+def _asked(
+    baselines: Mapping[str, Baseline], rows: Examples, parallel_map: ParallelMap
+) -> dict[str, Answer]:
+    if not baselines:
+        return {}
+    parts = [rows[at : at + _ASKED_ROWS] for at in range(0, len(rows), _ASKED_ROWS)]
+    answers = list(parallel_map(partial(baseline_answers, baselines), parts))
+    by_name = {name: [each[name] for each in answers] for name in baselines}
+    return {name: parts[0].joined(parts) for name, parts in by_name.items()}
+
+
+def _expected_losses(trial: Trial, *by_row: np.ndarray) -> np.ndarray:
+    """`by_row` is the estimate, the pick, and the pick's prediction."""
+    starts = np.cumsum([len(near.features) for near in trial.chunks[:-1]], dtype=int)
+    parts = zip(trial.chunks, *(np.split(each, starts) for each in by_row), strict=True)
+    return np.concatenate(
+        [
+            near.expected_loss(estimate, (choice, prediction), trial.policy)
+            for near, estimate, choice, prediction in parts
+        ]
+    )

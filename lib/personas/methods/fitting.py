@@ -1,0 +1,105 @@
+"""Fit a selector by any method: index the train rows, then tune on the validation rows."""
+
+import logging
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from personas.embedding.training_data import TrainingData
+from personas.ensemble.decision import Baseline, Decision
+from personas.methods.deciding import decide
+from personas.methods.method import Facts, Method
+from personas.methods.trial import Trial
+from personas.model.selector import Selector
+from personas.neighbours.indexing import build_index
+from personas.neighbours.neighbourhoods import IndexedRows
+from personas.neighbours.novelty import Novelty
+from personas.neighbours.policy import Policy
+from personas.neighbours.space import Space
+from personas.routing.schedules import Scheduler
+from personas.tasks.examples import Validation
+
+log = logging.getLogger(__name__)
+
+_RECALL_QUERIES = 300
+
+
+def fit(method: Method, data: TrainingData) -> Selector:
+    """Learn the space and fit the selector in one go, where every train row is in memory."""
+    space, _ = method.fit_space(data)
+    embeddings, *indexed = space.entries(data.train)
+    rows = replace(IndexedRows(*indexed), labels=data.train.label)
+    return fit_selector(method, data, space, embeddings, rows)[0]
+
+
+def fit_selector(
+    method: Method,
+    data: TrainingData,
+    space: Space,
+    embeddings: np.ndarray,
+    indexed: IndexedRows,
+    costs: np.ndarray | float = 0,
+    novelty: Novelty | None = None,
+    baselines: Mapping[str, Baseline] | None = None,
+) -> tuple[Selector, Facts]:
+    """Index the train rows and settle what is served. `costs` has one number an algorithm."""
+    settings, probes = method.settings, data.tuning[:_RECALL_QUERIES]
+    policy = _first_policy(method, space, data.reference.errors_in_use(), costs)
+    queries = space.place(probes.features, probes.predictions).embedding
+    index, facts = build_index(
+        embeddings, queries, policy.widest_k, settings.index, settings.device, data.parallel_map
+    )
+    decision = Decision(constant=method.task.constant(data.known))
+    selector = Selector(space, index, indexed, policy, None, novelty or Novelty(), decision)
+    if cutoff := settings.data.cutoff:
+        selector = replace(selector, scheduler=Scheduler.fit(data.train, cutoff, settings.seed))
+    selector = selector.with_label_range()
+    if (validation := data.validation) is None:
+        return selector, facts
+
+    held = validation.examples
+    trial = Trial(validation, list(selector.look_up(held.features, held.predictions)), policy)
+    trial = replace(trial, policy=method.settle_policy(trial, space))
+    selector = replace(selector, policy=trial.policy, novelty=_learnt(selector.novelty, trial))
+    decision = decide(selector, trial, baselines or {}, settings.select, data.parallel_map)
+    return replace(selector, decision=decision), facts | _coverage(method, validation)
+
+
+def _first_policy(
+    method: Method, space: Space, mean_errors: np.ndarray, costs: np.ndarray | float
+) -> Policy:
+    """The policy before validation rows have had their say."""
+    select = method.settings.select
+    penalties = select.cost_weight * np.broadcast_to(costs, mean_errors.shape)
+    return Policy(
+        overall_ranking=np.argsort(mean_errors + penalties, kind="stable").tolist(),
+        widest_k=max(select.k),
+        pick=method.neighbour_rules(space)[0],
+        penalties=penalties.tolist(),
+        spread="softmax_replay" if space.weighs_by_distance else "replay",
+        coverage=select.coverage,
+    )
+
+
+def _learnt(novelty: Novelty, trial: Trial) -> Novelty:
+    """Note how remote the validation rows were, and how often each algorithm was picked."""
+    rows, policy = trial.validation.examples, trial.policy
+    remoteness = np.concatenate([novelty.remoteness(near.neighbours) for near in trial.chunks])
+    picks = np.bincount(trial.picks(policy.pick), minlength=len(policy.overall_ranking))
+    return novelty.learn(rows, remoteness, picks / len(rows))
+
+
+def _coverage(method: Method, validation: Validation) -> dict[str, float]:
+    """What conformal calibration can promise, if that is less than was asked."""
+    rows, asked = int(validation.calibrates.sum()), method.settings.select.coverage
+    is_used = {"lower", "classes"} & set(method.task.columns(method.sees_predictions))
+    if not is_used or (most := rows / (rows + 1)) >= asked - 1e-12:
+        return {}
+    log.warning(
+        f"select.coverage asks for {asked:g}, and {rows:,} calibration rows can promise only "
+        f"{most:.4g}. It needs {math.ceil(asked / (1 - asked) - 1e-6):,}, which is half of the "
+        "validation rows; bring more rows or raise split.validation_share"
+    )
+    return {"promised_coverage": most}

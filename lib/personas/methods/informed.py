@@ -1,0 +1,160 @@
+"""`informed` also sees the pool's predictions, so it can blend as well as pick.
+
+1. A base model makes a first estimate from the features and the predictions.
+2. An encoder is trained so that a row's neighbours predict its label, or the base model's residual.
+3. The neighbours' outcomes are replayed as outcomes that a new row may have.
+4. The pick is the algorithm that would do best under them, and the blend is the best estimate.
+"""
+
+import logging
+from dataclasses import dataclass
+from typing import Any, ClassVar, cast
+
+import numpy as np
+from scipy.optimize import minimize
+
+from personas.base_models.classes import ClassBaseModel
+from personas.config import RuleName, Settings
+from personas.embedding.mining import EncoderSpec
+from personas.embedding.progress import Checkpoint, Trained
+from personas.embedding.training_data import TrainingData
+from personas.methods import neighbour_learning, residuals
+from personas.methods.method import Facts, rules_to_try
+from personas.methods.trial import Trial
+from personas.neighbours import intervals
+from personas.neighbours.neighbourhoods import IndexedRows, OfClasses, OfNumbers
+from personas.neighbours.policy import ClassMix, Policy
+from personas.neighbours.rules import NeighbourRule
+from personas.neighbours.space import Placed, Space
+from personas.tasks.examples import Examples
+from personas.tasks.losses import Correction, LogLoss
+from personas.tasks.task import Task
+
+log = logging.getLogger(__name__)
+
+_RULES: tuple[RuleName, ...] = ("softmax_replay", "weighted_replay", "replay")
+_PULL = 2  # towards the usual mix, in rows' worth of loss, since validation rows may be few
+
+
+@dataclass(frozen=True)
+class Informed:
+    """For a label that is a number. The spread of the replayed labels also gives an interval."""
+
+    task: Task
+    settings: Settings
+
+    sees_predictions: ClassVar[bool] = True
+    weighs_costs: ClassVar[bool] = False
+    rules: ClassVar[tuple[RuleName, ...]] = _RULES
+    training_defaults: ClassVar[dict[str, Any]] = neighbour_learning.TRAINING_DEFAULTS
+
+    def fit_space(
+        self, data: TrainingData, checkpoint: Checkpoint | None = None
+    ) -> tuple[Space, Facts]:
+        space = residuals.base_space(self, data)
+        targets = residuals.targets(space, data)
+        encoders = neighbour_learning.learn(self, data, space, targets, checkpoint)
+        return residuals.best_space(self, data, space, encoders, judge=_blend_losses)
+
+    def neighbour_rules(self, space: Space, only: RuleName | None = None) -> list[NeighbourRule]:
+        return rules_to_try(self, space, only)
+
+    def settle_policy(self, trial: Trial, space: Space) -> Policy:
+        """Choose the pick's rule and the blend's, correct the blend, and calibrate the interval."""
+        select, options = self.settings.select, self.neighbour_rules(space)
+        trial = trial.but(correction=_correction(trial, options[0]))
+        trial = trial.with_pick(self.neighbour_rules(space, select.rule), select.confidence)
+        trial = trial.with_blend(options, select.confidence)
+        policy = trial.policy.but(correction=_correction(trial, trial.policy.blend or options[0]))
+        reach = intervals.reaches(cast(list[OfNumbers], trial.chunks), policy)
+        rows, calibrates = trial.validation.examples, trial.validation.calibrates
+        return intervals.calibrated(
+            policy, reach, rows, calibrates, space.single_best.scale, self.task
+        )
+
+
+def _blend_losses(near: OfNumbers, rule: NeighbourRule, rows: Examples) -> np.ndarray:
+    return near.loss(rows.label, near.blend(rule, Policy()))
+
+
+def _correction(trial: Trial, rule: NeighbourRule) -> Correction:
+    chunks, rows = cast(list[OfNumbers], trial.chunks), trial.validation.examples
+    blends = np.concatenate([near.blend(rule, Policy()) for near in chunks])
+    return chunks[0].loss.correction(rows.label, blends, rows.weight)
+
+
+@dataclass(frozen=True)
+class InformedForClasses:
+    """For classes. The encoder brings rows of a class together, and their votes are replayed."""
+
+    task: Task
+    settings: Settings
+
+    sees_predictions: ClassVar[bool] = True
+    weighs_costs: ClassVar[bool] = False
+    rules: ClassVar[tuple[RuleName, ...]] = _RULES
+    training_defaults: ClassVar[dict[str, Any]] = neighbour_learning.TRAINING_DEFAULTS
+
+    def fit_space(
+        self, data: TrainingData, checkpoint: Checkpoint | None = None
+    ) -> tuple[Space, Facts]:
+        train, single_best = data.train, self.task.single_best(data.reference)
+        rounds = self.settings.train.anchor_rounds if self.settings.train.anchor else 0
+        log.info(f"Fitting the base model on {len(train):,} rows")
+        base_model = ClassBaseModel.fit(train, rounds, self.settings.seed)
+        space = neighbour_learning.untrained_space(self, train, single_best, base_model)
+        targets = neighbour_learning.Targets(_labels, {"labels": EncoderSpec([0])})
+        encoders = neighbour_learning.learn(self, data, space, targets, checkpoint)
+        return self._best_space(data, space, encoders)
+
+    def neighbour_rules(self, space: Space, only: RuleName | None = None) -> list[NeighbourRule]:
+        return rules_to_try(self, space, only)
+
+    def settle_policy(self, trial: Trial, space: Space) -> Policy:
+        """Mix the votes with the base model, then choose the pick's rule and the blend's."""
+        select, trial = self.settings.select, trial.but(mix=_best_mix(trial))
+        trial = trial.with_pick(self.neighbour_rules(space, select.rule), select.confidence)
+        return trial.with_blend(self.neighbour_rules(space), select.confidence).policy
+
+    def _best_space(
+        self, data: TrainingData, space: Space, encoders: dict[str, Trained]
+    ) -> tuple[Space, Facts]:
+        """Keep the encoder whose blend has the least log loss on validation rows."""
+        train, judged, losses = data.train, data.tuning[: neighbour_learning.JUDGED_ROWS], {}
+        known = space.expect(train.features, train.predictions, train.fold)
+        asked = space.expect(judged.features, judged.predictions)
+        indexed = IndexedRows(train.errors, space.residual(train, known), train.weight)
+        candidates = neighbour_learning.candidates(
+            self, space, encoders, (train, known), (judged, asked)
+        )
+        for name, each in candidates.items():
+            placed, loss = Placed(each.embedding, asked), LogLoss()
+            near = OfClasses(
+                judged.features, judged.predictions, placed, each.neighbours, indexed, loss
+            )
+            blend = near.blend(self.neighbour_rules(each.space)[0], Policy())
+            losses[name] = float(judged.mean(loss(judged.label, blend)))
+        best = candidates[min(losses, key=losses.__getitem__)]
+        return best.space, best.facts | {"candidates": losses}
+
+
+def _labels(rows: Examples, is_train: bool) -> np.ndarray:
+    return rows.label[:, None]
+
+
+def _best_mix(trial: Trial) -> ClassMix:
+    """Fit the mix by log loss, whatever the run's loss, since that calibrates probabilities."""
+    tunes, rows = ~trial.validation.calibrates, trial.validation.tuning
+    base = np.vstack([near.placed.expected for near in trial.chunks])[tunes]
+    chunks = cast(list[OfClasses], trial.chunks)
+    voted = np.vstack([near.votes(trial.policy.widest, base.shape[1]) for near in chunks])[tunes]
+    usual = np.array([0.5, 0.5, np.log(0.02)])
+
+    def mix(point: np.ndarray) -> ClassMix:
+        return ClassMix(base_power=point[0], vote_power=point[1], prior=np.exp(point[2]))
+
+    def loss(point: np.ndarray) -> float:
+        pull = _PULL * np.square((point - usual) * [1, 1, 0.2]).sum() / len(rows)
+        return float(rows.mean(LogLoss()(rows.label, mix(point).of(base, voted))) + pull)
+
+    return mix(minimize(loss, usual, bounds=[(0, 2), (0, 2), (-9, 2)]).x)

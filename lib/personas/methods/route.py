@@ -1,0 +1,125 @@
+"""`route` picks from the features alone, so only the chosen algorithm has to run.
+
+1. A base model estimates from the features how each algorithm will err.
+2. An encoder learns where algorithms err alike.
+3. A new row's neighbours correct that estimate, and the least expected error is picked.
+"""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from personas.base_models.costs import CostBaseModel, contrasts
+from personas.config import RuleName, Settings, SpaceWeights
+from personas.embedding.batches import pack_pairs
+from personas.embedding.progress import Checkpoint
+from personas.embedding.training_data import TrainingData
+from personas.methods import neighbour_learning, pair_learning, residuals
+from personas.methods.method import Facts, rules_to_try
+from personas.methods.trial import Trial
+from personas.neighbours.neighbourhoods import OfNumbers
+from personas.neighbours.policy import Policy
+from personas.neighbours.rules import NeighbourRule
+from personas.neighbours.space import EncoderInputs, Space, principal_axes
+from personas.tasks.examples import Examples, SingleBest
+from personas.tasks.task import Task
+
+_PREFERRED_K = 32
+_WATCHED_ROWS = 20_000
+_SPARSE_BASE_SHARE = 0.85
+
+
+@dataclass(frozen=True)
+class Route:
+    """For a label that is a number. Neighbours replay each algorithm's signed residual."""
+
+    task: Task
+    settings: Settings
+
+    sees_predictions: ClassVar[bool] = False
+    weighs_costs: ClassVar[bool] = True
+    rules: ClassVar[tuple[RuleName, ...]] = (
+        "softmax_replay", "weighted_replay", "replay", "weighted", "mean_error"
+    )  # fmt: skip
+    training_defaults: ClassVar[dict[str, Any]] = neighbour_learning.TRAINING_DEFAULTS
+
+    def fit_space(
+        self, data: TrainingData, checkpoint: Checkpoint | None = None
+    ) -> tuple[Space, Facts]:
+        space = residuals.base_space(self, data)
+        targets = residuals.targets(space, data)
+        encoders = neighbour_learning.learn(self, data, space, targets, checkpoint)
+        return residuals.best_space(self, data, space, encoders, judge=_pick_losses)
+
+    def neighbour_rules(self, space: Space, only: RuleName | None = None) -> list[NeighbourRule]:
+        return rules_to_try(self, space, only)
+
+    def settle_policy(self, trial: Trial, space: Space) -> Policy:
+        select = self.settings.select
+        return trial.with_pick(self.neighbour_rules(space, select.rule), select.confidence).policy
+
+
+def _pick_losses(near: OfNumbers, rule: NeighbourRule, rows: Examples) -> np.ndarray:
+    return rows.errors_by(near.ranking(rule, Policy()))
+
+
+@dataclass(frozen=True)
+class RouteByErrors:
+    """For classes and performance tables, which have no residual. Neighbours average errors."""
+
+    task: Task
+    settings: Settings
+
+    sees_predictions: ClassVar[bool] = False
+    weighs_costs: ClassVar[bool] = True
+    rules: ClassVar[tuple[RuleName, ...]] = ("weighted_anchor", "weighted", "mean_error")
+    training_defaults: ClassVar[dict[str, Any]] = {
+        "layers": [128, 128, 16],
+        "min_steps": 1_500,
+        "learning_rate": 0.006,
+    }
+
+    def fit_space(
+        self, data: TrainingData, checkpoint: Checkpoint | None = None
+    ) -> tuple[Space, Facts]:
+        """Train on the paper's pairs, with a head that predicts how the algorithms differ."""
+        train, single_best = data.train, self.task.single_best(data.reference)
+        inputs = EncoderInputs(single_best, sees_predictions=False).binned(train)
+
+        def pack(rows: Examples) -> np.ndarray:
+            targets = np.hstack(contrasts(rows.errors, single_best)) / 2
+            return np.hstack([inputs.of(rows.features, None), targets], dtype=np.float32)
+
+        # The validation loss has no pair term, so any pairing of the rows will do.
+        watched = pack(data.tuning[:_WATCHED_ROWS])
+        validation = pack_pairs(watched, np.roll(watched, 1, axis=0), np.ones(len(watched)))
+        trained = pair_learning.learn(self, data, pack, validation, checkpoint)
+        # With so few rows, whitening the axes would mostly blow up noise.
+        axes = principal_axes(inputs.of(train.features, None))
+        space = Space(
+            self.task, inputs, trained.encoder, self._base_model(train, single_best), axes
+        )
+        weights = self.settings.train.space or SpaceWeights(features=1)
+        facts = trained.facts() | {"space": weights.model_dump()}
+        return pair_learning.scaled(space, weights, train), facts
+
+    def neighbour_rules(self, space: Space, only: RuleName | None = None) -> list[NeighbourRule]:
+        data, ks = self.settings.data, set(self.settings.select.k)
+        preferred = None if data.text else sorted(ks, key=lambda k: abs(k - _PREFERRED_K))
+        rules = rules_to_try(self, space, only, preferred)
+        if data.absent != "not_run":
+            return rules
+        # Few neighbours have a result for any one algorithm, and the base model draws on every row.
+        return [rule.model_copy(update={"base_share": _SPARSE_BASE_SHARE}) for rule in rules]
+
+    def settle_policy(self, trial: Trial, space: Space) -> Policy:
+        select = self.settings.select
+        return trial.with_pick(self.neighbour_rules(space, select.rule), select.confidence).policy
+
+    def _base_model(self, train: Examples, single_best: SingleBest) -> CostBaseModel | None:
+        if not self.settings.train.anchor:
+            return None
+        if self.settings.data.text:
+            return CostBaseModel.fit_linear(train, single_best)
+        return CostBaseModel.fit(train, single_best, self.settings.seed)

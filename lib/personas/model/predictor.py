@@ -1,0 +1,237 @@
+"""A whole trained model. It needs neither Spark nor torch; the selection UDF only wraps it."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from personas.ensemble.decision import Decision
+from personas.features.decoding import Decoder
+from personas.features.inputs import InputRecord
+from personas.model.corrector import Corrector, evidence
+from personas.model.overlay import Overlay
+from personas.model.selector import Selection, Selector
+from personas.neighbours.neighbourhoods import Neighbourhoods, Picked
+from personas.pool.algorithms import Pool
+from personas.routing.budget import Limits
+from personas.routing.schedules import COLUMN_TYPE, Schedules
+from personas.tasks.answers import Prediction, Ranking
+from personas.tasks.examples import has_answer, without_wild
+from personas.tasks.task import Classification
+
+_INTERVAL = ("blend", "lower", "upper")
+
+
+@dataclass(frozen=True)
+class Served:
+    """All that is said of some rows, with classes still as probabilities."""
+
+    selection: Selection
+    choice: np.ndarray
+    prediction: np.ndarray  # for a performance table, the expected regret
+    blend: np.ndarray | None
+    estimate: np.ndarray
+    source: np.ndarray | None  # the algorithm behind the estimate, if it is one of the pool's
+    expected_loss: np.ndarray
+    expected_cost: np.ndarray | None
+    schedules: Schedules | None
+
+
+def estimates(served: list[Served]) -> np.ndarray:
+    return np.concatenate([each.estimate for each in served])
+
+
+@dataclass(frozen=True)
+class Predictor:
+    inputs: InputRecord
+    pool: Pool
+    selector: Selector
+    decoder: Decoder | None = None  # format 2 kept it only in the run
+    limits: Limits = field(default_factory=Limits)  # of one request; never stored
+    overlay: Overlay | None = None  # what late labels add. `selector` then includes it
+    trained: Selector | None = None  # and this is the selector without it
+
+    def as_trained(self) -> "Predictor":
+        return replace(self, selector=self.trained or self.selector, overlay=None, trained=None)
+
+    def with_overlay(self, overlay: Overlay | None) -> "Predictor":
+        """In place of any that it has."""
+        base = self.as_trained()
+        if overlay is None:
+            return base
+        selector = overlay.on(base.selector)
+        return replace(base, selector=selector, overlay=overlay, trained=base.selector)
+
+    @property
+    def columns(self) -> dict[str, str]:
+        space = self.selector.space
+        priced = {"expected_cost": "double"} if self.selector.budgeting else {}
+        timed = {"schedule": COLUMN_TYPE} if self.selector.scheduler else {}
+        return space.task.columns(space.inputs.sees_predictions) | priced | timed
+
+    def select(
+        self, features: np.ndarray, raw: pd.DataFrame, all_predictions: bool = False
+    ) -> pd.DataFrame:
+        """For encoded rows."""
+        if len(features) == 0:
+            blank = np.zeros((1, features.shape[1]), np.float32)
+            return self.select(blank, raw.reindex([0]), all_predictions)[:0]
+        if not (all_predictions and (task := self.selector.space.task).has_predictions):
+            return self.table(self.serve(features, raw))
+        predictions = self.pool.predict(features, raw)
+        each = zip(self.pool.names, map(task.in_full, predictions.swapaxes(0, 1)), strict=True)
+        others = pd.DataFrame({f"predictions.{name}": values for name, values in each})
+        return self.table(self.serve(features, raw, predictions)).join(others)
+
+    def losses(self, features: np.ndarray, raw: pd.DataFrame, label: np.ndarray) -> np.ndarray:
+        """Of each row's estimate. A row that nothing answers is as bad as the worst."""
+        estimate = estimates(self.serve(features, raw))
+        losses = np.ma.masked_invalid(self.selector.space.task.loss(label, estimate))
+        return np.asarray(losses.filled(losses.max() if losses.count() else np.inf))
+
+    def charges(self, served: list[Served], penalties: Mapping[str, float]) -> np.ndarray | float:
+        """The price of the algorithms behind each row's estimate. A blend runs them all."""
+        prices = np.array([penalties.get(name, 0) for name in self.pool.names])
+        if sources := [each.source for each in served if each.source is not None]:
+            return np.asarray(prices[np.concatenate(sources)])
+        return float(prices.sum() * (self.selector.decision.serves == "blend"))
+
+    def table(self, parts: list[Served]) -> pd.DataFrame:
+        tables = list(map(self._table, parts))
+        return pd.concat(tables, ignore_index=True) if len(tables) > 1 else tables[0]
+
+    def serve(
+        self, features: np.ndarray, raw: pd.DataFrame, predictions: np.ndarray | None = None
+    ) -> list[Served]:
+        corrector = self.overlay.corrector if self.overlay else None
+        chunks = self.uncorrected(features, raw, predictions)
+        return [self.corrected(near, served, corrector) for near, served in chunks]
+
+    def uncorrected(
+        self, features: np.ndarray, raw: pd.DataFrame, predictions: np.ndarray | None = None
+    ) -> Iterator[tuple[Neighbourhoods, Served]]:
+        """A chunk at a time. Unless all are needed, only a row's chosen algorithm runs."""
+        if predictions is None and self.selector.space.inputs.sees_predictions:
+            predictions = self.pool.predict(features, raw)
+        novelty, start = self.selector.novelty, 0
+        sound = None if predictions is None else without_wild(predictions, novelty.label_range)
+        for near in self.selector.look_up(features, sound):
+            rows = slice(start, start := start + len(near.features))
+            known = None if sound is None else sound[rows]
+            served = self._serve(near, self._runner(near, raw.iloc[rows], known))
+            is_blended = predictions is not None and near.predictions is not None
+            seen = np.asarray(predictions)[rows] if is_blended else served.prediction[:, None]
+            unusual = served.selection.unusual | novelty.has_odd(seen)
+            yield near, replace(served, selection=replace(served.selection, unusual=unusual))
+
+    def evidence(self, near: Neighbourhoods, served: Served) -> np.ndarray:
+        consensus = near.consensus((served.choice, served.prediction), self.selector.policy)
+        return evidence(served.estimate, consensus, served.prediction)
+
+    def corrected(
+        self, near: Neighbourhoods, served: Served, corrector: Corrector | None
+    ) -> Served:
+        """The corrected estimate is also the blend, and the interval goes with it."""
+        if corrector is None:
+            return served
+        selector, selection = self.selector, served.selection
+        estimate = corrector(self.evidence(near, served), served.estimate)
+        if served.blend is not None:
+            moved = near.with_interval(selector.policy, selector.space.single_best.scale, estimate)
+            selection = replace(selection, **dict(zip(_INTERVAL, moved, strict=False)))
+        expected = near.expected_loss(estimate, (served.choice, served.prediction), selector.policy)
+        return replace(
+            served,
+            selection=selection,
+            blend=selection.blend,
+            estimate=estimate,
+            expected_loss=expected * selector.decision.loss_factor,
+        )
+
+    def predictions(self, features: np.ndarray, raw: pd.DataFrame) -> np.ndarray:
+        """Every algorithm's, with NaN for one that is missing or wild."""
+        return without_wild(self.pool.predict(features, raw), self.selector.novelty.label_range)
+
+    def _runner(
+        self, near: Neighbourhoods, raw: pd.DataFrame, known: np.ndarray | None
+    ) -> Callable[[np.ndarray], Picked]:
+        policy, budgeting = self.selector.policy, self.selector.budgeting
+        rule = budgeting.rule if budgeting and self.limits.rate is not None else policy.pick
+
+        def run(ranking: np.ndarray) -> Picked:
+            if not self.selector.space.task.has_predictions:
+                regrets = np.take_along_axis(near.expected_errors(rule, policy), ranking, 1)
+                return ranking[:, 0], regrets[:, 0]
+            answer = partial(self.pool.first_answer, ranking, near.features, raw)
+            picked = answer(known)
+            # Only the other algorithms can tell whether an answer that looks wild is.
+            is_in_doubt = known is None and self.selector.novelty.has_odd(picked[1][:, None]).any()
+            return answer(self.predictions(near.features, raw)) if is_in_doubt else picked
+
+        return run
+
+    def _serve(self, near: Neighbourhoods, run: Callable[[np.ndarray], Picked]) -> Served:
+        decision, policy = self.selector.decision, self.selector.policy
+        selection, overall_ranking = self.selector.read(near), near.ranking(None, policy)
+        if (budgeting := self.selector.budgeting) and self.limits.rate is not None:
+            ranking = budgeting.offers(near, policy).ranking(self.limits.rate)
+            selection, decision = replace(selection, ranking=ranking), Decision("personas")
+        selection = replace(selection, ranking=self.limits.allowed(selection.ranking))
+        picked, blend = run(selection.ranking), selection.blend
+        if blend is not None and policy.blend is None:
+            blend = run(self.limits.allowed(overall_ranking))[1]
+
+        answer: Ranking | Prediction
+        if decision.baseline:
+            answer = decision.baseline.answer(near.features, near.predictions)
+        elif decision.serves == "constant":
+            answer = Prediction(np.repeat(np.asarray(decision.constant), len(picked[0]), axis=0))
+        elif decision.serves == "blend":
+            answer = Prediction(np.asarray(blend))
+        else:
+            answer = Ranking(
+                selection.ranking if decision.serves == "personas" else overall_ranking
+            )
+        if isinstance(answer, Prediction):
+            source, estimate = None, answer.values
+        elif answer.algorithms is selection.ranking:
+            source, estimate = picked
+        else:
+            source, estimate = run(self.limits.allowed(answer.algorithms))
+        estimate = decision.calibrated(estimate)
+        expected, cost = picked[1], None
+        if self.selector.space.task.has_predictions:
+            expected = near.expected_loss(estimate, picked, policy) * decision.loss_factor
+        if budgeting:
+            cost = budgeting.costs(near.features)[np.arange(len(estimate)), source]
+        scheduler = self.selector.scheduler
+        schedules = scheduler.schedules(near, selection.ranking) if scheduler else None
+        return Served(selection, *picked, blend, estimate, source, expected, cost, schedules)
+
+    def _table(self, served: Served) -> pd.DataFrame:
+        task, names = self.selector.space.task, np.array(self.pool.names, object)
+        found = vars(served.selection) | {
+            "algorithm": names[served.choice],
+            "prediction": task.shown(served.prediction),
+            "blend": None if served.blend is None else task.shown(served.blend),
+            "estimate": task.shown(served.estimate)
+            if task.has_predictions
+            else names[served.source],
+            "expected_loss": served.expected_loss,
+            "expected_cost": served.expected_cost,
+        }
+        if served.schedules:
+            found["schedule"] = served.schedules.named(names)
+        if "ranking" in self.columns:
+            found["ranking"] = names[served.selection.ranking].tolist()
+        if isinstance(task, Classification):
+            found["probabilities"] = task.in_full(served.estimate)
+            found["classes"] = task.sets(
+                served.estimate, self.selector.decision.in_set(served.estimate)
+            )
+        table = pd.DataFrame({name: found[name] for name in self.columns})
+        if (silent := ~has_answer(served.prediction)).any():
+            table.loc[silent, table.columns.difference(["persona", "remoteness", "unusual"])] = None
+        return table

@@ -1,0 +1,124 @@
+"""Everything between a row's features and its pick, blend and interval."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from personas.ensemble.decision import Decision
+from personas.neighbours.index import JoinedIndex, NeighbourIndex
+from personas.neighbours.intervals import label_bounds
+from personas.neighbours.neighbourhoods import OF_TASK, IndexedRows, Neighbourhoods
+from personas.neighbours.novelty import Novelty
+from personas.neighbours.policy import Policy
+from personas.neighbours.space import Space
+from personas.routing.budget import Budgeting, Offers
+from personas.routing.schedules import Scheduler, Schedules
+from personas.segments.personas import Personas
+from personas.tasks.answers import Answer, Prediction, Ranking
+from personas.tasks.examples import Examples, with_stand_ins
+from personas.tasks.task import Regression
+
+if TYPE_CHECKING:
+    from personas.monitoring.monitor import Monitor
+
+_CHUNK_ROWS = 2_000
+_CHUNK_CELLS = 4_000_000  # bounds the (rows, neighbours, algorithms) arrays
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What is decided of each row before its algorithm runs. None where it does not apply."""
+
+    ranking: np.ndarray  # the algorithms' positions, best first
+    remoteness: np.ndarray
+    unusual: np.ndarray
+    persona: np.ndarray | None = None
+    blend: np.ndarray | None = None
+    lower: np.ndarray | None = None
+    upper: np.ndarray | None = None
+
+    @classmethod
+    def joined(cls, parts: list["Selection"]) -> "Selection":
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls(*(None if each[0] is None else np.concatenate(each) for each in columns))  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class Selector:
+    space: Space
+    index: NeighbourIndex | JoinedIndex
+    indexed: IndexedRows
+    policy: Policy
+    personas: Personas | None = None
+    novelty: Novelty = field(default_factory=Novelty)
+    decision: Decision = field(default_factory=Decision)
+    budgeting: Budgeting | None = None
+    monitor: "Monitor | None" = None
+    scheduler: Scheduler | None = None
+
+    def with_label_range(self) -> "Selector":
+        """Note what the indexed labels say a number can be."""
+        if not isinstance(self.space.task, Regression) or (labels := self.indexed.labels) is None:
+            return self
+        return replace(
+            self,
+            policy=self.policy.but(label_bounds=label_bounds(labels)),
+            novelty=self.novelty.knowing(labels),
+        )
+
+    def look_up(
+        self, features: np.ndarray, predictions: np.ndarray | None
+    ) -> Iterator[Neighbourhoods]:
+        """A chunk of the rows at a time."""
+        space, cells_a_row = self.space, self.policy.widest_k * len(self.policy.overall_ranking)
+        size, kind = min(_CHUNK_CELLS // cells_a_row + 1, _CHUNK_ROWS), OF_TASK[type(space.task)]
+        visible = predictions if space.inputs.sees_predictions else None
+        for start in range(0, len(features), size):
+            rows = slice(start, start + size)
+            seen = None if visible is None else with_stand_ins(visible[rows])
+            placed = space.place(features[rows], seen)
+            neighbours = self.index.search(placed.embedding, self.policy.widest_k)
+            yield kind(features[rows], seen, placed, neighbours, self.indexed, space.task.loss)
+
+    def decide(self, features: np.ndarray, predictions: np.ndarray | None) -> Selection:
+        return Selection.joined(list(map(self.read, self.look_up(features, predictions))))
+
+    def read(self, near: Neighbourhoods) -> Selection:
+        policy, novelty = self.policy, self.novelty
+        ranking, remote = near.ranking(policy.pick, policy), novelty.remoteness(near.neighbours)
+        if self.scheduler and policy.pick:
+            ranking = self.scheduler.ranking(near, policy)
+        persona = self.personas.assign(near) if self.personas else None
+        blends = self.space.inputs.sees_predictions
+        blend = near.with_interval(policy, self.space.single_best.scale) if blends else []
+        unusual = novelty.is_unusual(near.features, remote)
+        return Selection(ranking, remote / novelty.mean, unusual, persona, *blend)
+
+    def offers(self, features: np.ndarray) -> Offers:
+        assert self.budgeting
+        parts = [self.budgeting.offers(near, self.policy) for near in self.look_up(features, None)]
+        return Offers(np.vstack([p.regrets for p in parts]), np.vstack([p.costs for p in parts]))
+
+    def schedules(self, features: np.ndarray) -> Schedules:
+        assert self.scheduler
+        chunks = self.look_up(features, None)
+        parts = [self.scheduler.schedules(near, self.read(near).ranking) for near in chunks]
+        return Schedules(
+            np.vstack([p.solvers for p in parts]), np.vstack([p.seconds for p in parts])
+        )
+
+    def own_answers(self, selection: Selection, rows: Examples) -> dict[str, Answer]:
+        """What each of the model's own selectors says of these scored rows."""
+        single = Ranking(np.array(self.policy.overall_ranking)).on(rows)
+        answers: dict[str, Answer] = {
+            "single_best": single,
+            "personas": Ranking(selection.ranking).on(rows),
+        }
+        if selection.blend is not None:
+            blend = selection.blend if self.policy.blend else single.predicted(rows)
+            answers["blend"] = Prediction(blend)
+        if self.decision.constant is not None:
+            answers["constant"] = Prediction(self.decision.constant.repeat(len(rows), axis=0))
+        return answers

@@ -1,0 +1,69 @@
+"""A sample of validation rows, kept unencoded so that an earlier model can be tried on it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from personas.features.classes import positions_among
+from personas.features.inputs import InputRecord
+from personas.ingest.levels import as_learnt
+from personas.ingest.schema import Column, plain
+from personas.model.predictor import Predictor, estimates
+from personas.tasks.probabilities import over_all_classes
+from personas.tasks.task import Classification, Task
+
+
+@dataclass(frozen=True)
+class Holdout:
+    keys: np.ndarray
+    label: np.ndarray
+    parsed: pa.Table  # its columns are called by kind and title
+    raw: pa.Table  # by name
+    answers: tuple[str, ...]
+    weight: np.ndarray | None = None
+    ids: pa.Table | None = None  # with --id, one column of them as text
+
+    def mean(self, losses: np.ndarray, rows: np.ndarray | slice = slice(None)) -> float:
+        weight = None if self.weight is None else self.weight[rows]
+        return float(np.average(losses[rows], weights=weight))
+
+    def can_try(self, inputs: InputRecord) -> bool:
+        """Whether every column that such a model needs is here."""
+        titles = {f"{column.kind} {column.title}" for column in inputs.needed}
+        raw = {column.name for column in inputs.raw}
+        return titles <= set(self.parsed.column_names) and raw <= set(self.raw.column_names)
+
+    def cells(self, columns: Iterable[Column]) -> pa.Table:
+        """By their slots."""
+        return pa.table({c.slot: self.parsed[f"{c.kind} {c.title}"] for c in columns})
+
+    def losses(
+        self, predictor: Predictor, task: Task, penalties: Mapping[str, float]
+    ) -> np.ndarray:
+        """Of each row's estimate under this task's loss, with the price of its algorithm."""
+        inputs, given = predictor.inputs, self.raw.to_pandas()
+        cells = self.cells(inputs.encoding.columns)
+        parsed = dict(zip(cells.column_names, cells.columns, strict=True))
+        raw = pd.DataFrame({c.slot: given[c.name] for c in inputs.raw}, given.index)
+        for each in (each for each in inputs.encoding.features if each.levels):
+            parsed[each.column.slot] = as_learnt(plain(parsed[each.column.slot]), each.levels)
+        served = predictor.serve(inputs.encoding.transform(pa.table(parsed)), raw)
+        estimate, names = estimates(served), predictor.pool.names
+        charged = predictor.charges(served, penalties)
+        if not task.has_predictions:
+            every = pd.Index(self.answers).union(names)
+            results = given[list(self.answers)].reindex(columns=every).to_numpy()
+            chosen = every.get_indexer(names)[
+                np.concatenate([np.asarray(each.source) for each in served])
+            ]
+            return np.asarray(
+                task.errors(results, self.label)[np.arange(len(chosen)), chosen] + charged
+            )
+        if isinstance(task, Classification):
+            known = positions_among(inputs.classes, task.classes)
+            estimate = over_all_classes(estimate, known, len(task.classes))
+        losses = np.ma.masked_invalid(task.loss(self.label, estimate))
+        return np.asarray(losses.filled(losses.max()) + charged)

@@ -1,0 +1,64 @@
+"""Calibrate the interval for a number, by split conformal prediction.
+
+A row's interval is the spread of its neighbours' labels, plus a floor, times a factor. Where the
+neighbours all agree, only the floor is left to widen. If it were too low, the factor that covers
+those rows would blow up every other interval.
+"""
+
+import numpy as np
+
+from personas.ingest.levels import FEWEST_SHARING
+from personas.neighbours.neighbourhoods import OfNumbers
+from personas.neighbours.policy import Policy
+from personas.tasks.examples import Examples
+from personas.tasks.task import Task
+
+_FLOORS = (0.01, 0.03, 0.1, 0.3, 1, 3)  # in the single best's usual misses
+_SHARE_AT_A_BOUND = 0.02
+
+
+def reaches(chunks: list[OfNumbers], policy: Policy) -> np.ndarray:
+    """Each row's centre, and how far its neighbours spread below and above it: (3, rows)."""
+    return np.hstack([near.reach(policy) for near in chunks])
+
+
+def needed_factor(reach: np.ndarray, label: np.ndarray, floor: float) -> np.ndarray:
+    """The conformal score: the factor at which each row's interval would touch its label."""
+    centre, below, above = reach
+    miss = label - centre
+    return np.asarray(np.maximum(miss / (above + floor), -miss / (below + floor)))
+
+
+def calibrated(
+    policy: Policy,
+    reach: np.ndarray,
+    rows: Examples,
+    calibrates: np.ndarray,
+    scale: float,
+    task: Task,
+) -> Policy:
+    """Take the floor with the best interval score (Gneiting and Raftery, 2007), and its factor."""
+    coverage = policy.coverage
+    centre, miss, tried = reach[0], np.abs(rows.label - reach[0]), {}
+    for floor in _FLOORS:
+        below, above = reach[1:] + floor * scale
+        towards_label = np.where(rows.label > centre, above, below)
+        needed = needed_factor(reach, rows.label, floor * scale)
+        factor = task.calibrate(needed[calibrates], rows.weight[calibrates], coverage)
+        beyond = (miss - factor * towards_label).clip(0)
+        tried[floor, factor] = rows.mean(factor * (below + above) + 2 * beyond / (1 - coverage))
+    floor, factor = min(tried, key=lambda each: float(tried[each]))
+    return policy.but(least_reach=floor, interval_factor=factor)
+
+
+def label_bounds(labels: np.ndarray) -> tuple[float | None, float | None]:
+    """What a label can be. An end that many rows sit on is a bound, and else so is an unmet 0."""
+
+    def lower(values: np.ndarray) -> float | None:
+        at_the_end = (values == values.min()).sum()
+        if at_the_end >= max(_SHARE_AT_A_BOUND * len(values), FEWEST_SHARING):
+            return float(values.min())
+        return 0.0 if values.min() >= 0 else None
+
+    low, negated_high = lower(labels), lower(-labels)
+    return low, None if negated_high is None else 0.0 - negated_high

@@ -1,0 +1,227 @@
+"""Turn a row's neighbours into a choice of algorithm, and into a sample of likely labels."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from personas.neighbours.index import Neighbours
+from personas.neighbours.policy import Policy
+from personas.neighbours.rules import Evidence, NeighbourRule, vote
+from personas.neighbours.space import Placed
+from personas.tasks.losses import AbsoluteError, Loss, NumberLoss, quantiles
+from personas.tasks.probabilities import votes
+from personas.tasks.task import Classification, PerformanceTable, Regression, Task
+
+Picked = tuple[np.ndarray, np.ndarray]  # each row's algorithm, and what that predicts
+Weighted = tuple[np.ndarray, np.ndarray]  # by row and neighbour: a value, and its weight
+
+
+@dataclass(frozen=True)
+class IndexedRows:
+    """What is known of each indexed row, in the index's order."""
+
+    errors: np.ndarray
+    residual: np.ndarray
+    weight: np.ndarray | None = None
+    keys: np.ndarray | None = None  # a hash of each row's id
+    labels: np.ndarray | None = None
+
+    def joined(self, later: "IndexedRows") -> "IndexedRows":
+        def both(first: np.ndarray | None, second: np.ndarray | None) -> np.ndarray | None:
+            return None if first is None or second is None else np.concatenate([first, second])
+
+        weights = [
+            np.ones(len(each.errors)) if each.weight is None else each.weight
+            for each in (self, later)
+        ]
+        return IndexedRows(
+            np.concatenate([self.errors, later.errors]),
+            np.concatenate([self.residual, later.residual]),
+            None if self.weight is None and later.weight is None else np.concatenate(weights),
+            both(self.keys, later.keys),
+            both(self.labels, later.labels),
+        )
+
+
+@dataclass(frozen=True)
+class Neighbourhoods:
+    """Rows with their neighbours looked up, to which any rule can be applied.
+
+    This much needs only the neighbours' errors. The subclasses also replay their labels.
+    """
+
+    features: np.ndarray
+    predictions: np.ndarray | None
+    placed: Placed
+    neighbours: Neighbours
+    indexed: IndexedRows
+    loss: Loss
+    # The pick, the blend, the interval and the expected loss mostly follow one rule.
+    _latest: dict[NeighbourRule, Weighted] = field(default_factory=dict, init=False, repr=False)
+
+    def ranking(self, by: NeighbourRule | None, policy: Policy) -> np.ndarray:
+        """The algorithms' positions, best first."""
+        if by is None:
+            return np.tile(policy.overall_ranking, (len(self.features), 1))
+        if by.evidence is Evidence.PLACES:
+            return vote(self.indexed.errors[self.neighbours.positions[:, : by.k]])
+        charged = self.expected_errors(by, policy) + policy.penalties
+        # A tie, as among classifiers that agree, goes to the one with the better standing.
+        places = np.broadcast_to(np.argsort(policy.overall_ranking or [0]), charged.shape)
+        return np.asarray(np.lexsort((places, charged)))
+
+    def expected_errors(self, by: NeighbourRule | None, policy: Policy) -> np.ndarray:
+        if by is None:
+            means = np.average(self.indexed.errors.astype(float), 0, self.indexed.weight)
+            return np.tile(means, (len(self.features), 1))
+        nearest, weights = self.nearest(by)
+        means = (weights[:, None] @ self.indexed.errors[nearest])[:, 0]
+        if by.evidence is Evidence.ERRORS_AND_BASE_MODEL and self.placed.expected.shape[1] > 1:
+            means = means + by.base_share * (self.placed.expected - means)
+        return np.asarray(means)
+
+    def nearest(self, by: NeighbourRule) -> Weighted:
+        """The neighbours' positions, and weights that add up to 1 for each row."""
+        if by not in self._latest:
+            positions, weights = self.neighbours.positions[:, : by.k], by.closeness(self.neighbours)
+            if self.indexed.weight is not None:
+                weights = weights * self.indexed.weight[positions]
+            self._latest.clear()
+            self._latest[by] = positions, weights / weights.sum(axis=1, keepdims=True)
+        return self._latest[by]
+
+    def blend(self, by: NeighbourRule | None, policy: Policy) -> np.ndarray | None:
+        """The best estimate under the replayed labels."""
+        return None
+
+    def with_interval(
+        self, policy: Policy, scale: float, blend: np.ndarray | None = None
+    ) -> list[np.ndarray]:
+        """The blend, and for a number the ends of its interval. A given `blend` moves them."""
+        return [np.asarray(self.blend(policy.blend, policy) if blend is None else blend)]
+
+    def consensus(self, picked: Picked, policy: Policy) -> np.ndarray:
+        """The estimate that the neighbours' labels alone would give, whatever is served."""
+        raise NotImplementedError("the rows of a performance table have no label")
+
+    def expected_loss(self, estimate: np.ndarray, picked: Picked, policy: Policy) -> np.ndarray:
+        """Of any estimate. Without labels to replay, it is the pick's."""
+        return np.asarray(
+            self.expected_errors(policy.pick, policy)[np.arange(len(estimate)), picked[0]]
+        )
+
+
+@dataclass(frozen=True)
+class OfNumbers(Neighbourhoods):
+    loss: NumberLoss
+
+    def expected_errors(self, by: NeighbourRule | None, policy: Policy) -> np.ndarray:
+        if by is None or by.evidence is not Evidence.REPLAY:
+            return super().expected_errors(by, policy)
+        if self.predictions is None:
+            nearest, weights = self.nearest(by)
+            residuals = self.placed.expected[:, None] + self.indexed.residual[nearest]
+            return self.loss.of_residuals.expected(residuals, weights, 0)
+        residuals, weights = self._replayed(by)
+        labels = self._base_estimate[:, None] + residuals + policy.correction.shift
+        return self.loss.expected(labels[..., None], weights, self.predictions[:, None])
+
+    def blend(self, by: NeighbourRule | None, policy: Policy) -> np.ndarray:
+        estimate = self._estimate(by, policy, self.loss)
+        return estimate if by is None else policy.correction(estimate)
+
+    def with_interval(
+        self, policy: Policy, scale: float, blend: np.ndarray | None = None
+    ) -> list[np.ndarray]:
+        """The bounds of the label hold unless a row's whole interval lies beyond one."""
+        centre, *sides = self.reach(policy, blend)
+        blend = self.blend(policy.blend, policy) if blend is None else blend
+        below, above = policy.interval_factor * (np.array(sides) + policy.least_reach * scale)
+        found = np.array([blend, centre - below, centre + above])
+        low, high = policy.label_bounds
+        if low is not None:
+            found = np.where(found[2] >= low, np.maximum(found, low), found)
+        if high is not None:
+            found = np.where(found[1] <= high, np.minimum(found, high), found)
+        return list(np.maximum(found, self.loss.lowest))
+
+    def reach(self, policy: Policy, blend: np.ndarray | None = None) -> np.ndarray:
+        """The middle of the replayed labels, and how far they spread below and above it."""
+        tail, replayed = (1 - policy.coverage) / 2, self._replayed(policy.widest)
+        low, median, high = quantiles(*replayed, [tail, 0.5, 1 - tail]).astype(np.float64)
+        centre = self._estimate(policy.blend, policy, AbsoluteError())
+        if blend is not None:
+            centre = centre + blend - self.blend(policy.blend, policy)
+        return np.array([centre, median - low, high - median])
+
+    def expected_loss(self, estimate: np.ndarray, picked: Picked, policy: Policy) -> np.ndarray:
+        labels, weights = self._likely_labels(picked, policy)
+        return np.asarray((weights * self.loss(labels, estimate[:, None])).sum(axis=1))
+
+    def consensus(self, picked: Picked, policy: Policy) -> np.ndarray:
+        return self.loss.best_estimate(*self._likely_labels(picked, policy))
+
+    def _likely_labels(self, picked: Picked, policy: Policy) -> Weighted:
+        """The pick's prediction turns its replayed residuals into labels."""
+        (choice, prediction), (nearest, weights) = picked, self.nearest(policy.widest)
+        expected, residual = self.placed.expected, self.indexed.residual
+        base_estimate = prediction + expected[np.arange(len(choice)), choice % expected.shape[1]]
+        return base_estimate[:, None] + residual[
+            nearest, choice[:, None] % residual.shape[1]
+        ], weights
+
+    def _estimate(self, by: NeighbourRule | None, policy: Policy, loss: NumberLoss) -> np.ndarray:
+        assert self.predictions is not None
+        if by is None:
+            return self.predictions[:, policy.overall_ranking[0]]
+        estimate = self._base_estimate + loss.best_estimate(*self._replayed(by))
+        return np.maximum(estimate, self.loss.lowest)
+
+    @property
+    def _base_estimate(self) -> np.ndarray:
+        """The base model's estimate of the label, which is the same from every regressor."""
+        assert self.predictions is not None
+        return np.asarray(self.predictions[:, 0] + self.placed.expected[:, 0])
+
+    def _replayed(self, by: NeighbourRule) -> Weighted:
+        nearest, weights = self.nearest(by)
+        return self.indexed.residual[:, 0].take(nearest), weights
+
+
+class OfClasses(Neighbourhoods):
+    def expected_errors(self, by: NeighbourRule | None, policy: Policy) -> np.ndarray:
+        if by is None or by.evidence is not Evidence.REPLAY:
+            return super().expected_errors(by, policy)
+        assert self.predictions is not None
+        return self._expected(self.blend(by, policy), self.predictions)
+
+    def blend(self, by: NeighbourRule | None, policy: Policy) -> np.ndarray:
+        assert self.predictions is not None
+        if by is None:
+            return self.predictions[:, policy.overall_ranking[0]]
+        return policy.mix.of(self.placed.expected, self.votes(by, self.placed.expected.shape[1]))
+
+    def votes(self, by: NeighbourRule, classes: int) -> np.ndarray:
+        nearest, weights = self.nearest(by)
+        return votes(self.indexed.residual[nearest, 0], weights, classes)
+
+    def expected_loss(self, estimate: np.ndarray, picked: Picked, policy: Policy) -> np.ndarray:
+        if self.predictions is None:
+            likely = self.votes(policy.widest, estimate.shape[1])
+        else:
+            likely = self.blend(policy.widest, policy)
+        return self._expected(likely, estimate[:, None])[:, 0]
+
+    def consensus(self, picked: Picked, policy: Policy) -> np.ndarray:
+        return self.votes(policy.widest, picked[1].shape[1])
+
+    def _expected(self, likely: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        classes = np.arange(likely.shape[1])[None, :, None]
+        return self.loss.expected(classes, likely, predictions[:, None])
+
+
+OF_TASK: dict[type[Task], type[Neighbourhoods]] = {
+    Regression: OfNumbers,
+    Classification: OfClasses,
+    PerformanceTable: Neighbourhoods,
+}

@@ -1,0 +1,49 @@
+"""What validation rows settle about the use of neighbours."""
+
+from typing import Any, Self
+
+import numpy as np
+from pydantic import BaseModel
+from scipy.special import softmax
+
+from personas.config import RuleName
+from personas.neighbours.rules import NeighbourRule
+from personas.tasks.losses import Correction
+from personas.tasks.probabilities import logits
+
+
+class ClassMix(BaseModel, frozen=True, extra="forbid"):
+    """How the neighbours' votes and the base model's probabilities become the blend."""
+
+    base_power: float = 0.5
+    vote_power: float = 0.5
+    prior: float = 0.02  # the base model's own vote, or a class with no other would be ruled out
+
+    def of(self, base: np.ndarray, voted: np.ndarray) -> np.ndarray:
+        smoothed = np.log(voted + self.prior * base + 1e-9)
+        return np.asarray(softmax(self.base_power * logits(base) + self.vote_power * smoothed, 1))
+
+
+class Policy(BaseModel, frozen=True, extra="forbid"):
+    """The rules in use, and their calibration. Without a rule, the overall ranking holds."""
+
+    overall_ranking: tuple[int, ...] = ()  # the algorithms, the single best first
+    widest_k: int = 0
+    pick: NeighbourRule | None = None
+    blend: NeighbourRule | None = None
+    penalties: tuple[float, ...] = (0,)
+    spread: RuleName = "replay"  # the weights that shape the interval and the expected loss
+    coverage: float = 0.9
+    interval_factor: float = 1
+    least_reach: float = 0.01  # of the single best's error; no factor can widen a 0
+    label_bounds: tuple[float | None, float | None] = (None, None)
+    correction: Correction = Correction()  # of the blend
+    mix: ClassMix = ClassMix()
+
+    @property
+    def widest(self) -> NeighbourRule:
+        return NeighbourRule(rule=self.spread, k=self.widest_k)
+
+    def but(self, **changes: Any) -> Self:
+        """A copy with these changes. Unlike `model_copy`, it refuses a field that is not there."""
+        return type(self)(**dict(self) | changes)

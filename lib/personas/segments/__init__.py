@@ -1,0 +1,1 @@
+"""Find the personas, and describe each one in words and figures."""

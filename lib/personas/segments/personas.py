@@ -1,0 +1,80 @@
+"""Personas as a model holds them: the way from a row to its group, and each group in words."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from personas.features.decoding import Decoder
+from personas.neighbours.index import Neighbours
+from personas.neighbours.neighbourhoods import Neighbourhoods
+from personas.neighbours.space import Space
+from personas.pool.forest import Forest
+from personas.segments.descriptions import (
+    Description,
+    Topic,
+    best_clause,
+    of_leaves,
+    readable_columns,
+)
+from personas.tasks.examples import Examples
+
+_DESCRIBED_ROWS = 5_000
+
+
+@dataclass(frozen=True)
+class Profiler:
+    """A row's profile says how near to the best each algorithm comes among its neighbours."""
+
+    k: int
+    cushion: float  # it keeps errors that are all tiny from seeming far apart
+
+    def mean_errors(self, neighbours: Neighbours, errors: np.ndarray) -> np.ndarray:
+        return np.asarray(errors[neighbours.positions[:, : self.k]].mean(axis=1, dtype=float))
+
+    def of(self, errors: np.ndarray) -> np.ndarray:
+        """1 for a row's best."""
+        cushioned = errors + self.cushion
+        return np.asarray(cushioned.min(axis=1, keepdims=True) / cushioned)
+
+
+@dataclass(frozen=True)
+class Personas:
+    """Largest first. A row belongs to the nearest of the `centres`.
+
+    It is placed among them by a tree on its features, or else by its embedding. Format 2 had a
+    `profiler`, and placed it by its profile.
+    """
+
+    profiler: Profiler | None
+    centres: np.ndarray
+    best: np.ndarray  # the position of each persona's best algorithm
+    from_features: Forest | None = None
+    owners: np.ndarray | None = None  # each centre's persona, where some have several
+    descriptions: tuple[Description | Topic, ...] = ()  # format 2 kept them only in the run
+
+    def assign(self, near: Neighbourhoods) -> np.ndarray:
+        if not self.profiler:
+            return self.of(near.features, near.placed.embedding)
+        errors = self.profiler.mean_errors(near.neighbours, near.indexed.errors)
+        return self.of(near.features, self.profiler.of(errors))
+
+    def of(self, features: np.ndarray, points: np.ndarray) -> np.ndarray:
+        points = points if self.from_features is None else self.from_features.predict(features)
+        nearest = np.square(points[:, None] - self.centres).sum(axis=2).argmin(axis=1)
+        return np.asarray(nearest if self.owners is None else self.owners[nearest], np.int32)
+
+    def described(self, train: Examples, space: Space, decoder: Decoder) -> "Personas":
+        numbers, known = range(len(self.best)), train[:_DESCRIBED_ROWS]
+        if tree := self.from_features:
+            owned = (np.equal(np.asarray(self.owners), at) for at in numbers)
+            found = [of_leaves(tree, each, train.features, decoder) for each in owned]
+        else:
+            persona = self.of(
+                known.features, space.place(known.features, known.predictions).embedding
+            )
+            clauses = (
+                best_clause(known.features, persona == at, decoder, readable_columns(decoder))
+                for at in numbers
+            )
+            found = [Description((each,)) for each in clauses]
+        return replace(self, descriptions=tuple(found))

@@ -1,1 +1,0 @@
-"""The methods, and all that lies between a row's embedding and its selection."""

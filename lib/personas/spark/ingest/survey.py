@@ -1,0 +1,171 @@
+"""Look at a sample of a source: what each column holds, and the part that it plays."""
+
+import logging
+from dataclasses import dataclass
+from functools import cached_property
+
+import pandas as pd
+import pyarrow as pa
+from pyspark.sql import functions as F
+
+from personas.config import Settings
+from personas.errors import InputError
+from personas.features import duplicates
+from personas.features.classes import holds_classes, markers_that_are_classes
+from personas.features.decoding import spellings_in
+from personas.ingest import dates, names
+from personas.ingest.column_kinds import infer_schema
+from personas.ingest.schema import Column, Schema, plain
+from personas.spark.ingest import splits
+from personas.spark.ingest.identity import id_text
+from personas.spark.ingest.reading import hints, is_finite, parse, require_kind, sample
+from personas.spark.ingest.sources import Source
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Names are the source's own."""
+
+    schema: Schema
+    seen: pa.Table  # the sample, parsed
+    left_out: dict[str, str]
+    types: dict[str, str]
+    label: str | None
+    id: str | None
+    time: str | None
+    group: str | None
+    weight: str | None
+    answers: tuple[str, ...]
+    prices: tuple[str, ...]
+    raw: tuple[Column, ...]
+    spellings: dict[str, dict[str, str]]
+    zoned: tuple[str, ...]
+
+    def slot(self, name: str | None) -> str:
+        return self.schema.column(str(name)).slot
+
+    @property
+    def has_classes(self) -> bool:
+        return bool(self.label) and self.schema.column(str(self.label)).kind == "category"
+
+    @property
+    def candidates(self) -> list[Column]:
+        """The columns that may become features."""
+        barred = {self.label, self.id, *self.answers, *self.prices, *self.left_out}
+        return [column for column in self.schema.columns if column.name not in barred]
+
+    @property
+    def deciding(self) -> list[Column]:
+        """The columns that Spark itself reads, to label, weigh and split the rows."""
+        wanted = {self.time, self.weight, *([self.label] if self.label else self.answers)}
+        return [column for column in self.schema.columns if column.name in wanted]
+
+    @cached_property
+    def compared(self) -> Schema:
+        """The columns in which duplicates are equal."""
+        return Schema(columns=tuple(duplicates.compared(self.seen, self.candidates)))
+
+    @property
+    def common_duplicates(self) -> list[int]:
+        counts = pd.Series(self.compared.content_hash(self.seen)).value_counts()
+        return sorted(counts.index[duplicates.is_common(counts.to_numpy(), len(self.seen))])
+
+
+def survey(source: Source, settings: Settings) -> Survey:
+    data, columns = settings.data, settings.columns
+    roles = {
+        role: None
+        if (name := getattr(data, role)) is None
+        else names.require(name, source.names, f"--{role}")
+        for role in ("label", "id", "time", "group", "weight")
+    }
+    dropped = [names.require(name, source.names, "--drop") for name in data.drop]
+    dropped += filter(None, (names.find(name, source.names) for name in columns.ignore))
+    label, *others = roles.values()
+    if label and label in (*dropped, *others):
+        raise InputError(
+            f"the label {label!r} cannot also be dropped, or be the id, time, group or weight"
+        )
+    left_out = dict.fromkeys(dropped, "dropped on request")
+    if roles["weight"]:
+        left_out[roles["weight"]] = "the weight"
+
+    flag = "--predictions" if data.predictions else "--costs or --scores"
+    answers = source.algorithms or list(names.expand(data.predictions, source.names, flag))
+    read_by_models = [
+        names.require(name, source.names, "a fitted regressor")
+        for name in settings.pool_needs["columns"]
+    ]
+    raw = list(dict.fromkeys([*answers, *source.prices, *read_by_models]))
+    if label in raw:
+        raise InputError(f"the label {label!r} cannot also be a prediction or a model's input")
+
+    unread = {*dropped, roles["id"]} - {roles["time"], roles["group"], roles["weight"], *raw}
+    cells_seen = sample(source, [name for name in source.names if name not in unread])
+    if len(cells_seen) == 0:
+        raise InputError("the input has a header and no rows; check the export that wrote it")
+    types = {
+        names.require(name, source.names, "columns.types"): kind
+        for name, kind in columns.types.items()
+    } | {names.require(name, source.names, "--text"): "text" for name in data.text}
+    schema, unusable = infer_schema(cells_seen, hints(source, columns, types))
+    of_answers: tuple[str, ...] = ("number",)
+    if label and _has_classes(label, schema, cells_seen, settings):
+        types, of_answers = types | {label: "category"}, ("number", "category")
+        schema, unusable = infer_schema(cells_seen, hints(source, columns, types))
+        words = {
+            label: markers_that_are_classes(plain(cells_seen[label]), schema.words.get(label, ()))
+        }
+        schema = schema.model_copy(update={"words": schema.words | words})
+    require_kind(schema, cells_seen, label, "--label", of_answers)
+    require_kind(schema, cells_seen, roles["time"], "--time", ("date", "number"))
+    require_kind(schema, cells_seen, roles["weight"], "--weight", ("number",))
+    for name in (*answers, *source.prices):
+        require_kind(schema, cells_seen, name, flag, of_answers)
+    for name in read_by_models:
+        require_kind(schema, cells_seen, name, "a fitted regressor", ("number", "date", "category"))
+    seen = schema.parse(cells_seen)
+    if (
+        (time := roles["time"])
+        and roles["group"]
+        and _are_series(source, schema, seen, time, roles["group"])
+    ):
+        log.info(f"The series in {roles['group']!r} run side by side, so time alone splits them")
+        roles["group"] = None
+    if roles["group"]:
+        left_out.setdefault(roles["group"], "the group: held-out rows have other values")
+    return Survey(
+        schema,
+        seen,
+        left_out | unusable,
+        types,
+        **roles,
+        answers=tuple(answers),
+        prices=tuple(source.prices),
+        raw=tuple(map(schema.column, raw)),
+        spellings=spellings_in(cells_seen, schema),
+        zoned=tuple(
+            name
+            for name in (column.name for column in schema.columns if column.kind == "date")
+            if name in source.zoned or dates.names_a_zone(plain(cells_seen[name]))
+        ),
+    )
+
+
+def _has_classes(label: str, schema: Schema, cells_seen: pa.Table, settings: Settings) -> bool:
+    if settings.loss or label not in schema.names:
+        return settings.has_classes
+    return holds_classes(plain(cells_seen[label]), schema.column(label).kind)
+
+
+def _are_series(source: Source, schema: Schema, seen: pa.Table, time: str, group: str) -> bool:
+    column = schema.column(time)
+    timed = schema.model_copy(update={"columns": (column,)})
+    rows = parse(source, timed, {"group": source.column(group)}, apart=[column]).select(
+        id_text(F.col("group")).alias("group"), F.col(column.slot).alias("time")
+    )
+    return splits.run_in_parallel(
+        rows.where(is_finite(F.col("time"))), seen[column.slot].to_numpy()
+    )

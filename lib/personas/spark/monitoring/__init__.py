@@ -1,0 +1,1 @@
+"""Keep the tables that follow served batches and their late labels."""

@@ -1,0 +1,114 @@
+"""Refuse an output that would overwrite something other than an earlier result."""
+
+import re
+
+from pyspark.sql import SparkSession
+
+from personas.errors import InputError, RunError
+from personas.filesystem import catalog, files
+from personas.filesystem.locations import contains
+from personas.spark import tables
+from personas.stage import TABLES
+from personas.store.run_folder import OWN_NAMES, RunFolder
+
+SELECTION_COLUMNS = {"row_id", "algorithm", "prediction", "model"}
+_MARK = "_personas"
+_ALWAYS_BESIDE = ("rows", "errors", "embeddings")
+
+
+def check_apart(source: str, output: str) -> None:
+    """Inside an input folder, an output would be read as data next time."""
+    if catalog.is_name(source) or catalog.is_name(output):
+        overlaps = _same_name(source, output)
+    else:
+        is_matched = not files.exists(source) and bool(re.fullmatch(_glob_pattern(source), output))
+        overlaps = is_matched or contains(source, output) or contains(output, source)
+    if overlaps:
+        raise RunError(f"the output {output} is, holds or lies in the input; choose another")
+
+
+def check_outside_runs(run: RunFolder, output: str) -> None:
+    """Only training writes a run's tables and models, be it this run or another."""
+    if any(contains(own, output) or _same_name(own, output) for own in run.own_locations()):
+        raise RunError(f"{output} belongs to the run itself; choose another --output")
+    if _is_in_a_run(output):
+        raise RunError(f"{output} belongs to another run; choose another --output")
+
+
+def _is_in_a_run(output: str) -> bool:
+    if catalog.is_name(output):  # a catalog has no record of runs, but their tables go together
+        siblings = (re.sub(r"(?i)selections(`?)$", rf"{name}\1", output) for name in _ALWAYS_BESIDE)
+        return all(name != output and tables.is_table(name) for name in siblings)
+    parts = output.split("/")
+    roots = ("/".join(parts[:at]) for at, part in enumerate(parts) if part in OWN_NAMES)
+    return any(not root.endswith(":/") and files.exists(f"{root}/run.json") for root in roots)
+
+
+def check_not_a_run_table(run: RunFolder, source: str) -> None:
+    if any(_same_name(run.table(name), source) for name in TABLES):
+        raise RunError(f"the run would overwrite its input {source}; set another storage.prefix")
+
+
+def existing_columns(spark: SparkSession, output: str, needed: set[str], kind: str) -> set[str]:
+    """The columns of an earlier result of this kind, or none if the place is free."""
+    if tables.is_table(output):
+        if (columns := set(tables.read(spark, output).columns)) >= needed:
+            return columns
+    elif catalog.is_name(output):
+        tables.require_schema(spark, output)
+        return set()
+    elif files.is_vacant(output) or files.exists(f"{output}/{_MARK}"):
+        return set()
+    raise RunError(f"{output} holds something other than {kind}; choose another --output")
+
+
+def mark(output: str) -> None:
+    """A first write that is killed leaves files and no commit. This shows whose they are."""
+    if not (catalog.is_name(output) or files.exists(f"{output}/{_MARK}")):
+        files.create(f"{output}/{_MARK}", b"")
+
+
+def is_selection_table(spark: SparkSession, output: str) -> bool:
+    return tables.is_table(output) and set(tables.read(spark, output).columns) >= SELECTION_COLUMNS
+
+
+def check_selection_table(spark: SparkSession, output: str, batch: str | None) -> None:
+    columns = existing_columns(spark, output, SELECTION_COLUMNS, "selections")
+    if batch is None and tables.BATCH in columns:
+        raise RunError(f"{output} holds batches, which this would erase; give --batch")
+
+
+def check_nothing_is_erased(spark: SparkSession, output: str, batch: str | None) -> None:
+    """For a selection of no rows, which more often comes from a late input than from a wish."""
+    if not tables.is_table(output):
+        return
+    stored = tables.read(spark, output)
+    if batch is not None:
+        stored = stored.where(tables.in_batch(batch) if tables.BATCH in stored.columns else "false")
+    if rows := stored.count():
+        raise InputError(
+            f"the input has no rows to select for, and that would erase {rows:,} selections in "
+            f"{output}; check --input and --where, or give --allow-empty"
+        )
+
+
+def adopt_catalog_tables(spark: SparkSession, run: RunFolder) -> None:
+    """Note that the run's names in a schema are its own, unless others have them already."""
+    prefix = run.table("")
+    if catalog.is_name(prefix) and prefix not in run.catalog_prefixes:
+        tables.require_schema(spark, run.table("rows"))
+        if taken := next(filter(tables.is_table, map(run.table, TABLES)), None):
+            raise RunError(f"{taken} exists and is not this run's; set another storage.prefix")
+        run.catalog_prefixes.append(prefix)
+
+
+def _same_name(one: str, other: str) -> bool:
+    """A name may leave out its catalog."""
+    if not (catalog.is_name(one) and catalog.is_name(other)):
+        return False
+    parts = (name.replace("`", "").casefold().split(".")[::-1] for name in (one, other))
+    return all(a == b for a, b in zip(*parts, strict=False))
+
+
+def _glob_pattern(source: str) -> str:
+    return re.escape(source).replace(r"\*", "[^/]*").replace(r"\?", "[^/]") + "(/.*)?"

@@ -1,0 +1,1 @@
+"""Run the stages of training, and supply what they share."""

@@ -1,0 +1,90 @@
+"""What a stage works with: the run's settings, earlier outputs, and the means to write its own."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+from pyspark.sql import DataFrame, SparkSession
+
+from personas.config import Settings
+from personas.features.inputs import InputRecord
+from personas.filesystem.files import StoredFile
+from personas.methods import method_for
+from personas.methods.method import Method
+from personas.spark import tables
+from personas.spark.frames import collect
+from personas.spark.ingest.sources import Source
+from personas.spark.scratch import Scratch
+from personas.stage import Stage
+from personas.store import archive, model_files
+from personas.store.run_folder import RunFolder
+
+Facts = dict[str, Any]
+
+
+@dataclass
+class Context:
+    """The first write withdraws the stage's old record, so a kill leaves it to be redone."""
+
+    spark: SparkSession
+    run: RunFolder
+    stage: Stage
+    scratch: Scratch
+    origin: str  # the same for every attempt, as long as what the stage uses stays the same
+    current: Mapping[str, Facts]  # the records of the other stages that are current
+    source: Source | None = None  # the input, if it came from Python
+    written_tables: dict[str, str | None] = field(default_factory=dict)
+    written_files: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def settings(self) -> Settings:
+        return self.run.settled if self.stage.after else self.run.settings
+
+    @property
+    def method(self) -> Method:
+        return method_for(self.settings, self.inputs.classes)
+
+    @property
+    def inputs(self) -> InputRecord:
+        record: InputRecord = self.run.part("columns").get()
+        return record
+
+    @property
+    def model(self) -> StoredFile:
+        return model_files.manifest(self.run.models, self.current["index"]["model"])
+
+    def rows_in(self, split: str) -> int:
+        return int(self.current["prepare"]["splits"][split])
+
+    def scored_in(self, split: str) -> int:
+        """At least this many of the split's rows are in `errors`."""
+        return self.rows_in(split) - int(self.current["score"].get("rows_without_predictions", 0))
+
+    def table(self, name: str) -> DataFrame:
+        return tables.read(self.spark, self.run.table(name))
+
+    def small_table(self, name: str) -> pd.DataFrame:
+        return collect(self.table(name)).to_pandas()
+
+    def write_table(self, name: str, frame: DataFrame | pd.DataFrame) -> DataFrame:
+        assert name in self.stage.tables, f"{self.stage.name} does not declare the table {name}"
+        self.withdraw()
+        if isinstance(frame, pd.DataFrame):
+            frame = tables.from_pandas(self.spark, frame)
+        # Most reads want one split, and then need not open the others.
+        partition = "split" if "split" in frame.columns else None
+        written = tables.write(frame, self.run.table(name), partition=partition)
+        self.written_tables[name] = tables.version(self.run.table(name))
+        return written
+
+    def write_part(self, name: str, value: Any) -> None:
+        self.withdraw()
+        self.note(StoredFile.create(f"{self.run.work}/{name}.zip", archive.dumps(value)))
+
+    def note(self, file: StoredFile) -> None:
+        self.written_files[file.location.removeprefix(f"{self.run.root}/")] = file.digest
+
+    def withdraw(self) -> None:
+        self.run.stages.pop(self.stage.name, None)
+        self.run.save()

@@ -1,0 +1,90 @@
+"""The `personas` table. Train rows word each description, and test rows give every figure."""
+
+import numpy as np
+import pandas as pd
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from personas.model.predictor import Predictor
+from personas.segments.cards import Cards
+from personas.segments.descriptions import Topic
+from personas.segments.traits import Group
+from personas.spark.frames import collect, matrix, weight_column
+from personas.spark.training import samples
+from personas.spark.training.context import Context
+from personas.spark.training.training_rows import OnSpark
+from personas.store.legacy import format2
+from personas.tasks.task import Regression
+
+_SAMPLE_ROWS = 10_000
+_COLUMNS = (
+    "persona size share description precision coverage best_algorithm errors gain gain_low "
+    "gain_high confident bias differs holds by_period examples"
+)
+
+
+def persona_table(context: Context, predictor: Predictor) -> pd.DataFrame:
+    personas = predictor.selector.personas
+    space = predictor.selector.space
+    decoder = context.run.part("decoder").get()
+    assert personas
+    assigned = context.table("selections").select("row_id", "persona")
+    test = samples.in_split(context.table("errors"), "test").join(assigned, "row_id", "inner")
+    sums = _sums(test, predictor)
+    blocks, sizes = np.unique(sums["block"]), sums.groupby("persona")["rows"].sum()
+    by_block = sums.set_index("block").drop(columns="rows")
+    groups = [
+        Group(
+            by_block[by_block["persona"] == at].reindex(blocks, fill_value=0).to_numpy(float)[:, 1:]
+        )
+        for at in range(len(personas.best))
+    ]
+    starts = context.current["prepare"].get("periods")
+    periods = [starts[block - 1] for block in blocks] if starts else []
+    cards = Cards(groups, predictor.pool.names, space.single_best, space.task, periods)
+
+    judged = samples.sample(
+        test.select("row_id", "features", "persona"), _SAMPLE_ROWS, len(decoder.encoding.features)
+    )
+    descriptions = personas.descriptions or format2.descriptions(
+        predictor.selector, OnSpark(context).sample(_SAMPLE_ROWS // 2), decoder
+    )
+    records = []
+    for persona, (best, description) in enumerate(zip(personas.best, descriptions, strict=True)):
+        member, examples = judged["persona"].to_numpy() == persona, ""
+        if isinstance(description, Topic):  # it is no rule, so it has no precision
+            said, member, examples = member[:0], member[:0], "\n".join(description.examples)
+        else:
+            said = description.holds(matrix(judged["features"]), decoder)
+        records.append(
+            {
+                "persona": persona,
+                "size": sizes.get(persona, 0),
+                "share": groups[persona].sizes.sum() / sums["weight"].sum(),
+                "description": description.text(decoder)
+                or ("all rows" if len(groups) == 1 else "no simple rule"),
+                "examples": examples,
+                "precision": member[said].mean() if said.any() else np.nan,
+                "coverage": said[member].mean() if member.any() else np.nan,
+                **cards.figures(persona, best),
+            }
+        )
+    table = pd.DataFrame(records, columns=_COLUMNS.split()).replace([np.inf, -np.inf], np.nan)
+    # That the single best leads is news only if it is beaten elsewhere.
+    table["confident"] &= (table["confident"] & (personas.best != space.single_best.best)).any()
+    return table
+
+
+def _sums(test: DataFrame, predictor: Predictor) -> pd.DataFrame:
+    """By persona and block: the rows, and then a `Group`'s sums."""
+    space, names, weight = predictor.selector.space, predictor.pool.names, weight_column(test)
+    shortfall = F.lit(0.0)
+    if isinstance(space.task, Regression):
+        missed = F.col("label") - F.col("predictions")[names[space.single_best.best]]
+        shortfall = F.coalesce(missed / space.single_best.scale, shortfall)
+    values = [shortfall, *(F.col("errors")[name] for name in names)]
+    sums = (F.sum(weight * each).alias(f"sum{at}") for at, each in enumerate(values))
+    grouped = test.groupBy("persona", "block").agg(
+        F.count("*").alias("rows"), F.sum(weight).alias("weight"), *sums
+    )
+    return collect(grouped).to_pandas()

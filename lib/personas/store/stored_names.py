@@ -1,0 +1,171 @@
+"""The names under which classes and their fields are stored. They are the format, and never change.
+
+A class may move or be renamed freely. A renamed field gets an entry here, a deleted one is listed
+as retired, and a new one needs a default.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import BaseModel
+
+from personas.base_models.classes import ClassBaseModel
+from personas.base_models.costs import CostBaseModel
+from personas.base_models.numbers import NumberBaseModel
+from personas.embedding.encoder import Binning, Encoder
+from personas.ensemble.baselines import Average, ErrorForest, RawNeighbours, Refitted, Stack
+from personas.ensemble.decision import Decision
+from personas.ensemble.tuned_boosting import TunedBoosting
+from personas.features.blocks import Blocks
+from personas.features.decoding import Decoder
+from personas.features.encoding import Encoding
+from personas.features.inputs import InputRecord
+from personas.ingest.schema import Column
+from personas.model.corrector import Corrector
+from personas.model.overlay import Overlay
+from personas.model.selector import Selector
+from personas.monitoring.holdout import Holdout
+from personas.monitoring.monitor import Monitor
+from personas.neighbours.neighbourhoods import IndexedRows
+from personas.neighbours.novelty import Novelty
+from personas.neighbours.policy import Policy
+from personas.neighbours.rules import NeighbourRule
+from personas.neighbours.space import EncoderInputs, Space
+from personas.pool.algorithms import Pool
+from personas.pool.classifiers import Classifier
+from personas.pool.custom import FittedModel
+from personas.pool.forest import Forest
+from personas.pool.labelled import PoolRows
+from personas.pool.oblivious import ObliviousTrees
+from personas.pool.preparation import Preparation
+from personas.pool.regressors import Regressor
+from personas.routing.budget import Budgeting, Offers
+from personas.routing.duels import Duels
+from personas.routing.schedules import Scheduler
+from personas.segments.descriptions import Among, Between, Description, Topic
+from personas.segments.personas import Personas, Profiler
+from personas.tasks.examples import SingleBest
+from personas.tasks.losses import (
+    AbsoluteError,
+    Correction,
+    LogLoss,
+    Pinball,
+    PoissonDeviance,
+    SquaredError,
+    ZeroOne,
+)
+from personas.tasks.task import Classification, PerformanceTable, Regression
+
+
+@dataclass(frozen=True)
+class Kind:
+    """How one class is stored. In a pydantic record, the field names hold at any depth."""
+
+    name: str
+    cls: Any
+    field_names: Mapping[str, str] = field(default_factory=dict)  # from today's to the stored
+    retired: tuple[str, ...] = ()  # stored fields that nothing uses any more
+
+    def fields_of(self, value: Any) -> dict[str, Any]:
+        """The value's fields, under their stored names."""
+        if isinstance(value, BaseModel):
+            return dict(_renamed(value.model_dump(mode="json"), self.field_names))
+        names = (each.name for each in dataclasses.fields(value))
+        return {self.field_names.get(name, name): getattr(value, name) for name in names}
+
+    def build(self, stored: Mapping[str, Any]) -> Any:
+        """Make today's object from stored fields."""
+        names = {then: now for now, then in self.field_names.items()}
+        kept = {name: each for name, each in stored.items() if name not in self.retired}
+        if issubclass(self.cls, BaseModel):
+            return self.cls.model_validate(_renamed(kept, names))
+        return self.cls(**{names.get(name, name): each for name, each in kept.items()})
+
+
+def _renamed(record: Any, names: Mapping[str, str]) -> Any:
+    if not isinstance(record, dict):
+        return record
+    return {names.get(key, key): _renamed(each, names) for key, each in record.items()}
+
+
+_SINGLE_BEST = {"single_best": "baseline"}
+_RULE = {"base_share": "anchor_share"}
+_POLICY = _RULE | {
+    "overall_ranking": "standing",
+    "interval_factor": "stretch",
+    "base_power": "anchor_power",
+}
+_TABLE = (
+    # Columns and features
+    Kind("Column", Column),
+    Kind("Encoding", Encoding),
+    Kind("InputRecord", InputRecord),
+    Kind("Decoder", Decoder),
+    Kind("Blocks", Blocks),
+    Kind("Holdout", Holdout),
+    # The pool
+    Kind("Pool", Pool),
+    Kind("PoolRows", PoolRows),
+    Kind("Regressor", Regressor),
+    Kind("Classifier", Classifier),
+    Kind("Preparation", Preparation),
+    Kind("FittedModel", FittedModel),
+    Kind("Forest", Forest),
+    Kind("ObliviousTrees", ObliviousTrees),
+    # The space
+    Kind(
+        "Space",
+        Space,
+        {"base_model": "anchor", "base_reach": "anchor_reach", "base_share": "anchor_share"},
+    ),
+    Kind("EncoderInputs", EncoderInputs, _SINGLE_BEST),
+    Kind("Baseline", SingleBest),
+    Kind("Binning", Binning),
+    Kind("Encoder", Encoder),
+    Kind("Anchor", NumberBaseModel, _SINGLE_BEST),
+    Kind("ClassAnchor", ClassBaseModel),
+    Kind("CostAnchor", CostBaseModel, _SINGLE_BEST),
+    # The selector
+    Kind("Selector", Selector),
+    Kind("IndexedRows", IndexedRows, {"residual": "leftover"}, retired=("added",)),
+    Kind("Policy", Policy, _POLICY),
+    Kind("Novelty", Novelty),
+    Kind("Decision", Decision, {"baseline": "rival"}),
+    Kind("Budgeting", Budgeting),
+    Kind("Offers", Offers),
+    Kind("NeighbourRule", NeighbourRule, _RULE),
+    Kind("Monitor", Monitor),
+    Kind("Scheduler", Scheduler),
+    Kind("Duels", Duels),
+    Kind("Overlay", Overlay),
+    Kind("Corrector", Corrector),
+    # Personas
+    Kind("Personas", Personas),
+    Kind("Profiler", Profiler),
+    Kind("Description", Description),
+    Kind("Between", Between),
+    Kind("Among", Among),
+    Kind("Topic", Topic),
+    # Baselines
+    Kind("RawNeighbours", RawNeighbours),
+    Kind("ErrorForest", ErrorForest),
+    Kind("Average", Average),
+    Kind("Stack", Stack, _SINGLE_BEST),
+    Kind("Refitted", Refitted),
+    Kind("TunedBoosting", TunedBoosting),
+    # Tasks and losses
+    Kind("Correction", Correction),
+    Kind("Regression", Regression),
+    Kind("Classification", Classification),
+    Kind("PerformanceTable", PerformanceTable),
+    Kind("AbsoluteError", AbsoluteError),
+    Kind("SquaredError", SquaredError),
+    Kind("Pinball", Pinball),
+    Kind("PoissonDeviance", PoissonDeviance),
+    Kind("LogLoss", LogLoss),
+    Kind("ZeroOne", ZeroOne),
+)
+KINDS = {kind.name: kind for kind in _TABLE}
+OF_CLASS = {kind.cls: kind for kind in _TABLE}

@@ -1,0 +1,151 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from personas.base_models.numbers import NumberBaseModel
+from personas.config_loading import load_settings
+from personas.embedding.encoder import Encoder
+from personas.embedding.training_data import InMemory
+from personas.ensemble.baselines import Average
+from personas.ensemble.decision import choose
+from personas.methods import method_for
+from personas.methods.fitting import fit_selector, tuning
+from personas.neighbours.neighbourhoods import IndexedRows
+from personas.neighbours.space import EncoderInputs, Space
+from personas.segments.clusters import find_personas
+from personas.tasks.examples import SingleBest, Validation
+from personas.tasks.losses import AbsoluteError
+from personas.tasks.significance import is_real
+from support import examples, planted_experts
+
+
+def tuned(name, rows, held, costs=0, baselines=None, **select):
+    """A selector whose encoder passes the first input through."""
+    settings = load_settings(
+        flags={"method": name, "select": select | {"cost_weight": int(np.any(costs))}}
+    )
+    method, position = method_for(settings), np.arange(len(held))
+    inputs = EncoderInputs(method.task.single_best(rows), method.sees_predictions)
+    width = inputs.of(rows.features, rows.predictions).shape[1]
+    space = Space(method.task, inputs, Encoder([np.eye(1, width)], [np.zeros(1)]), None, np.eye(4))
+    data = InMemory(rows, Validation(held, position % 2 == 1), settings, "riip_mpre")
+    embeddings, *indexed = space.entries(rows)
+    return fit_selector(
+        method, data, space, embeddings, IndexedRows(*indexed), costs, (), baselines
+    )[0]
+
+
+def without_pattern(rows):
+    noise = np.random.default_rng(len(rows)).normal(size=len(rows))
+    return examples(rows.features, np.tile([0.0, 0.1, -0.1], (len(rows), 1)), noise)
+
+
+@pytest.mark.parametrize("method", ["route", "informed"])
+def test_noise_gives_the_single_best_and_one_persona(method):
+    rows, new = without_pattern(planted_experts(4_000)), without_pattern(planted_experts(2_000, 1))
+    selector = tuned(method, rows, new)
+    assert selector.policy.pick is None
+    assert selector.decision.serves in ("single_best", "constant")
+    assert len(find_personas(selector, rows, new, [0, 1, 2, 3], 0).best) == 1
+    assert set(selector.decide(new.features, new.predictions).ranking[:, 0]) == {0}
+
+
+def test_the_published_method_has_no_safety_net():
+    rows, new = without_pattern(planted_experts(4_000)), without_pattern(planted_experts(2_000, 1))
+    assert tuned("paper", rows, new).policy.pick.rule == "vote"
+
+
+def test_a_costly_algorithm_is_dropped_only_when_cost_counts():
+    rows, new = planted_experts(2_000), planted_experts(500, 1)
+    for penalties, used in [((0, 0, 0), {0, 1, 2}), ((0, 0, 5), {0, 1})]:
+        assert (
+            set(tuned("route", rows, new, penalties).decide(new.features, None).ranking[:, 0])
+            == used
+        )
+
+
+def test_calibration_mends_an_interval_that_is_too_narrow():
+    rows = without_pattern(planted_experts(4_000))
+    held, test = (without_pattern(planted_experts(count, 1)) for count in (3_000, 5_000))
+    selector = tuned("informed", rows, replace(held, label=2 * held.label))
+    decided = selector.decide(test.features, test.predictions)
+    covered = (decided.lower <= 2 * test.label) & (2 * test.label <= decided.upper)
+    assert covered.mean() == pytest.approx(0.9, abs=0.02)
+
+
+def in_blocks(block):
+    return replace(planted_experts(len(block)), block=block)
+
+
+def test_a_baseline_that_wins_is_served_unless_the_user_says_otherwise(monkeypatch):
+    rows, new = (planted_experts(count, count) for count in (900, 600))
+    rows, new = (
+        examples(
+            each.features,
+            each.label[:, None] + np.outer(each.errors[:, 0], [1, -1]) * each.residuals[:, [1]],
+            each.label,
+        )
+        for each in (rows, new)
+    )
+    monkeypatch.setattr(tuning, "_ASKED_ROWS", 70)
+    baselines = {"average": Average()}
+    decision = tuned("informed", rows, new, baselines=baselines).decision
+    assert (decision.serves, decision.baseline) == ("average", Average())
+    assert (
+        tuned("informed", rows, new, baselines=baselines, serve="single").decision.baseline is None
+    )
+    assert "average" not in tuned("route", rows, new, baselines=baselines).decision.losses
+
+
+def test_prices_count_in_the_decision():
+    rows, new = planted_experts(2_000), planted_experts(500, 1)
+    assert tuned("route", rows, new).decision.serves == "personas"
+    assert tuned("route", rows, new, (0, 3, 3)).decision.serves == "single_best"
+
+
+def test_the_best_of_many_idle_baselines_is_seldom_served():
+    rows, rng = in_blocks(np.arange(200)), np.random.default_rng(0)
+    names = ["single_best", *"abcdefghijkl"]
+    trials = ({name: rng.normal(size=200) for name in names} for _ in range(200))
+    assert np.mean([choose(each, rows, 0.9) != "single_best" for each in trials]) < 0.12
+
+
+def test_a_coverage_that_cannot_be_promised_is_named(caplog):
+    tuned("informed", planted_experts(900), planted_experts(200, 1), coverage=0.999)
+    assert "100 calibration rows can promise only 0.9901. It needs 999" in caplog.text
+
+
+def test_a_gain_from_one_block_is_not_real():
+    gains = np.repeat([1.0, 0, 0, 0], 100)
+    assert is_real(gains, in_blocks(np.arange(400)), 0.9)
+    assert not is_real(gains, in_blocks(np.arange(400) // 100), 0.9)
+
+
+def test_two_periods_must_agree_closely():
+    period = in_blocks(np.arange(200) // 100)
+    assert is_real(np.repeat([1.0, 0.8], 100), period, 0.9)
+    assert not is_real(np.repeat([1.0, 0.3], 100), period, 0.9)
+
+
+@pytest.mark.parametrize("informed", [True, False])
+def test_a_base_model_never_sees_the_label_of_the_row_it_estimates(informed):
+    rows = without_pattern(planted_experts(900))
+    base_model = NumberBaseModel.fit(
+        rows, SingleBest(0, 1), AbsoluteError(), informed, rounds=30, seed=0
+    )
+    base_model = replace(base_model, second_weight=0.5)
+    seen = rows.predictions if informed else None
+
+    def agreement(fold):
+        return np.corrcoef(base_model.expect(rows.features, seen, fold)[:, 0], rows.label)[0, 1]
+
+    assert agreement(rows.fold) < 0.15 < 0.3 < agreement(None)
+
+
+def test_a_baseline_is_not_served_over_a_pick_that_does_better():
+    rows, swing = in_blocks(np.arange(200)), np.tile([-9.0, 9], 100)
+    losses = {"single_best": np.full(200, 10.0), "personas": 9.5 + swing}
+    assert choose(losses, rows, 0.9) == "single_best"
+    assert choose(losses | {"average": np.full(200, 9.7)}, rows, 0.9) == "personas"
+    assert choose(losses | {"average": np.full(200, 9.3)}, rows, 0.9) == "average"
