@@ -5,7 +5,7 @@ from setuptools import find_packages, setup
 # faiss-gpu also runs without a GPU, but has wheels for this one platform. Both install `faiss`.
 HAS_FAISS_GPU = "sys_platform == 'linux' and platform_machine == 'x86_64'"
 LACKS_FAISS_GPU = "sys_platform != 'linux' or platform_machine != 'x86_64'"
-VERSIONS = ">=1.15.1,<2"  # older ones link an HNSW graph differently on every run
+VERSIONS = ">=1.15.1,<2"  # the oldest on which an HNSW graph was checked to be repeatable
 FAISS = [f"faiss-cpu{VERSIONS}; {LACKS_FAISS_GPU}", f"faiss-gpu{VERSIONS}; {HAS_FAISS_GPU}"]
 # For a wheel that must not bring cuBLAS 12.6, which is large and clashes with torch 2.6's.
 if os.environ.get("PERSONAS_FAISS") == "cpu":

@@ -23,7 +23,7 @@ pool:
   folds: 2
   grids: {lasso: {alpha: [0.001]}, random_forest: {n_estimators: [10]}}
 train: {min_steps: 120, anchor_rounds: 20}
-evaluate: {baselines: [average]}
+evaluate: {rivals: [average]}
 """
 
 

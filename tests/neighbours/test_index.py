@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from personas.config import IndexSettings
 from personas.neighbours import indexing
-from personas.neighbours.index import NeighbourIndex
+from personas.neighbours.index import NeighbourIndex, drop_graph
 from personas.neighbours.indexing import build_index
 
 VECTORS = np.random.default_rng(0).normal(size=(6_000, 8)).astype(np.float32)
@@ -78,9 +78,12 @@ def test_equal_rows_are_stored_only_as_often_as_a_search_can_return_them():
     assert found.positions[1, 0] == len(crowded) - 1
 
 
-def test_every_neighbour_is_real():
+@pytest.mark.parametrize("with_graph", [True, False])
+def test_every_neighbour_is_real(with_graph):
     index, _ = build_index(PLANE, QUERIES[:, :2], 1, IVF, "cpu")
-    assert has_graph(index.index)
+    if not with_graph:
+        drop_graph(index.index)
+    assert has_graph(index.index) == with_graph
     assert index.search(QUERIES[:, :2], 3_000).positions.min() >= 0
     assert NeighbourIndex.exact(VECTORS[:5]).search(QUERIES, 128).positions.shape == (200, 5)
 

@@ -14,7 +14,7 @@ def test_a_task_that_changes_its_rows_harms_no_other(spark, tmp_path):
     def add_in_place(amount):
         return np.add(rows, amount, out=rows).sum()
 
-    sums = on_executors(spark, Scratch(str(tmp_path)), add_in_place, range(6))
+    sums = on_executors(spark, Scratch(str(tmp_path)), add_in_place, range(6), is_isolated=True)
     assert sums == [0, 3, 6, 9, 12, 15]
 
 

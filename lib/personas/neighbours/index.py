@@ -42,7 +42,7 @@ class NeighbourIndex:
             return cls(mapped)
         copy = faiss.read_index(path)
         if hasattr(copy, "nlist"):  # a GPU takes no graph of centres, and needs none
-            replace_ivf_quantizer(copy, faiss.IndexFlatL2(copy.d))
+            drop_graph(copy)
         return cls(mapped, to_gpu(copy))
 
     @classmethod
@@ -136,3 +136,8 @@ def _direct_distances() -> Iterator[None]:
         yield
     finally:
         faiss.cvar.distance_compute_blas_threshold = threshold
+
+
+def drop_graph(index: Any) -> None:
+    """Have an IVF index measure all of its centres, in place of walking their graph."""
+    replace_ivf_quantizer(index, faiss.IndexFlatL2(index.d))

@@ -5,6 +5,7 @@ lists. Short lists save most, but then the centres are many, so an HNSW graph fi
 """
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -15,13 +16,15 @@ from faiss.contrib.ivf_tools import add_preassigned, replace_ivf_quantizer
 
 from personas.config import IndexSettings
 from personas.errors import SettingsError
-from personas.neighbours.index import NeighbourIndex, to_gpu
+from personas.neighbours.index import NeighbourIndex, drop_graph, to_gpu
 from personas.parallel import ParallelMap
 
 _ROWS_A_CENTRE, _ROUNDS = 40, 4  # of k-means
 _LINKS = 16  # of a centre in the graph
 _GRAPH_SHARE = 0.02  # to find more of the centres, it is faster to measure them all
 _PART_ROWS = 110_000  # a worker's
+
+_Measure = Callable[[np.ndarray], np.ndarray]  # each query's least distances to some embeddings
 
 
 def build_index(
@@ -32,17 +35,16 @@ def build_index(
     device: str,
     parallel_map: ParallelMap = map,
 ) -> tuple[NeighbourIndex, dict[str, Any]]:
-    """The index and what was measured. An IVF index probes as few lists as meet the recall."""
+    """Return the index and what was measured. An IVF index probes as few lists as it can."""
     rows, on_gpu = len(embeddings), uses_gpu(device)
-    facts = {"rows": rows, "device": "cuda" if on_gpu else "cpu"}
     if rows <= max(settings.exact_rows, 2 * _ROWS_A_CENTRE):
-        return NeighbourIndex.exact(embeddings), {"kind": "exact", "recall": 1.0, **facts}
+        facts = {"kind": "exact", "rows": rows, "device": "cpu", "recall": 1.0}  # by definition
+        return NeighbourIndex.exact(embeddings), facts
 
     kept = _without_surplus_duplicates(embeddings, k + 1)  # a train row also finds itself
     fill = _filled_on_gpu if on_gpu else partial(_filled_by_workers, parallel_map)
-    built = NeighbourIndex(index := fill(embeddings[kept], kept))
-    nearest = parallel_map(partial(_nearest_distances, queries, k), _parts(embeddings))
-    farthest = np.sort(np.hstack(list(nearest)))[:, :k][:, -1:]
+    index, nearest = fill(embeddings[kept], kept, partial(_nearest_distances, queries, k))
+    built, farthest = NeighbourIndex(index), np.sort(nearest)[:, :k][:, -1:]
 
     def recall() -> float:
         # By distance, because any of several equally near rows is a right answer.
@@ -53,9 +55,10 @@ def build_index(
         index.nprobe = min(math.ceil(index.nprobe * 1.25), index.nlist)
         graph.hnsw.efSearch = max(graph.hnsw.efSearch, index.nprobe)  # or it would find fewer
     if index.nprobe > _GRAPH_SHARE * index.nlist:
-        replace_ivf_quantizer(index, faiss.IndexFlatL2(index.d))
+        drop_graph(index)
         measured = recall()
-    return built, {"kind": f"IVF{index.nlist}, {index.nprobe} probed", "recall": measured, **facts}
+    kind, built_on = f"IVF{index.nlist}, {index.nprobe} probed", "cuda" if on_gpu else "cpu"
+    return built, {"kind": kind, "rows": rows, "device": built_on, "recall": measured}
 
 
 def uses_gpu(device: str) -> bool:
@@ -65,30 +68,35 @@ def uses_gpu(device: str) -> bool:
     return bool(available)
 
 
-def _filled_on_gpu(embeddings: np.ndarray, positions: np.ndarray) -> Any:
+def _filled_on_gpu(
+    embeddings: np.ndarray, positions: np.ndarray, measure: _Measure
+) -> tuple[Any, np.ndarray]:
     sample, centres = _first_centres(embeddings)
     on_gpu = to_gpu(faiss.index_factory(centres.shape[1], f"IVF{len(centres)},Flat"))
     on_gpu.train(sample)
     on_gpu.add_with_ids(embeddings, positions)
     index: Any = faiss.index_gpu_to_cpu(on_gpu)  # only this form can be saved
     replace_ivf_quantizer(index, _graph(index.quantizer.reconstruct_n(0, index.nlist)))
-    return index
+    return index, measure(embeddings)
 
 
 def _filled_by_workers(
-    parallel_map: ParallelMap, embeddings: np.ndarray, positions: np.ndarray
-) -> Any:
+    parallel_map: ParallelMap, embeddings: np.ndarray, positions: np.ndarray, measure: _Measure
+) -> tuple[Any, np.ndarray]:
     """FAISS's own k-means and `add` would leave the executors idle."""
-
-    def lists_of(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
-        return np.concatenate(list(parallel_map(partial(_nearest_centres, centres), _parts(rows))))
-
     sample, centres = _first_centres(embeddings)
     for _ in range(_ROUNDS):
-        centres = pd.DataFrame(sample).groupby(lists_of(sample, centres)).mean().to_numpy()
-    index = faiss.IndexIVFFlat(_graph(centres), centres.shape[1], len(centres))
-    add_preassigned(index, embeddings, lists_of(embeddings, centres), positions)
-    return index
+        lists = parallel_map(partial(_nearest_centres, _graph(centres)), _parts(sample))
+        centres = pd.DataFrame(sample).groupby(np.concatenate(list(lists))).mean().to_numpy()
+    graph = _graph(centres)
+    # One pass does both, so that the embeddings travel to the workers once.
+    both = parallel_map(
+        lambda part: (_nearest_centres(graph, part), measure(part)), _parts(embeddings)
+    )
+    lists, measured = zip(*both, strict=True)
+    index = faiss.IndexIVFFlat(graph, centres.shape[1], len(centres))
+    add_preassigned(index, embeddings, np.concatenate(lists), positions)
+    return index, np.hstack(measured)
 
 
 def _first_centres(embeddings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -109,8 +117,8 @@ def _parts(embeddings: np.ndarray) -> list[np.ndarray]:
     return np.array_split(embeddings, math.ceil(len(embeddings) / _PART_ROWS))
 
 
-def _nearest_centres(centres: np.ndarray, embeddings: np.ndarray) -> np.ndarray:
-    return np.asarray(_graph(centres).assign(embeddings, 1)[:, 0])
+def _nearest_centres(graph: Any, embeddings: np.ndarray) -> np.ndarray:
+    return np.asarray(graph.assign(embeddings, 1)[:, 0])
 
 
 def _nearest_distances(queries: np.ndarray, k: int, embeddings: np.ndarray) -> np.ndarray:

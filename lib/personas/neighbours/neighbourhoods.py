@@ -1,6 +1,6 @@
 """Turn a row's neighbours into a choice of algorithm, and into a sample of likely labels."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -56,8 +56,6 @@ class Neighbourhoods:
     neighbours: Neighbours
     indexed: IndexedRows
     loss: Loss
-    # The pick, the blend, the interval and the expected loss mostly follow one rule.
-    _latest: dict[NeighbourRule, Weighted] = field(default_factory=dict, init=False, repr=False)
 
     def ranking(self, by: NeighbourRule | None, policy: Policy) -> np.ndarray:
         """The algorithms' positions, best first."""
@@ -82,13 +80,10 @@ class Neighbourhoods:
 
     def nearest(self, by: NeighbourRule) -> Weighted:
         """The neighbours' positions, and weights that add up to 1 for each row."""
-        if by not in self._latest:
-            positions, weights = self.neighbours.positions[:, : by.k], by.closeness(self.neighbours)
-            if self.indexed.weight is not None:
-                weights = weights * self.indexed.weight[positions]
-            self._latest.clear()
-            self._latest[by] = positions, weights / weights.sum(axis=1, keepdims=True)
-        return self._latest[by]
+        positions, weights = self.neighbours.positions[:, : by.k], by.closeness(self.neighbours)
+        if self.indexed.weight is not None:
+            weights = weights * self.indexed.weight[positions]
+        return positions, weights / weights.sum(axis=1, keepdims=True)
 
     def blend(self, by: NeighbourRule | None, policy: Policy) -> np.ndarray | None:
         """The best estimate under the replayed labels."""

@@ -1,4 +1,4 @@
-"""Independent work on the executors, one Spark task a part."""
+"""Run independent work on the executors, with one Spark task for each part."""
 
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,15 +17,20 @@ Result = TypeVar("Result")
 
 
 def on_executors(
-    spark: SparkSession, scratch: Scratch, work: Callable[[Part], Result], parts: Sequence[Part]
+    spark: SparkSession,
+    scratch: Scratch,
+    work: Callable[[Part], Result],
+    parts: Sequence[Part],
+    is_isolated: bool = False,
 ) -> list[Result]:
-    """Rows and models are too large to travel with a task, so they go through storage.
+    """Like `map`. Rows and models are too large to travel with a task, so they go through storage.
 
-    Each task reads its own copy of the `work`, and may change it.
+    A worker reads the `work` once for all of its tasks. Isolated work may change what it holds, so
+    each of its tasks reads a copy.
     """
-    if not parts:
-        return []
-    folder = scratch.place()
+    if not parts or (len(parts) == 1 and not is_isolated):  # the driver has more cores than a task
+        return list(map(work, parts))
+    folder, shared = scratch.place(), scratch.share(work)
 
     def put(name: str, value: object) -> None:
         files.write(f"{folder}/{name}", cloudpickle.dumps(value))
@@ -36,10 +41,10 @@ def on_executors(
     def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
             for number in batch["id"].to_pylist():
-                put(f"result-{number}", get("work")(get(f"part-{number}")))
+                own = shared.read() if is_isolated else shared.get()
+                put(f"result-{number}", own(get(f"part-{number}")))
             yield batch
 
-    put("work", work)
     for number, part in enumerate(parts):
         put(f"part-{number}", part)
     map_arrow(spark.range(len(parts), numPartitions=len(parts)), run, "id long").collect()

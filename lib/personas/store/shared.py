@@ -27,6 +27,10 @@ class Shared(Generic[T]):
     def get(self) -> T:
         return cast(T, _load(self.file, self.loads))
 
+    def read(self) -> T:
+        """Load a copy that no one else holds."""
+        return cast(T, self.loads(self.file.read()))
+
 
 @lru_cache(maxsize=4)
 def _load(file: StoredFile, loads: Callable[[bytes], Any]) -> Any:

@@ -95,19 +95,21 @@ def _some_of(new: DataFrame, count: int, predictor: Predictor) -> tuple[np.ndarr
     return matrix(batch["features"]), raw_frame(batch)
 
 
-def monitor_for(rows: DataFrame, inputs: InputRecord, rows_in: Callable[[str], int]) -> Monitor:
-    """`rows` is the run's table of them."""
+def monitor_for(
+    rows: DataFrame, inputs: InputRecord, sample_of: Callable[..., pa.Table]
+) -> Monitor:
+    """`rows` is the run's table of them, and `sample_of` is `Context.sample`."""
     columns = (
         raw_column(rows).alias("raw"),
         label_number(rows).alias("label"),
         weight_column(rows).alias("weight"),
     )
     train, held = (
-        sample(
+        sample_of(
+            split,
             in_split(rows, split).select("row_id", "features", *columns),
             _KEPT_ROWS,
             len(inputs.encoding.features),
-            rows_in(split),
         )
         for split in ("train", "validation")
     )

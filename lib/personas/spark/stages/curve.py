@@ -40,7 +40,6 @@ def perform(context: Context) -> Facts:
     return {"pool_rows": len(pool)}
 
 
-def _trial(
-    rows: PoolRows, judged: PoolRows, task: Task, candidate: Candidate, size: int
-) -> Figures:
+def _trial(rows: PoolRows, judged: PoolRows, task: Task, part: tuple[Candidate, int]) -> Figures:
+    candidate, size = part
     return candidate.trial(rows[:size], judged, task)

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pyspark.sql import functions as F
 
 from personas.config import Settings
 from personas.errors import InputError
@@ -18,8 +17,6 @@ from personas.pool import members
 from personas.pool.algorithms import Candidate, Figures, Pool, worth_another_fold
 from personas.pool.labelled import PoolRows
 from personas.spark.frames import (
-    collect,
-    draw,
     label_number,
     matrix,
     raw_column,
@@ -61,8 +58,7 @@ def drawn_rows(context: Context, split: str, most: int) -> tuple[PoolRows, pd.Da
     chosen = rows.select(
         "row_id", "features", "block", *(c.alias(name) for name, c in columns.items())
     )
-    key = F.col("row_id").cast("string")
-    table = collect(draw(chosen, most, key, among=context.rows_in(split)))
+    table = context.sample(split, chosen, most)
     label, weight, fold, block = (
         table[name].to_numpy() for name in ("label", "weight", "fold", "block")
     )
@@ -102,11 +98,14 @@ def perform(context: Context) -> Facts:
     versions |= {name: [model] * len(without) for name, model in given.items()}
 
     probe, raw = drawn_rows(context, "train", _PROBE_ROWS)
+
+    def figures_of_given(name: str) -> Figures:
+        return Figures.of(probe, Pool(given).predict_one(name, probe.features, raw), task)
+
     for name, models in list(versions.items()):
         outcome = next((model for model in models if isinstance(model, str)), None)
         if outcome is None and name in given and task.has_predictions:
-            predict = partial(Pool(given).predict_one, name, probe.features, raw)
-            outcome = _attempt(lambda: Figures.of(probe, predict(), task))  # noqa: B023
+            outcome = _attempt(figures_of_given, name)
         if isinstance(outcome, str):
             failures[name] = outcome
             del versions[name]
@@ -161,7 +160,7 @@ def _search(
             losses = {at: float(np.mean(own, axis=0)[0]) for at, own in results.items()}
             results = {at: results[at] for at in worth_another_fold(grid, losses)}
         trial = partial(Candidate.trial, rows=searched[taught], held=searched[held], task=task)
-        outcomes = attempts(context, trial, [(grid[at],) for at in results])
+        outcomes = attempts(context, trial, [grid[at] for at in results])
         for at, outcome in zip(list(results), outcomes, strict=True):
             if isinstance(outcome, str):
                 failures[grid[at].algorithm] = outcome
@@ -180,19 +179,19 @@ def _search(
     return best, scores, failures
 
 
-def _refit(rows: PoolRows, task: Task, point: Candidate, without_fold: int | None) -> Any:
+def _refit(rows: PoolRows, task: Task, part: tuple[Candidate, int | None]) -> Any:
+    point, without_fold = part
     return point.fit(rows[rows.fold != without_fold], task)
 
 
-def attempts(context: Context, fit: Callable[..., Any], arguments: Sequence[Any]) -> list[Any]:
-    """For each tuple of arguments, the fit's result or the message of its failure."""
-    return on_executors(
-        context.spark, context.scratch, lambda each: _attempt(partial(fit, *each)), arguments
-    )
+def attempts(context: Context, fit: Callable[[Any], Any], parts: Sequence[Any]) -> list[Any]:
+    """For each part, the fit's result or the message of its failure."""
+    work = partial(_attempt, fit)  # an estimator may change the rows that it is given
+    return on_executors(context.spark, context.scratch, work, parts, is_isolated=True)
 
 
-def _attempt(work: Callable[[], Any]) -> Any:
+def _attempt(fit: Callable[[Any], Any], part: Any) -> Any:
     try:
-        return work()
+        return fit(part)
     except Exception as error:  # one bad algorithm must not sink the others
         return " ".join(f"{type(error).__name__}: {error}".split())[:300]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
 from personas.config import Settings
@@ -16,6 +17,7 @@ from personas.spark import tables
 from personas.spark.frames import collect
 from personas.spark.ingest.sources import Source
 from personas.spark.scratch import Scratch
+from personas.spark.training import samples
 from personas.stage import Stage
 from personas.store import archive, model_files
 from personas.store.run_folder import RunFolder
@@ -57,9 +59,10 @@ class Context:
     def rows_in(self, split: str) -> int:
         return int(self.current["prepare"]["splits"][split])
 
-    def scored_in(self, split: str) -> int:
-        """At least this many of the split's rows are in `errors`."""
-        return self.rows_in(split) - int(self.current["score"].get("rows_without_predictions", 0))
+    def sample(self, split: str, frame: DataFrame, rows: int, width: int = 1) -> pa.Table:
+        """Sample a frame that has the rows of this split, or all of those that were scored."""
+        unscored = self.current.get("score", {}).get("rows_without_predictions", 0)
+        return samples.sample(frame, rows, width, among=self.rows_in(split) - int(unscored))
 
     def table(self, name: str) -> DataFrame:
         return tables.read(self.spark, self.run.table(name))

@@ -61,9 +61,8 @@ def sample(frame: DataFrame, rows: int, width: int, among: int = 0) -> pa.Table:
     return collect(draw(frame, rows, key, among=among))
 
 
-def validation_rows(errors: DataFrame, width: int, task: Task, among: int) -> Validation:
-    held = example_columns(in_split(errors, "validation"), "unit")
-    table = sample(held, VALIDATION_ROWS, width, among)
+def to_validation(table: pa.Table, task: Task) -> Validation:
+    """The table has the example columns and `unit`."""
     # Alternate units, so that a group stays whole and neither half can be empty.
     _, unit = np.unique(table["unit"].to_numpy(), return_inverse=True)
     calibrates = (unit if unit.any() else np.arange(len(unit))) % 2 == 1

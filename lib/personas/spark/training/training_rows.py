@@ -52,7 +52,7 @@ class OnSpark(TrainingData):
     def sample(self, rows: int, has_features: bool = True) -> Examples:
         train = samples.example_columns(samples.in_split(self.errors, "train"))
         train = train if has_features else train.withColumn("features", F.array(F.lit(0.0)))
-        table = samples.sample(train, rows, self.width, self.context.scored_in("train"))
+        table = self.context.sample("train", train, rows, self.width)
         return samples.to_examples(table, self.task)
 
     def with_performance(self, rows: int) -> pa.Table:
@@ -62,8 +62,8 @@ class OnSpark(TrainingData):
             for each in (self.errors, self.context.table("performance"))
         )
         held = errors.join(vectors.select("row_id", "performance"), "row_id", "inner")
-        among = self.context.scored_in("validation")
-        return samples.sample(samples.example_columns(held, "performance"), rows, self.width, among)
+        columns = samples.example_columns(held, "performance")
+        return self.context.sample("validation", columns, rows, self.width)
 
     @cached_property
     def train(self) -> Examples:
@@ -71,8 +71,9 @@ class OnSpark(TrainingData):
 
     @cached_property
     def validation(self) -> Validation:
-        among = self.context.scored_in("validation")
-        return samples.validation_rows(self.errors, self.width, self.task, among)
+        held = samples.example_columns(samples.in_split(self.errors, "validation"), "unit")
+        table = self.context.sample("validation", held, samples.VALIDATION_ROWS, self.width)
+        return samples.to_validation(table, self.task)
 
     @cached_property
     def known(self) -> Examples:
@@ -84,8 +85,6 @@ class OnSpark(TrainingData):
         return self.validation.examples if self.context.settings.data.time else self.known
 
     def parallel_map(self, work: Callable[[Any], Any], parts: Sequence[Any]) -> Iterable[Any]:
-        if len(parts) == 1:  # the driver has more cores than a task
-            return map(work, parts)
         return on_executors(self.context.spark, self.context.scratch, work, parts)
 
     def pairs(self, pack: Pack) -> tuple[Generator[np.ndarray, None, None], int]:

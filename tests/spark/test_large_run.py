@@ -1,0 +1,68 @@
+"""A small table that takes the paths of a large one: many partitions, and every cap in force."""
+
+import numpy as np
+
+from personas import load
+from personas.spark import session, tables
+from support import TINY_SETTINGS, facts, personas, table, two_regimes
+
+SPREAD_OUT = {
+    "spark.sql.shuffle.partitions": "7",
+    "spark.sql.adaptive.coalescePartitions.enabled": "false",
+    "spark.sql.execution.arrow.maxRecordsPerBatch": "200",
+}
+SETTINGS = {
+    "pool.cross_fit": True,
+    "pool.grids.random_forest.max_depth": [3],  # which leaves the neighbours something to add
+    "split.pool_rows": 1_500,
+    "pairs.count": 4_000,
+    "train.max_rows": 1_800,
+    "train.min_steps": 40,
+    "index.exact_rows": 0,
+    "index.max_rows": 2_500,
+    "evaluate.max_rows": 500,
+    "evaluate.forest_rows": 200,
+    "evaluate.rivals": "[average, error_forest]",
+}
+CONSTANTS = {
+    "spark.ingest.reading._SAMPLE_ROWS": 1_000,
+    "spark.stages.prepare._SAMPLE_ROWS": 1_000,
+    "spark.stages.fit._SEARCH_ROWS": 500,
+    "spark.stages.fit._PROBE_ROWS": 100,
+    "spark.stages.score._SURVEYED_ROWS": 1_000,
+    "spark.stages.pairs._PROBE_PAIRS": 2_000,
+    "spark.stages.reporting._SAMPLE_ROWS": 200,
+    "spark.training.samples.VALIDATION_ROWS": 400,
+    "spark.training.training_rows._KNOWN_ROWS": 1_000,
+    "spark.training.personas._PERSONA_ROWS": 1_000,
+    "spark.training.persona_table._SAMPLE_ROWS": 300,
+    "spark.training.holdout_rows._MOST_ROWS": 300,
+    "spark.monitoring.signatures._MOST_ROWS": 3_000,
+    "spark.monitoring.drift._KEPT_ROWS": 200,
+    "methods.neighbour_learning._SAMPLE_ROWS": 1_000,
+    "methods.deciding._ASKED_ROWS": 250,
+    "neighbours.indexing._PART_ROWS": 1_500,
+}
+
+
+def test_a_run_on_seven_partitions_with_every_cap_lowered(spark, tmp_path, monkeypatch):
+    for name, value in CONSTANTS.items():
+        monkeypatch.setattr(f"personas.{name}", value)
+    rows, run, source = two_regimes(6_000), tmp_path / "run", tmp_path / "source"
+    (tmp_path / "settings.yaml").write_text(TINY_SETTINGS)
+    with session.configured(spark, SPREAD_OUT):
+        tables.write(spark.createDataFrame(rows).repartition(7), str(source))
+        personas(
+            *("run", "--input", source, "--label", "y", "--id", "Loan id", "--output", run),
+            *("--config", tmp_path / "settings.yaml"),
+            *(f"--set={key}={value}" for key, value in SETTINGS.items()),
+        )
+
+    index = facts(run, "index")
+    assert index["kind"].startswith("IVF")
+    assert 2_300 < index["rows"] <= 2_500 < facts(run, "prepare")["splits"]["train"]
+    losses = table(run / "metrics").set_index("selector")["loss"]
+    assert losses["estimate"] < 0.8 * losses["single_best"]
+    selected = table(run / "selections")
+    in_memory = load(run).predict(rows.set_index("Loan id").loc[selected["row_id"]].reset_index())
+    np.testing.assert_allclose(in_memory["estimate"], selected["estimate"], rtol=1e-5, atol=1e-6)
