@@ -1,4 +1,4 @@
-"""Per-row algorithm selection on Spark. Each name is imported when it is first used."""
+"""Select an algorithm for each row, on Spark. Each name is imported when it is first used."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

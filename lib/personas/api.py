@@ -1,4 +1,4 @@
-"""Runs from Python. Spark is imported only by what needs it."""
+"""Start and open runs from Python. Spark is imported only by what needs it."""
 
 from __future__ import annotations
 
@@ -49,7 +49,9 @@ def run(
     config: Location | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Run:
-    """`personas run` on a DataFrame, a path or a table's name. The arguments are its flags.
+    """Do what `personas run` does, on a DataFrame, a path or a table's name.
+
+    The arguments are its flags.
 
     `regressors` names estimators or fitted models. `settings` has keys such as `"pairs.count"`.
     """
@@ -96,7 +98,10 @@ def load(run: Location, model: str | int | None = None) -> Run:
 
 
 class Run:
-    """A stored run. Each of its tables is also an attribute: `run.metrics`, `run.personas`."""
+    """A stored run gives its verdict and its tables, and selects for new rows.
+
+    Each of its tables is also an attribute: `run.metrics`, `run.personas`.
+    """
 
     def __init__(self, location: str, model: str | None) -> None:
         folder = RunFolder.open(location)
@@ -114,18 +119,18 @@ class Run:
 
     @property
     def verdict(self) -> str:
-        """One sentence on what the model serves as `estimate`, and what that gains."""
+        """Return one sentence on what the model serves as `estimate`, and what that gains."""
         if not (found := results.verdict(self._folder(), version := self._version())):
             raise RunError(f"model {version} has no verdict yet; run the stages up to evaluate")
         return str(found["verdict"])
 
     @property
     def report(self) -> str:
-        """The model's report, as HTML."""
+        """Return the model's report, as HTML."""
         return results.report(self._folder(), self._version())
 
     def table(self, name: str) -> DataFrame:
-        """One of the run's Delta tables, on Spark."""
+        """Return one of the run's Delta tables, on Spark."""
         from personas.spark import tables
 
         folder = self._folder()
@@ -188,7 +193,7 @@ class Run:
     def explain(
         self, id: object, input: DataFrame | pd.DataFrame | Location | None = None
     ) -> Explanation:
-        """Why the row with this id gets its algorithm: one of `input`, or else of the run."""
+        """Explain why a row gets its algorithm. Its id is one of `input`, or else of the run."""
         from personas.spark.serving.explain import explain
 
         if isinstance(input, str | os.PathLike):

@@ -18,7 +18,10 @@ Choose = Callable[[pd.DataFrame, pd.DataFrame, pd.DataFrame], pd.DataFrame]
 
 @dataclass(frozen=True)
 class Result:
-    """Means over all instances, solved or not. The single best is chosen on each training fold."""
+    """Each figure is a mean over all instances, solved or not.
+
+    The single best is chosen on each training fold.
+    """
 
     personas: float
     charged: float  # with the time that the features took
@@ -66,7 +69,7 @@ def cross_validate(scenario: Scenario, choose: Choose) -> Result:
 
 
 def _run(scenario: Scenario, schedules: Iterable[list[dict[str, Any]]]) -> np.ndarray:
-    """As in the competitions: the features take their time first, and may solve the instance."""
+    """Charge the features' time first, as the competitions do. They may also solve the instance."""
     needed = scenario.performance.mask(scenario.presolved, 0, axis=0)
     solvers, seconds = np.zeros(needed.shape, int), np.zeros(needed.shape)
     for row, schedule in enumerate(schedules):

@@ -1,4 +1,4 @@
-"""The `personas` command. Heavy imports wait until the arguments are known to be good."""
+"""Define the `personas` command. Heavy imports wait until the arguments are known to be good."""
 
 import argparse
 import csv
@@ -18,7 +18,7 @@ _STAGES = {name: stage.purpose for name, stage in STAGES.items() if not stage.pa
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """For a shell: run one command and return its exit status."""
+    """Run one command for a shell, and return its exit status."""
     try:
         task(argv)
     except (PersonasError, OSError) as error:
@@ -28,7 +28,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def task(argv: Sequence[str] | None = None) -> None:
-    """For a scheduler: return or raise. Databricks ignores a status, and fails any SystemExit."""
+    """Run one command for a scheduler, which expects a return or an exception.
+
+    Databricks ignores a status, and fails any SystemExit.
+    """
     logs.show_progress()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names may be beyond the locale
@@ -45,7 +48,7 @@ def task(argv: Sequence[str] | None = None) -> None:
 
 
 def job(command: str) -> None:
-    """`task` for the scripts under spark-submit, where a refusal is one line and status 1."""
+    """Run `task` under spark-submit, where a refusal is one line and status 1."""
     # Python puts jobs/ on the path, where select.py would hide the standard library's select.
     scripts = os.path.dirname(os.path.realpath(sys.argv[0]))
     sys.path[:] = [folder for folder in sys.path if os.path.realpath(folder) != scripts]
@@ -187,7 +190,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _names(text: str) -> list[str]:
-    """Comma-separated, with CSV quoting for a name that holds a comma."""
+    """Split a list at its commas. A name that holds one is quoted as in CSV."""
     return [name for line in csv.reader([text], skipinitialspace=True) for name in line if name]
 
 

@@ -1,4 +1,4 @@
-"""What each command does. Whatever can be checked without Spark is checked before it starts."""
+"""Carry out each command. Whatever can be checked without Spark is checked before it starts."""
 
 import logging
 from argparse import Namespace
@@ -256,7 +256,7 @@ def _settings(arguments: Namespace) -> Settings:
 
 
 def _for_reading(arguments: Namespace) -> RunFolder:
-    """The run, with any overrides of how a new file is read."""
+    """Return the run, with any overrides of how a new file is read."""
     run, overrides = RunFolder.open(arguments.run), arguments.set
     if not all(text.startswith(("csv.", "columns.decimal", "columns.dates")) for text in overrides):
         raise SettingsError("this can only --set csv.*, columns.decimal and columns.dates")

@@ -1,4 +1,4 @@
-"""Typed settings, which refuse unknown keys."""
+"""Define typed settings, which refuse unknown keys."""
 
 import codecs
 import re
@@ -51,7 +51,7 @@ class Section(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
     def leaves(self) -> dict[str, Any]:
-        """Every setting by its dotted key, as JSON would have it."""
+        """Return every setting by its dotted key, as JSON would have it."""
         found = self.model_dump(mode="json")
         for name, field in type(self).model_fields.items():
             if isinstance(field.default, Section):
@@ -80,12 +80,12 @@ class DataSettings(Section):
 
     @property
     def performance(self) -> list[str]:
-        """The columns of a performance table, which has no label."""
+        """Return the columns of a performance table, which has no label."""
         return self.scores or self.costs
 
     @property
     def prices(self) -> list[str]:
-        """Beside scores, costs are what each result was bought for."""
+        """Return the columns of prices. Costs are prices where there are also scores."""
         return self.costs if self.scores else []
 
     @model_validator(mode="after")
@@ -170,7 +170,7 @@ class NormalizeSettings(Section):
 
 
 class Margins(Section):
-    """Quantiles of the squared distances between random rows, or the distances if `absolute`."""
+    """These are quantiles of squared distances between random rows, unless they are `absolute`."""
 
     close: Weight = 0.35
     far: Weight = 0.6
@@ -193,7 +193,7 @@ class PairSettings(Section):
 
 
 class SpaceWeights(Section):
-    """How much each block of the embedding counts in the distance between rows."""
+    """Hold how much each block of the embedding counts in the distance between rows."""
 
     learnt: Weight = 1
     anchor: Weight = 0
@@ -222,7 +222,7 @@ class TrainSettings(Section):
 
 
 class Training(TrainSettings):
-    """With a method's own values where the user set none."""
+    """These are the settings for training, with a method's own values where the user set none."""
 
     min_steps: int
     learning_rate: float
@@ -301,7 +301,7 @@ class Settings(Section):
     mlflow: MlflowSettings = MlflowSettings()
 
     def settled(self, loss: str | None = None, cross_fit: bool | None = None) -> "Settings":
-        """With what the table decided, where the user did not."""
+        """Return a copy with what the table decided, where the user did not."""
         asked = self.pool.cross_fit
         pool = self.pool.model_copy(update={"cross_fit": cross_fit if asked is None else asked})
         return self.model_copy(update={"loss": self.loss or loss, "pool": pool})
@@ -312,7 +312,7 @@ class Settings(Section):
 
     @property
     def built_in(self) -> list[Algorithm]:
-        """All eight, unless the user names some or brings their own."""
+        """Return all eight, unless the user names some or brings their own."""
         if self.pool.algorithms is not None:
             return self.pool.algorithms
         has_own = self.pool.regressors or self.data.predictions or self.data.performance
@@ -324,7 +324,7 @@ class Settings(Section):
 
     @property
     def pool_needs(self) -> dict[str, Any]:
-        """What `prepare` must provide: rows to fit on, and columns as the user has them."""
+        """Return what `prepare` must provide: rows to fit on, and columns as the user has them."""
         own = self.pool.regressors.values()
         apart = None if self.pool.cross_fit is None else not self.pool.cross_fit
         return {

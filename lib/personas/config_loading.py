@@ -1,4 +1,7 @@
-"""Settings from YAML, then `--set` overrides, then flags. Every fault is reported at once."""
+"""Load settings from YAML, then from `--set` overrides, then from flags.
+
+Every fault is reported at once.
+"""
 
 import copy
 import difflib
@@ -54,7 +57,7 @@ def _parse_override(override: str) -> tuple[str, Any]:
 
 
 def _path(key: str, section: type[Section] = Settings) -> list[str]:
-    """A key's parts. The name of a column or an algorithm may hold dots of its own."""
+    """Return a key's parts. The name of a column or an algorithm may hold dots of its own."""
     first, _, rest = key.partition(".")
     if not rest or first not in section.model_fields:
         return key.split(".")

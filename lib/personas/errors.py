@@ -1,8 +1,8 @@
-"""Errors that a user can fix. Each message is one line: the cause, then the fix."""
+"""Define errors that a user can fix. Each message is one line: the cause, then the fix."""
 
 
 class PersonasError(Exception):
-    """Base of every refusal. The command line prints these without a traceback."""
+    """Every refusal derives from this. The command line prints these without a traceback."""
 
 
 class SettingsError(PersonasError, ValueError):

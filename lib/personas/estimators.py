@@ -1,4 +1,4 @@
-"""Selection in memory, in scikit-learn's manner. No class here needs Spark or Java."""
+"""Select in memory, in scikit-learn's manner. No class here needs Spark or Java."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple
@@ -113,7 +113,7 @@ class PersonaSelector(_Estimator):
         return self
 
     def rank(self, features: pd.DataFrame) -> pd.DataFrame:
-        """Each row's algorithms, best first, in columns 1, 2 and so on."""
+        """Return each row's algorithms, best first, in columns 1, 2 and so on."""
         check_is_fitted(self)
         features = _frame(features, "features")
         ranking = np.tile(self.overall_ranking_, (len(features), 1))
@@ -123,11 +123,11 @@ class PersonaSelector(_Estimator):
         return pd.DataFrame(self.algorithms_[ranking], features.index, places)
 
     def predict(self, features: pd.DataFrame) -> pd.Series:
-        """The name of each row's algorithm."""
+        """Return the name of each row's algorithm."""
         return self.rank(features)[1].rename("algorithm")
 
     def schedule(self, features: pd.DataFrame) -> pd.Series:
-        """For each row, the turns that share the cutoff: each an `algorithm` and its `seconds`."""
+        """Return each row's turns within the cutoff, each an `algorithm` and its `seconds`."""
         if not self.cutoff:
             raise SettingsError("a schedule needs the cutoff; give it to PersonaSelector")
         check_is_fitted(self)
@@ -141,7 +141,7 @@ class PersonaSelector(_Estimator):
 
 
 class _Informed(_Estimator):
-    """The `informed` method over a pool of estimators, which it learns from out of fold."""
+    """Apply the `informed` method to a pool of estimators, which it learns from out of fold."""
 
     _pool_name: str  # of the argument that holds them
     random_state: Any
@@ -150,7 +150,7 @@ class _Informed(_Estimator):
     corrections_: dict[str, tuple[float, float | None]]
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """With `deep`, also those of the pool, as in `regressors__NAME__PARAMETER`."""
+        """Return the parameters. `deep` adds the pool's, as in `regressors__NAME__PARAMETER`."""
         parameters = dict(super().get_params(deep=False))
         for name, estimator in (self._named if deep else {}).items():
             nested = estimator.get_params() if hasattr(estimator, "get_params") else {}
@@ -193,7 +193,10 @@ class _Informed(_Estimator):
     def _fit(
         self, X: Any, label: np.ndarray, weight: np.ndarray | None, loss: str, classes: Any = None
     ) -> dict[str, Any]:
-        """Returns the fitted pool. With `classes`, a label is a position among them."""
+        """Fit the method, and return the fitted pool.
+
+        With `classes`, a label is a position among them.
+        """
         names = () if classes is None else tuple(map(str, classes))
         method = method_for(_settings(self.random_state, loss=loss), names)
         task, settings = method.task, method.settings
@@ -233,7 +236,7 @@ class _Informed(_Estimator):
         return {name: each.estimator for name, each in pool.items()}
 
     def _answers(self, X: Any, pool: dict[str, Any], task: Task) -> tuple[pd.DataFrame, np.ndarray]:
-        """The selections, and the estimates behind them."""
+        """Return the selections, and the estimates behind them."""
         X = self._checked(X, reset=False)
         features, index = self._encoded(X), getattr(X, "index", None)
         if len(X) == 0:  # which few estimators take
@@ -275,7 +278,10 @@ class _Informed(_Estimator):
     def _checked_for_fit(
         self, X: Any, y: Any, sample_weight: Any
     ) -> tuple[Any, np.ndarray, np.ndarray | None]:
-        """The rows that count. A few rows are repeated as whole weights say, which is exact."""
+        """Return the rows that count.
+
+        A few rows are repeated as whole weights say, which is exact.
+        """
         if isinstance(X, pd.DataFrame) and isinstance(y, pd.Series | pd.DataFrame):
             y = _aligned(y, X.index, "y")
         X = self._checked(X, reset=True)
@@ -336,7 +342,7 @@ class PersonaRegressor(RegressorMixin, _Informed):
         return np.asarray(self.select(X)["blend" if self.blend else "prediction"])
 
     def select(self, X: Any) -> pd.DataFrame:
-        """`algorithm`, `prediction`, `blend`, its 90% interval `lower` to `upper`, `estimate`."""
+        """Return `algorithm`, `prediction`, `blend`, `estimate`, and a 90% `lower` and `upper`."""
         check_is_fitted(self)
         table, _ = self._answers(X, self.regressors_, method_for(Settings(loss=self.loss)).task)
         return table.reindex(
@@ -384,7 +390,7 @@ class PersonaClassifier(ClassifierMixin, _Informed):
         return np.asarray(self.classes_[likeliest])
 
     def select(self, X: Any) -> pd.DataFrame:
-        """`algorithm`, `prediction`, `blend`, `estimate`, `probabilities`, and 90% `classes`."""
+        """Return `algorithm`, `prediction`, `blend`, `estimate`, `probabilities`, 90% `classes`."""
         check_is_fitted(self)
         table, estimate = self._answers(X, self.classifiers_, self._task)
         named = ["prediction", "blend", "estimate"]

@@ -12,7 +12,7 @@ class _Progress(logging.Handler):
 
 
 def show_progress() -> None:
-    """Unless the caller has given the `personas` logger a handler of their own."""
+    """Log to standard error, unless the `personas` logger has a handler of the caller's."""
     logger = logging.getLogger("personas")
     if not logger.handlers:
         logger.addHandler(_Progress())

@@ -12,7 +12,7 @@ ParallelMap = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]  # 
 
 @dataclass(frozen=True)
 class Fitting(Generic[T]):
-    """A model whose making is cut into independent fits."""
+    """Hold a model whose making is cut into independent fits."""
 
     fits: list[Callable[[], Any]]
     finish: Callable[[list[Any]], T] = itemgetter(0)  # from their results

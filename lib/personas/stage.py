@@ -1,4 +1,4 @@
-"""The stages. The command, `status` and resuming all follow from this declaration."""
+"""Define the stages. The command, `status` and resuming all follow from this declaration."""
 
 from dataclasses import dataclass
 from importlib import import_module

@@ -1,1 +1,1 @@
-"""Performance vectors, pair rules, the encoders and their training."""
+"""Provide performance vectors, pair rules, the encoders and their training."""

@@ -1,4 +1,7 @@
-"""The fields of a training batch. It travels as one array, and its fields are views of that."""
+"""Define the fields of a training batch.
+
+It travels as one array, and its fields are views of that.
+"""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Generic, TypeVar
@@ -15,7 +18,7 @@ _EXACT_IN_FLOAT32 = 2**24
 
 @dataclass(frozen=True)
 class PairBatch(Generic[Array]):
-    """Pairs of rows. Packed, they have the shape (pairs, 2 ends, columns + targets + 2)."""
+    """Hold pairs of rows. Packed, they have the shape (pairs, 2 ends, columns + targets + 2)."""
 
     inputs: Array  # (pairs, 2, columns)
     targets: Array  # (pairs, 2, targets)
@@ -41,7 +44,10 @@ def pack_pairs(
 
 @dataclass(frozen=True)
 class RowBatch(Generic[Array]):
-    """Rows that are each other's candidates. Packed, they are (rows, columns + targets + 3)."""
+    """Hold rows that are each other's candidates.
+
+    Packed, they are (rows, columns + targets + 3).
+    """
 
     inputs: Array  # (rows, columns)
     targets: Array  # (rows, targets)

@@ -1,4 +1,4 @@
-"""The trained encoder in NumPy, so that selection needs no torch."""
+"""Apply the trained encoder in NumPy, so that selection needs no torch."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +12,7 @@ _CHUNK_ROWS = 256  # few enough to stay in the processor's cache
 
 @dataclass(frozen=True)
 class Binning:
-    """Maps each column to its place among its own quantiles, from 0 to `BINS`."""
+    """Map each column to its place among its own quantiles, from 0 to `BINS`."""
 
     edges: np.ndarray  # (columns, BINS + 1), with repeats where a column has few values
 
@@ -29,14 +29,17 @@ class Binning:
 
     @cached_property
     def _knots(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Each column's different edges, and their places."""
+        """Return each column's different edges, and their places."""
         bins = self.edges.shape[1] - 1
         return [(edges, np.linspace(0, bins, len(edges))) for edges in map(np.unique, self.edges)]
 
 
 @dataclass(frozen=True)
 class Encoder:
-    """A ReLU network with a linear output. With `curves`, each column is bent first."""
+    """Embed rows by a ReLU network with a linear output.
+
+    With `curves`, each column is bent first.
+    """
 
     weights: list[np.ndarray]
     biases: list[np.ndarray]

@@ -1,4 +1,4 @@
-"""The losses that the encoders are trained to lower."""
+"""Define the losses that the encoders are trained to lower."""
 
 from collections.abc import Callable
 from functools import partial
@@ -24,7 +24,7 @@ def contrastive(left: Tensor, right: Tensor, positive: Tensor, margin: float) ->
 
 
 def residual_loss(predicted: Tensor, targets: Tensor, weight: Tensor) -> Tensor:
-    """Absolute error on each end's signed residuals, rounded off near zero."""
+    """Return the absolute error on each end's signed residuals, rounded off near zero."""
     errors = functional.smooth_l1_loss(predicted, targets, beta=0.1, reduction="none").mean(dim=-1)
     return (errors * weight).sum() / weight.sum()
 
@@ -34,7 +34,7 @@ def distances(queries: Tensor, candidates: Tensor) -> Tensor:
 
 
 def crps(outcomes: Tensor, weights: Tensor, truth: Tensor, tilt: float = 0) -> Tensor:
-    """For each row of weights, how far that distribution over sorted outcomes is from the truth.
+    """Score each row's weighted, sorted outcomes by their distance from the truth.
 
     The continuous ranked probability score: the expected miss, less half the expected spread. It is
     the mean pinball loss over all quantiles, and a `tilt` of up to 1 favours the high ones.
@@ -66,5 +66,8 @@ def _with_mean(outcomes: Tensor, weights: Tensor, truth: Tensor) -> Tensor:
 
 
 def _surprise(outcomes: Tensor, weights: Tensor, truth: Tensor) -> Tensor:
-    """The log loss. The floor keeps a query whose class is not in the batch from ruling it."""
+    """Return the log loss.
+
+    The floor keeps a query whose class is not in the batch from ruling it.
+    """
     return -((weights * (outcomes == truth[:, None])).sum(dim=1) + _LEAST_SHARE).log()

@@ -1,4 +1,4 @@
-"""Which rows make up each batch of a round of training. Spark and memory draw by the same plan.
+"""Say which rows make up each batch of a round of training. Spark and memory draw by the same plan.
 
 Every row has a priority for every batch, and a batch is the rows with the lowest. For a random
 batch that is a hash. For a mined one it is the distance to a centre in the current embedding.
@@ -22,7 +22,7 @@ _CHUNK_ROWS = 10_000
 
 @dataclass(frozen=True)
 class EncoderSpec:
-    """What one encoder learns. With several targets, each turn takes the next."""
+    """Hold what one encoder learns. With several targets, each turn takes the next."""
 
     targets: list[int]  # by their place after the inputs
     unseen: tuple[int, ...] = ()  # the inputs that it does without
@@ -64,7 +64,7 @@ class BatchPlan:
         return len(self.salts)
 
     def members(self, inputs: np.ndarray, keys: np.ndarray) -> pd.DataFrame:
-        """`key`, `batch` and `priority`, for each of these rows in each batch that may take it.
+        """Return `key`, `batch` and `priority` for each row in each batch that may take it.
 
         The index is the row's position among these.
         """
@@ -95,7 +95,7 @@ def by_shard(members: pd.DataFrame) -> Iterator[tuple[int, pd.DataFrame]]:
 
 
 def in_order(members: pd.DataFrame, size: int) -> np.ndarray:
-    """Each batch's rows, by the index of `members`. A batch that falls short starts again.
+    """Return each batch's rows, by the index of `members`. A batch that falls short starts again.
 
     The first are its queries: in a mined batch, the most central.
     """

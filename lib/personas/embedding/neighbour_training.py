@@ -33,7 +33,10 @@ _HIDDEN = -1e9  # a finite number, since a query may have no candidate left
 
 @dataclass(frozen=True)
 class Rows:
-    """Rows to train on. The batches, the sample and the validation rows are packed `RowBatch`es."""
+    """Hold rows to train on.
+
+    The batches, the sample and the validation rows are packed `RowBatch`es.
+    """
 
     draw: Draw
     population: int  # the number of rows that batches are drawn from
@@ -62,7 +65,7 @@ class NeighbourObjective(Objective):
         self.validation = runtime.tensor(rows.validation)
 
     def arguments(self, batch: Tensor, step: int) -> tuple[Tensor, ...]:
-        """The batch, and the target whose turn it is."""
+        """Return the batch, and the target whose turn it is."""
         target = self.targets[step // _STEPS_A_TURN % len(self.targets)]
         return batch, RowBatch.of(batch, self.columns).targets[:, target]
 

@@ -1,4 +1,4 @@
-"""The Siamese networks in PyTorch: one encoder that both ends of every pair go through."""
+"""Define the Siamese networks in PyTorch: one encoder that both ends of every pair go through."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ _CHANNELS, _NEIGHBOUR_CHANNELS = 2, 4
 
 
 class Curves(nn.Module):
-    """A learnt piecewise-linear map for each column, over its quantile bins."""
+    """Learn a piecewise-linear map for each column, over its quantile bins."""
 
     def __init__(self, columns: int, channels: int = _CHANNELS, unseen: Sequence[int] = ()) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""What makes a pair positive or negative, easy or hard; and pairs drawn in memory."""
+"""Tell positive pairs from negative and easy from hard, and draw pairs in memory."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -21,7 +21,7 @@ _CHUNK_PAIRS = 20_000
 
 @dataclass(frozen=True)
 class Limits:
-    """Squared distances: at most `close` is close, at least `far` is far."""
+    """Hold squared distances: at most `close` is close, at least `far` is far."""
 
     close: float
     far: float
@@ -36,7 +36,7 @@ class Limits:
         return cls(float(min(close, below_top.max(initial=0))), float(far))
 
     def holds(self, distance: Any, close: bool) -> Any:
-        """Works on a Spark column and on an array alike."""
+        """Apply the limit to a Spark column or to an array."""
         if close:
             return distance <= self.close
         return (distance >= self.far) & (distance > self.close)
@@ -66,7 +66,7 @@ class PairRules:
 def draw_pairs(
     performance: np.ndarray, features: np.ndarray, settings: PairSettings, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Pairs of row positions, and which are positive. A rare kind simply gets fewer."""
+    """Return pairs of row positions, and which are positive. A rare kind simply gets fewer."""
     count = int(min(settings.count, settings.per_row * len(features)))
     drawn = np.random.default_rng(seed).integers(
         len(features), size=(_CANDIDATES_A_PAIR * count, 2)

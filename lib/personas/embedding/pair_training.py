@@ -22,7 +22,7 @@ _ROUNDS = 12
 
 @dataclass(frozen=True)
 class Pairs:
-    """Pairs to train on. The shards and the validation pairs are each a packed `PairBatch`."""
+    """Hold pairs to train on. The shards and the validation pairs are each a packed `PairBatch`."""
 
     shards: Iterable[np.ndarray]  # they must not run out
     count: int  # of different pairs
@@ -31,7 +31,7 @@ class Pairs:
 
 
 class PairObjective(Objective):
-    """The contrastive loss. Where rows have targets, a linear head also predicts those."""
+    """Learn by the contrastive loss. Where rows have targets, a linear head also predicts those."""
 
     network: Network
 

@@ -1,10 +1,10 @@
-"""Performance vectors in memory. Tests hold the Spark expressions equal to these."""
+"""Compute performance vectors in memory. Tests hold the Spark expressions equal to these."""
 
 import numpy as np
 
 
 def from_regrets(errors: np.ndarray) -> np.ndarray:
-    """1 for the best, and a half for the mean regret."""
+    """Give 1 to the best, and a half to the mean regret."""
     scale = errors.mean() or 1.0
     return scale / (scale + errors)
 

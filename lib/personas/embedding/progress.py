@@ -1,4 +1,4 @@
-"""What a training reports, and where it saves its state. Nothing here needs torch."""
+"""Define what a training reports, and where it saves its state. Nothing here needs torch."""
 
 from dataclasses import asdict, dataclass
 from typing import Any, Protocol
@@ -13,7 +13,7 @@ class Checkpoint(Protocol):
 
 @dataclass(frozen=True)
 class Check:
-    """The losses at the end of one round."""
+    """Hold the losses at the end of one round."""
 
     step: int
     train_loss: float
@@ -28,7 +28,7 @@ class Check:
 
 @dataclass(frozen=True)
 class Trained:
-    """An encoder with its best weights, and how its training went."""
+    """Hold an encoder with its best weights, and how its training went."""
 
     encoder: Encoder | None
     history: list[Check]

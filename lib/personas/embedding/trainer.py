@@ -36,7 +36,7 @@ def choose_device(setting: str) -> torch.device:
 
 @dataclass(frozen=True)
 class Runtime:
-    """Where a training runs, its seed, and where it can be resumed from."""
+    """Hold where a training runs, its seed, and where it can be resumed from."""
 
     device: torch.device
     seed: int
@@ -50,7 +50,10 @@ class Runtime:
 
 
 class Objective(nn.Module, ABC):
-    """A network and its loss. Calling it on `arguments` gives the loss of one step."""
+    """An objective is a network together with its loss.
+
+    Calling it on `arguments` gives the loss of one step.
+    """
 
     network: Network | NeighbourNetwork
     weight_decay: float = 0.01
@@ -64,12 +67,12 @@ class Objective(nn.Module, ABC):
     def validation_loss(self) -> float: ...
 
     def has_collapsed(self) -> bool:
-        """Whether every validation row has the same embedding."""
+        """Tell whether every validation row has the same embedding."""
         return False
 
 
 class Learner:
-    """One network in training, with its optimiser and the best weights so far."""
+    """Train one network, and keep its optimiser and its best weights so far."""
 
     def __init__(self, objective: Objective, settings: Training, steps: int) -> None:
         self.objective, self.network = objective, objective.network

@@ -1,4 +1,7 @@
-"""What a method learns from. Spark and the estimators differ only in where these rows come from."""
+"""Supply the rows that a method learns from.
+
+Spark and the estimators differ only in where these rows come from.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -23,12 +26,12 @@ class TrainingData(ABC):
     @property
     @abstractmethod
     def train(self) -> Examples:
-        """The train rows, or as many of them as the driver may hold."""
+        """Return the train rows, or as many of them as the driver may hold."""
 
     @property
     @abstractmethod
     def validation(self) -> Validation | None:
-        """None for a small table of costs, all of which is learnt from."""
+        """Return the validation rows. A small table of costs is learnt from whole, and has none."""
 
     @property
     @abstractmethod
@@ -37,26 +40,26 @@ class TrainingData(ABC):
 
     @property
     def reference(self) -> Examples:
-        """The rows on which the single best is chosen."""
+        """Return the rows on which the single best is chosen."""
         return self.known
 
     @abstractmethod
     def pairs(self, pack: Pack) -> tuple[Generator[np.ndarray, None, None], int]:
-        """Shards of pairs without end, and the number of different pairs."""
+        """Return shards of pairs without end, and the number of different pairs."""
 
     @abstractmethod
     def validation_pairs(self, pack: Pack) -> np.ndarray:
-        """One shard, positive or negative as train pairs would be."""
+        """Return one shard, positive or negative as train pairs would be."""
 
     @abstractmethod
     def batches(self, pack: Pack, columns: int) -> tuple[Draw, int]:
-        """A way to draw a plan's batches, and the number of rows that it draws from.
+        """Return a way to draw a plan's batches, and the number of rows that it draws from.
 
         The first `columns` of a packed row are the encoder's inputs.
         """
 
     def parallel_map(self, work: Callable[[Any], Any], parts: Sequence[Any]) -> Iterable[Any]:
-        """Like `map`, on whatever workers there are."""
+        """Work like `map`, on whatever workers there are."""
         return map(work, parts)
 
     @property

@@ -10,7 +10,7 @@ from personas.tasks.significance import CONFIDENCE, can_tell, doubt
 
 @dataclass(frozen=True)
 class Totals:
-    """Sums by block, with a column for each selector."""
+    """Hold sums by block, with a column for each selector."""
 
     losses: pd.DataFrame
     sizes: np.ndarray
@@ -36,7 +36,7 @@ class Totals:
         return doubt(sums.to_numpy(), self.sizes, confidence)
 
     def beats(self, one: str, other: str, confidence: float = CONFIDENCE) -> bool:
-        """Beyond the noise."""
+        """Tell whether one selector is ahead of the other beyond the noise."""
         gains = self.losses[other] - self.losses[one]
         return bool(
             gains.sum() / self.sizes.sum()
@@ -49,7 +49,7 @@ class Totals:
 
 
 def compare(totals: Totals) -> pd.DataFrame:
-    """One row a selector."""
+    """Return a table with one row for each selector."""
     losses, means = totals.losses, totals.means
     best, gap = means["single_best"], means["single_best"] - means["oracle"]
     table = pd.DataFrame({"loss": means})

@@ -24,7 +24,7 @@ def tallies(
     rules: list[NeighbourRule],
     singles: list[str],
 ) -> Iterator[pd.DataFrame]:
-    """One table a selector: `block`, the `FIGURES`, each algorithm's picks, `selector`, `order`."""
+    """Yield a table a selector, with `block`, the `FIGURES`, the picks, `selector` and `order`."""
     policy, decision = selector.policy, selector.decision
     parts, picks = [], []
     for near in selector.look_up(rows.features, rows.predictions):
@@ -86,7 +86,7 @@ def _figures(selector: Selector, name: str, answer: Answer, rows: Examples) -> d
 def _covered(
     selector: Selector, selection: Selection, estimate: Answer, rows: Examples
 ) -> dict[str, np.ndarray]:
-    """By the selectors that it goes with: whether the label is in the interval or the set."""
+    """Tell whether each label is in the interval or the set, for the selectors that have one."""
     if isinstance(selector.space.task, Classification):
         sets = selector.decision.in_set(estimate.predicted(rows))
         inside = sets[np.arange(len(rows)), rows.label.astype(int)]

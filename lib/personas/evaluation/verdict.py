@@ -32,7 +32,10 @@ class Verdict:
 def judge(
     decision: Decision, totals: Totals, single_best: str, task: Task, blocks: str, is_priced: bool
 ) -> Verdict:
-    """`totals` include any prices. `blocks` is the word for what they are summed by."""
+    """Give the verdict on `totals`, which include any prices.
+
+    `blocks` is the word for what they are summed by.
+    """
     served, (loss, thing) = decision.serves, task.words
     titles = BASELINES | _OTHERS | {"single_best": f"{single_best}, the best single {thing}"}
     loss += " and cost" * is_priced

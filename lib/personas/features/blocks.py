@@ -1,11 +1,11 @@
-"""What the columns of a feature matrix hold."""
+"""Define what the columns of a feature matrix hold."""
 
 from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
 class Blocks:
-    """Each kind of feature, by its positions in the matrix."""
+    """Hold each kind of feature, by its positions in the matrix."""
 
     numbers: tuple[int, ...] = ()
     dates: tuple[int, ...] = ()  # with their calendar parts

@@ -1,4 +1,4 @@
-"""A label's classes, and which of the user's columns give their probabilities."""
+"""Work out a label's classes, and which of the user's columns give their probabilities."""
 
 import re
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ MOST_CLASSES = 200
 
 
 def holds_classes(values: pa.Array, kind: str) -> bool:
-    """Whether a label read as `kind` is text or booleans."""
+    """Tell whether a label read as `kind` is text or booleans."""
     if kind == "category" or pa.types.is_boolean(values.type):
         return True
     return set(cells.to_text(values).drop_null().unique().to_pylist()) == {"true", "false"}
@@ -32,7 +32,7 @@ def markers_among(classes: Sequence[str]) -> tuple[str, ...]:
 
 
 def markers_that_are_classes(label: pa.Array, words: Sequence[str]) -> tuple[str, ...]:
-    """The `words` that any category would keep, and `None` as in none, mild and severe.
+    """Return the `words` that any category would keep, and `None` as in none, mild and severe.
 
     Beside numbers or truth values, `None` is how Python writes an empty cell.
     """
@@ -43,13 +43,13 @@ def markers_that_are_classes(label: pa.Array, words: Sequence[str]) -> tuple[str
 
 
 def in_order(found: Sequence[str]) -> list[str]:
-    """Numbers by their value, and words by the alphabet."""
+    """Sort numbers by their value, and words by the alphabet."""
     numbers = cells.to_numbers(pa.array(found, pa.string())).fill_null(np.inf).to_pylist()
     return [name for _, name in sorted(zip(numbers, found, strict=True))]
 
 
 def positions_among(values: Any, classes: Sequence[str]) -> np.ndarray:
-    """Each value's class however it is spelt, or -1."""
+    """Return each value's class however it is spelt, or -1."""
     given = plain(to_arrow(pd.DataFrame({"class": values}), {"class": "class"})["class"])
     words = cells.EMPTY_MARKERS[1:]  # whatever a class is called, it is one here
     known = cells.to_text(pa.array(classes, pa.string()), words).to_pylist()
@@ -63,7 +63,7 @@ def positions_among(values: Any, classes: Sequence[str]) -> np.ndarray:
 def class_columns(
     given: dict[str, pd.Series], label: np.ndarray, classes: Sequence[str]
 ) -> dict[str, dict[str, int]]:
-    """By model, its columns and whose probability each is; -1 for a column that names a class.
+    """Return each model's columns, with each one's class, or -1 where a column names a class.
 
     `given` has a sample of each column, and `label` those rows' classes by position.
     """
@@ -88,7 +88,7 @@ def class_columns(
 
 
 def _named_for_a_class(column: str, classes: Sequence[str]) -> tuple[str, int] | None:
-    """The model and the class in a name such as `forest_cat`. The longest class wins."""
+    """Find the model and the class in a name such as `forest_cat`. The longest class wins."""
     tidy = names.normalise(column)
     for position in np.argsort([-len(each) for each in classes], kind="stable"):
         if found := re.fullmatch(

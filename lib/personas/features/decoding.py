@@ -17,7 +17,7 @@ _MOST_SPELLINGS = 2_000
 
 
 def spellings_in(sample: pa.Table, schema: Schema) -> dict[str, dict[str, str]]:
-    """For each category column, how its tidied levels are most often written."""
+    """Find how the tidied levels of each category column are most often written."""
     found = {}
     for column in (
         column for column in schema.columns if column.kind == "category" and not column.is_text
@@ -45,14 +45,17 @@ class Decoder:
         return cls(encoding, kept)
 
     def values(self, features: np.ndarray, position: int) -> np.ndarray:
-        """In the column's units, or a category's codes. NaN is an empty cell."""
+        """Return the values in the column's units, or a category's codes. NaN is an empty cell."""
         feature, coded = self.encoding.features[position], features[:, position].astype(float)
         span = feature.high - feature.low
         digits = 0 if feature.column.kind == "category" else 6 - int(np.ceil(np.log10(span)))
         return np.where(coded == MISSING, np.nan, (feature.low + coded * span).round(digits))
 
     def recoded(self, features: np.ndarray, other: Encoding) -> np.ndarray:
-        """The same rows in another encoding. A column that is not in this one counts as empty."""
+        """Return the same rows in another encoding.
+
+        A column that is not in this one counts as empty.
+        """
         if other.masked() == self.encoding.masked():
             return features
         if other.texts:

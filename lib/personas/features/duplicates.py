@@ -12,12 +12,12 @@ _COMMON_SHARE, _COMMON_ROWS = 0.01, 10
 
 
 def compared(parsed: pa.Table, columns: list[Column]) -> list[Column]:
-    """Those that become features, less any that might only number the rows."""
+    """Return the columns that become features, less any that might only number the rows."""
     texts = [each for each in columns if each.is_text]
     others = [each.model_copy(update={"declared": False}) for each in columns if not each.is_text]
     return Encoding.fit(parsed, others, total_rows=sys.maxsize).columns + texts
 
 
 def is_common(counts: np.ndarray, rows: int) -> np.ndarray:
-    """Whether so many are alike that new rows will be like them too. Those may be parted."""
+    """Tell whether so many are alike that new rows will be like them too. Those may be parted."""
     return np.asarray(counts > max(_COMMON_SHARE * rows, min(_COMMON_ROWS, rows / 10)))

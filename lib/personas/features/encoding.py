@@ -30,7 +30,7 @@ Part = Literal["value", "month", "weekday", "hour", "text"]
 
 
 class Feature(BaseModel, frozen=True):
-    """One column of the matrix: a number, a code, a date, or a part of a date or text."""
+    """This is one column of the matrix: a number, a code, a date, or part of a date or text."""
 
     column: Column
     part: Part = "value"
@@ -91,7 +91,7 @@ class Encoding(BaseModel, frozen=True):
         )
 
     def masked(self, rows: np.ndarray | None = None) -> "Encoding":
-        """The same encoding, with only those levels readable that enough of these rows share."""
+        """Return the encoding with only those levels readable that enough of these rows share."""
         features = list(self.features)
         for at, count in self.blocks.categories.items():
             coded = np.empty(0) if rows is None else rows[rows[:, at] != MISSING, at]
@@ -125,7 +125,7 @@ class Encoding(BaseModel, frozen=True):
 
     @property
     def text_lengths(self) -> tuple[int, ...]:
-        """The positions of the features that are 0 where a text is empty."""
+        """Return the positions of the features that are 0 where a text is empty."""
         return tuple(
             at
             for at, each in enumerate(self.features)
@@ -222,7 +222,7 @@ def _part(values: np.ndarray, part: Part) -> np.ndarray:
 
 
 def _range(values: np.ndarray) -> tuple[float, float]:
-    """Smallest and largest, short of wild values that would squeeze the rest into a point."""
+    """Return the range, short of wild values that would squeeze the rest into a point."""
     finite = _without_sentinels(values[np.isfinite(values)])
     if len(finite) == 0:
         return 0, 1
@@ -233,7 +233,7 @@ def _range(values: np.ndarray) -> tuple[float, float]:
 
 
 def _without_sentinels(values: np.ndarray) -> np.ndarray:
-    """A value such as -999999999 lies beyond a vast gap, however many rows have it."""
+    """Leave out a value such as -999999999 that lies beyond a vast gap, however common it is."""
     distinct = np.unique(values)
     if len(distinct) < 3:
         return values

@@ -35,7 +35,7 @@ class FrameColumns:
         return cls(schema.model_copy(update={"columns": tuple(columns)}), parsed)
 
     def duplicate_hashes(self) -> np.ndarray:
-        """A hash for each row, which rows with equal features share."""
+        """Return a hash for each row, which rows with equal features share."""
         compared = duplicates.compared(self.parsed, list(self.schema.columns))
         return Schema(columns=tuple(compared)).content_hash(self.parsed)
 

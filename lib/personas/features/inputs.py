@@ -1,4 +1,4 @@
-"""What a model remembers of its input table, and how it applies that to a new one."""
+"""Hold what a model remembers of its input table, and how it applies that to a new one."""
 
 import logging
 from collections import Counter
@@ -53,12 +53,12 @@ class InputRecord(BaseModel, frozen=True):
 
     @property
     def learnt(self) -> Schema:
-        """With the levels that the categories had in training."""
+        """Return the schema with the levels that the categories had in training."""
         levels = {each.column.name: each.levels for each in self.encoding.features if each.levels}
         return self.table.model_copy(update={"levels": levels})
 
     def match(self, names: list[str]) -> dict[str, str]:
-        """For each remembered column that a new table has, its name there."""
+        """Find the name in a new table of each remembered column that it has."""
         return match_columns(self.table, self.needed, names)
 
     def with_learnt(self, hints: Hints, names: list[str]) -> Hints:
@@ -71,7 +71,7 @@ class InputRecord(BaseModel, frozen=True):
         return adapt_schema(self.learnt, self.needed, sample, replace(hints, types=self.types))
 
     def read(self, frame: pd.DataFrame) -> tuple[np.ndarray, pd.DataFrame]:
-        """The features and the raw columns of a pandas table."""
+        """Return the features and the raw columns of a pandas table."""
         found = self.match(list(map(str, frame.columns)))
         table = to_arrow(frame, {column.name: found[column.name] for column in self.needed})
         schema = self.schema_for(table, Hints())

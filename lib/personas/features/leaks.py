@@ -11,7 +11,7 @@ _ENOUGH_ROWS = 10_000
 
 
 def find_leaks(encoding: Encoding, features: np.ndarray, label: np.ndarray) -> dict[str, float]:
-    """By column, the held-out R² of a tree that sees only that column, where it is suspect."""
+    """Return each suspect column, with the held-out R² of a tree that sees only that column."""
     features, label = features[:_ENOUGH_ROWS], label[:_ENOUGH_ROWS]
     leaks: dict[str, float] = {}
     if len(label) < 4 or np.ptp(label[1::2]) == 0:

@@ -1,4 +1,4 @@
-"""A pretrained sentence encoder. It runs on ONNX Runtime, so selection stays free of torch."""
+"""Run a pretrained sentence encoder. It runs on ONNX Runtime, so selection stays free of torch."""
 
 import hashlib
 import os
@@ -42,7 +42,10 @@ class SentenceEncoder(BaseModel, frozen=True):
         )
 
     def embed(self, texts: Sequence[str]) -> np.ndarray:
-        """Unit vectors. Only texts of equal length share a batch, so none is padded."""
+        """Return a unit vector for each text.
+
+        Only texts of equal length share a batch, so none is padded.
+        """
         session, tokenizer = _loaded(self.name, self.revision, self.most_tokens)
         tokens = [each.ids for each in map(tokenizer.encode, texts)]
         by_length = defaultdict(list)
@@ -81,7 +84,7 @@ def _verified(name: str, revision: str) -> tuple[str, str]:
 
 
 def _fetch(name: str, revision: str | None) -> tuple[str, str, str]:
-    """The weights' file, the tokenizer's, and their revision."""
+    """Return the weights' file, the tokenizer's, and their revision."""
     try:
         import onnxruntime  # noqa: F401
 

@@ -1,4 +1,4 @@
-"""Free text as a block of numbers: its topics, its length, and perhaps a pretrained embedding.
+"""Encode free text as numbers: its topics, its length, and perhaps a pretrained embedding.
 
 Topics are latent semantic analysis: the main directions of the rows' weighted word counts.
 """
@@ -55,13 +55,13 @@ class TextEncoding(BaseModel, frozen=True):
         return worded.model_copy(update={"directions": base64.b64encode(directions).decode()})
 
     def masked(self) -> "TextEncoding":
-        """The same encoding, with no word in readable form."""
+        """Return the same encoding, with no word in readable form."""
         words = self.words if self.is_masked else tuple(map(digest, self.words))
         return self.model_copy(update={"words": words, "is_masked": True})
 
     @property
     def parts(self) -> list[Column]:
-        """A column of numbers for each that `encode` gives."""
+        """Return a column of numbers for each that `encode` gives."""
         name, slot = self.column.name, self.column.slot
         width = 1 + _directions(self).shape[1] + (self.encoder.width if self.encoder else 0)
         return [
@@ -73,11 +73,11 @@ class TextEncoding(BaseModel, frozen=True):
         return list(map(digest, found)) if self.is_masked else found
 
     def counts(self, texts: Sequence[str]) -> sparse.csr_matrix:
-        """Which of the `words` each text has."""
+        """Tell which of the `words` each text has."""
         return _counter(self).transform(texts) if self.words else sparse.csr_matrix((len(texts), 0))
 
     def encode(self, texts: Sequence[str]) -> np.ndarray:
-        """From 0 to 1, the length first. Equal texts are worked out once."""
+        """Return numbers from 0 to 1, with the length first. Equal texts are worked out once."""
         distinct = list(dict.fromkeys(texts)) or [""]
         position = {text: at for at, text in enumerate(distinct)}
         topics = self.counts(distinct) @ _directions(self)

@@ -15,7 +15,7 @@ UNSPACED = {_CHINESE_AND_JAPANESE: 2, _THAI_AND_ITS_NEIGHBOURS: 3}
 
 @cache
 def token_pattern() -> str:
-    """A run of an unspaced script, a number, a word with its accents and vowel signs, or a sign."""
+    """Match a run of an unspaced script, a number, a word with its accents and marks, or a sign."""
     runs = "|".join(f"[{script}]+" for script in UNSPACED)
     return rf"{runs}|\d+|(?:[^\W\d{''.join(UNSPACED)}]|[{_marks()}])+|\S"
 
@@ -43,7 +43,7 @@ def word_counts(texts: pd.Series) -> pd.Series:
 
 
 def _marks() -> str:
-    r"""The ranges of combining marks and joiners, which Python's `\w` leaves out."""
+    r"""Return the ranges of combining marks and joiners, which Python's `\w` leaves out."""
     blocks = groupby(range(0x10000), lambda code: unicodedata.category(chr(code))[0] == "M")
     ranges = (list(codes) for is_mark, codes in blocks if is_mark)
     return "".join(rf"\u{codes[0]:04x}-\u{codes[-1]:04x}" for codes in ranges) + r"\u200c\u200d"

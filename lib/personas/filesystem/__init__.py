@@ -1,1 +1,1 @@
-"""Files on local disks and object stores, and the names by which they are found."""
+"""Read and write files on local disks and object stores, and give each place one name."""

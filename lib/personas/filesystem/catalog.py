@@ -14,7 +14,7 @@ _FILE_ENDING = re.compile(
 
 
 def resolve(location: str) -> str:
-    """`[catalog.]schema.table` as it is, and anything else as an absolute path."""
+    """Leave `[catalog.]schema.table` as it is, and make anything else an absolute path."""
     is_dotted = re.fullmatch(rf"{_PART}(\.{_PART}){{1,2}}", location)
     if is_dotted and not _FILE_ENDING.search(location) and not os.path.exists(location):
         return location
@@ -33,7 +33,10 @@ def check_schema(schema: str) -> None:
 
 
 def beside(resolved: str, suffix: str) -> str:
-    """Where a table's companion goes. Delta leaves folders that start with `_` alone."""
+    """Return the place where a table's companion goes.
+
+    Delta leaves folders that start with `_` alone.
+    """
     if not is_name(resolved):
         return f"{resolved}/_{suffix}"
     return f"{resolved[:-1]}_{suffix}`" if resolved.endswith("`") else f"{resolved}_{suffix}"

@@ -1,4 +1,4 @@
-"""Plain files on any storage."""
+"""Read and write plain files on any storage."""
 
 import hashlib
 import json
@@ -20,7 +20,10 @@ _LOCAL = fsspec.filesystem("file")
 
 
 def locate(location: str) -> tuple[Any, str]:
-    """The fsspec filesystem of a location, and the path on it. Spark writes behind its back."""
+    """Return the fsspec filesystem of a location, and the path on it.
+
+    Spark writes behind its back.
+    """
     if location.startswith("/"):
         return _LOCAL, location
     try:
@@ -31,7 +34,7 @@ def locate(location: str) -> tuple[Any, str]:
 
 
 def location_of(found: str, asked: str, path: str) -> str:
-    """Of a path that was `found` by listing the location `asked`, whose own path is `path`."""
+    """Return the location of a path `found` by listing `asked`, whose own path is `path`."""
     shared = next(
         size for size in range(len(path), -1, -1) if asked.endswith(path[len(path) - size :])
     )
@@ -120,7 +123,7 @@ def digest(location: str) -> str | None:
 
 
 def stamp(value: Any) -> str:
-    """A short text that changes when a JSON value does."""
+    """Return a short text that changes when a JSON value does."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
@@ -159,7 +162,7 @@ def _is_local(filesystem: Any) -> bool:
 
 @dataclass(frozen=True)
 class Slot:
-    """A place for bytes that should outlive the process."""
+    """A slot is a place for bytes that should outlive the process."""
 
     location: str
 
@@ -172,7 +175,7 @@ class Slot:
 
 @dataclass(frozen=True)
 class StoredFile:
-    """A file and the digest of what it should hold. It is small enough to send to a UDF."""
+    """Hold a file and the digest of what it should hold. It is small enough to send to a UDF."""
 
     location: str
     digest: str
@@ -194,7 +197,7 @@ class StoredFile:
         return content
 
     def local_path(self) -> str:
-        """A path to map into memory. A machine's workers share one copy of a remote file."""
+        """Return a path to map into memory. A machine's workers share one copy of a remote file."""
         if not is_on_disk(path := self.location):
             path = os.path.join(tempfile.gettempdir(), f"personas-{self.digest}")
             if digest(path) != self.digest:

@@ -1,4 +1,4 @@
-"""One name for each place, and how Python and Spark must each be given it.
+"""Give each place one name, and spell it as Python and Spark each need it.
 
 Left alone, they disagree. On a cluster Spark takes a bare path to be on HDFS or DBFS, and Python
 takes `dbfs:/x` and `hdfs:/x` for folders in its working directory.
@@ -16,7 +16,7 @@ _DBFS_MOUNT, _VOLUMES = "/dbfs", "/Volumes/"
 
 
 def absolute(location: str) -> str:
-    """The name by which it is compared, logged and stored."""
+    """Return the name by which a location is compared, logged and stored."""
     location = re.sub(r"^file:/+", "/", location)
     if _CREDENTIALS.match(location):  # locations end up in logs and records
         raise SettingsError(
@@ -41,7 +41,7 @@ def for_spark(location: str) -> str:
 
 
 def for_spark_reader(location: str) -> str:
-    """Its readers of plain files take every path for a glob."""
+    """Escape a location for Spark, whose readers of plain files take every path for a glob."""
     return re.sub(r"([\[\]{}*?\\])", r"\\\1", for_spark(location))
 
 
@@ -59,7 +59,7 @@ def _on_databricks() -> bool:
 
 
 def _name_node() -> str:
-    """From Hadoop's own settings, since the name is needed before Spark starts."""
+    """Read the name from Hadoop's own settings, since it is needed before Spark starts."""
     settings = Path(os.environ.get("HADOOP_CONF_DIR", "/etc/hadoop/conf"), "core-site.xml")
     query = "property[name='fs.defaultFS']/value"
     found = (ElementTree.parse(settings).findtext(query) or "") if settings.is_file() else ""

@@ -1,4 +1,6 @@
-"""The canonical form of a cell: a number, or tidy text. Unreadable cells become null.
+"""Bring cells into their canonical form, which is a number or tidy text.
+
+Unreadable cells become null.
 
 Each cell is read on its own, so that its value never depends on the rows that come with it.
 """
@@ -26,7 +28,10 @@ _CLOCK = (
 
 
 def count(mask: pa.Array) -> int:
-    """Of true cells. Before pyarrow 16, `true_count` can crash the process on a computed mask."""
+    """Count the true cells.
+
+    Before pyarrow 16, `true_count` can crash the process on a computed mask.
+    """
     return int(pc.sum(mask, min_count=0).as_py())
 
 
@@ -41,7 +46,7 @@ def is_numeric(datatype: pa.DataType) -> bool:
 
 
 def to_text(cells: pa.Array, words: Sequence[str] = ()) -> pa.Array:
-    """Text without the differences that people don't mean: case, spacing, Unicode form, `.0`.
+    """Remove the differences that people don't mean: case, spacing, Unicode form and `.0`.
 
     `words` are empty markers that are values in this column, such as the region `na`.
     """
@@ -54,7 +59,7 @@ def to_text(cells: pa.Array, words: Sequence[str] = ()) -> pa.Array:
 
 
 def to_numbers(cells: pa.Array, decimal: str = "point") -> pa.Array:
-    """Numbers whose decimal mark is a `point` or a `comma`.
+    """Parse numbers whose decimal mark is a `point` or a `comma`.
 
     `15%` is 15, `1.2K` is 1200 and `true` is 1. A duration or a time of day is its seconds.
     """
@@ -81,7 +86,7 @@ def tidy(text: pa.Array, words: Sequence[str] = ()) -> pa.Array:
 
 
 def _written(cells: pa.Array) -> pa.Array:
-    """Typed cells as a text file would have them."""
+    """Return typed cells as a text file would have them."""
     if pa.types.is_timestamp(cells.type):
         text = cells.cast(pa.timestamp("s"), safe=False).cast(pa.string())
         return pc.replace_substring(text, " 00:00:00", "")
@@ -93,7 +98,10 @@ def _written(cells: pa.Array) -> pa.Array:
 
 
 def as_number(text: pa.Array) -> pa.Array:
-    """The shortest spelling of each plain number, exact at any length. Other text is null."""
+    """Return the shortest spelling of each plain number, exact at any length.
+
+    Other text is null.
+    """
     text = pc.if_else(pc.match_substring_regex(text, r"^[-+]?\d+(\.\d+|,\d\d?)?$"), text, None)
     for pattern, kept in (r"^\+?(-?)0*(\d.*)", r"\1\2"), (r"[.,](\d*?)0*$", r".\1"), (r"\.$", ""):
         text = pc.replace_substring_regex(text, pattern, kept)
@@ -126,7 +134,7 @@ def _numbers(text: pa.Array, decimal: str) -> pa.Array:
 
 
 def is_time_of_day(cells: pa.Array) -> bool:
-    """Whether most of the filled cells are, as `08:15` and `8:15 pm` are."""
+    """Tell whether most of the filled cells are times of day, as `08:15` and `8:15 pm` are."""
     if not is_text(cells):
         return False
     filled = tidy(cells.unique()).drop_null()
@@ -134,7 +142,7 @@ def is_time_of_day(cells: pa.Array) -> bool:
 
 
 def _clock_seconds(text: pa.Array) -> pa.Array:
-    """Of a time of day, or of a duration that is written like one."""
+    """Return the seconds of a time of day, or of a duration that is written like one."""
     if not count(pc.match_substring(text, ":")):
         return pa.nulls(len(text), pa.float64())
     *parts, half = pc.extract_regex(pc.replace_substring(text, ",", "."), _CLOCK).flatten()

@@ -20,7 +20,7 @@ _ALSO_WORDS = pa.array(["na", "nan", "nat", "none"])
 
 
 def infer_schema(sample: pa.Table, hints: Hints) -> tuple[Schema, dict[str, str]]:
-    """The schema of `sample`, and the reason for each column that can't be part of one."""
+    """Return the schema of `sample`, and the reason for each column that can't be part of one."""
     columns: list[Column] = []
     unusable = {}
     # Sorted, so that the order of the file's columns changes nothing that is learnt.
@@ -53,7 +53,7 @@ def infer_schema(sample: pa.Table, hints: Hints) -> tuple[Schema, dict[str, str]
 
 
 def match_columns(schema: Schema, needed: Collection[Column], there: list[str]) -> dict[str, str]:
-    """For each of the schema's columns that a new table has, its name there."""
+    """Find the name in a new table of each of the schema's columns that it has."""
     found = names.match(schema.names, there)
     if missing := sorted({column.name for column in needed} - set(found)):
         raise InputError(
@@ -66,7 +66,7 @@ def match_columns(schema: Schema, needed: Collection[Column], there: list[str]) 
 def adapt_schema(
     schema: Schema, needed: Collection[Column], sample: pa.Table, hints: Hints
 ) -> Schema:
-    """A stored schema for a new table: the same kinds, in that table's spelling."""
+    """Adapt a stored schema to a new table's spelling. The kinds stay the same."""
     present, lengths = set(sample.column_names), Counter(column.name for column in schema.columns)
     changes = {
         name: _change_of_type(column, plain(sample[name]), lengths[name], schema, hints)
@@ -119,7 +119,7 @@ def _kind_of(values: pa.Array) -> Kind | None:
 
 
 def _words(columns: list[Column], sample: pa.Table) -> dict[str, tuple[str, ...]]:
-    """By category, the empty markers that are values there, as `NA` is among `EU` and `AS`.
+    """Find the empty markers that are values in each category, as `NA` is among `EU` and `AS`.
 
     Such a word is a value if its column also has blanks. Failing that, it is one if it is written
     like another value, and never stands for a missing number or date in this table. A `-` is

@@ -80,7 +80,10 @@ def read_layout(location: str, settings: CsvSettings) -> Layout:
 
 
 def read_text(location: str, settings: CsvSettings, characters: int | None = None) -> str:
-    """The start of a file. With no length, all of it is decoded and the last piece returned."""
+    """Return the start of a file.
+
+    With no length, all of it is decoded and the last piece returned.
+    """
     filesystem, path = files.locate(location)
     try:
         with filesystem.open(
@@ -114,13 +117,13 @@ def _usual_width(records: list[Record]) -> int:
 
 
 def _regularity(records: list[Record]) -> tuple[int, int]:
-    """How many records split into the usual number of cells, and that number."""
+    """Count the records that split into the usual number of cells, and return that number too."""
     width = _usual_width(records) if records else 0
     return sum(len(record) == width > 1 for record in records), width
 
 
 def _header_position(records: list[Record], width: int) -> int:
-    """The first record that spans the table: titles are short, or mostly empty."""
+    """Return the first record that spans the table: titles are short, or mostly empty."""
     for position, record in enumerate(records):
         filled = [cell for cell in record if cell]
         # Exports may end the header, or every other line, with a separator.
@@ -141,7 +144,10 @@ def _is_lined_up(head: str, records: list[Record], width: int) -> bool:
 
 
 def _is_a_row(first: Record, rows: list[Record]) -> bool:
-    """Names stand out above numbers and dates. Above text, they at least do not come again."""
+    """Tell whether a record is data, and no header. Names stand out above numbers and dates.
+
+    Above text, they at least do not come again.
+    """
     if first == tuple(map(str, range(len(first)))):  # as pandas numbers them
         return False
     alike, recurring = [], 0
@@ -156,7 +162,7 @@ def _is_a_row(first: Record, rows: list[Record]) -> bool:
 
 
 def _are_numbered(names: list[str]) -> bool:
-    """As years are, or the columns of an array."""
+    """Tell whether the names are numbered, as years are, or the columns of an array."""
     if not all(map(str.isdecimal, names)):
         return False
     steps = {int(after) - int(before) for before, after in pairwise(names)}
@@ -166,7 +172,7 @@ def _are_numbered(names: list[str]) -> bool:
 
 
 def _more_header(rows: list[Record]) -> list[Record]:
-    """The first rows, if they have words above numbers or dates: units, or more of the header."""
+    """Return any first rows with words above numbers or dates. They are units, or more header."""
     wordy = list(takewhile(lambda row: not _number_share(row), rows[:-2][:_MOST_HEADER_LINES]))
     if not wordy:
         return []

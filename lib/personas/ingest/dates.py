@@ -1,4 +1,4 @@
-"""Dates and times as days since 1970. A time without a zone is taken as UTC."""
+"""Parse dates and times as days since 1970. A time without a zone is taken as UTC."""
 
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -43,7 +43,10 @@ def to_days(values: pa.Array, order: str = "month_first") -> pa.Array:
 
 
 def year_comes_first(values: pa.Array) -> bool | None:
-    """In dates such as `10-03-04`, whose year may be at either end. None if nothing shows which."""
+    """Tell whether the year comes first in dates such as `10-03-04`.
+
+    None if nothing shows which.
+    """
     distinct = cells.to_text(values).drop_null().unique()
     short = distinct.filter(pc.match_substring_regex(distinct, _SHORT))
     first, mark, last = (part.to_numpy(False) for part in pc.extract_regex(short, _SHORT).flatten())
@@ -93,7 +96,7 @@ def _read(text: pa.Array, formats: tuple[str, ...]) -> pa.Array:
 
 @lru_cache(maxsize=2**16)  # every batch of rows has much the same days
 def _by_first(cell: str, formats: tuple[str, ...]) -> float | None:
-    """Python's parser, since pandas' ends at the year 2262 and Arrow's takes 31 February."""
+    """Use Python's parser, since pandas' ends at the year 2262 and Arrow's takes 31 February."""
     for pattern in formats:
         with suppress(ValueError):
             time = datetime.strptime(cell.upper(), pattern)

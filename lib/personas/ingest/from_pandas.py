@@ -1,4 +1,4 @@
-"""The one conversion from pandas, for training, new rows and the estimators alike."""
+"""Convert from pandas in one way, for training, new rows and the estimators alike."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from personas.ingest import cells
 
 
 def to_arrow(frame: pd.DataFrame, wanted: Mapping[str, str]) -> pa.Table:
-    """`wanted` maps the names to give to those of the frame's columns, as text."""
+    """Convert a frame to Arrow. `wanted` maps the names to give to the frame's own, as text."""
     counts = Counter(map(str, frame.columns))
     if repeated := next((there for there in wanted.values() if counts[there] > 1), None):
         raise InputError(f"several columns are called {repeated!r}; keep one")
@@ -27,7 +27,7 @@ def to_arrow(frame: pd.DataFrame, wanted: Mapping[str, str]) -> pa.Table:
 
 
 def _array(column: pd.Series) -> pa.Array:
-    """Of a type that Spark has too."""
+    """Convert a column to a type that Spark has too."""
     match column.dtype:
         case pd.SparseDtype():
             return _array(column.sparse.to_dense())

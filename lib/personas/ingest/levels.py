@@ -1,4 +1,6 @@
-"""The levels of a category. One that few rows share could single a person out, so it is masked.
+"""Code and mask the levels of a category.
+
+One that few rows share could single a person out, so it is masked.
 
 A masked level is a hash of its text. It keeps its code, and new rows still match it.
 """
@@ -45,7 +47,7 @@ def has_masked_number(levels: Sequence[str]) -> bool:
 
 
 def codes(text: pa.Array, levels: tuple[str, ...]) -> pa.Array:
-    """Each cell's position among the levels, or null."""
+    """Return each cell's position among the levels, or null."""
     known, hashes, _ = _lookups(levels)
     found = pc.index_in(text, known)
     if not hashes or found.null_count == text.null_count:
@@ -66,7 +68,7 @@ def as_learnt(text: pa.Array, levels: tuple[str, ...]) -> pa.Array:
 
 @lru_cache(maxsize=512)
 def _lookups(levels: tuple[str, ...]) -> tuple[pa.Array, dict[str, int], dict[str, int]]:
-    """The levels; and the masked ones' positions by the hash of their text and of their number."""
+    """Return the levels, and the masked ones' positions by the hashes of text and number."""
     texts, numbers = {}, {}
     for position, level in reversed(list(enumerate(levels))):
         if is_masked(level):

@@ -10,12 +10,12 @@ from personas.errors import InputError
 
 
 def normalise(name: str) -> str:
-    """The same text for `Loan Amount ` and `loan_amount`."""
+    """Return the same text for `Loan Amount ` and `loan_amount`."""
     return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
 
 
 def find(name: str, names: Sequence[str]) -> str | None:
-    """The exact name if it is there, else the only one that differs in case or spacing."""
+    """Return the exact name if it is there, else the only one that differs in case or spacing."""
     if name in names:
         return name
     matches = [other for other in names if other == name.strip()]
@@ -26,7 +26,7 @@ def find(name: str, names: Sequence[str]) -> str | None:
 
 
 def match(wanted: Sequence[str], names: Sequence[str]) -> dict[str, str]:
-    """`find` for many names at once. Those that are not there are left out."""
+    """Apply `find` to many names at once. Those that are not there are left out."""
     exact, alike = set(wanted) & set(names), defaultdict(list)
     for name in (name for name in names if name not in exact):
         alike[normalise(name)].append(name)
@@ -44,7 +44,7 @@ def require(name: str, names: Sequence[str], role: str) -> str:
 
 
 def expand(patterns: Sequence[str], names: Sequence[str], role: str) -> dict[str, str]:
-    """The columns that these name, each with what a `*` stands for in it, or its own name."""
+    """Return the columns that these name, each with what a `*` stands for, or its own name."""
     found: dict[str, str] = {}
     for pattern in patterns:
         if "*" not in pattern or pattern in names:

@@ -1,4 +1,7 @@
-"""Many columns as one or two. Spark pays for every cell that it moves, so wide rows go packed."""
+"""Pack many columns into one or two.
+
+Spark pays for every cell that it moves, so wide rows go packed.
+"""
 
 from collections.abc import Sequence
 
@@ -14,7 +17,7 @@ _WORD_JOINT = "\x00"  # tidy text has none
 
 
 def pack(schema: Schema, parsed: pa.Table) -> list[pa.Array]:
-    """What `Schema.parse` returned, as the `PACKED` columns: bytes, and text."""
+    """Turn what `Schema.parse` returned into the `PACKED` columns, of bytes and of text."""
     numbers, words = _by_kind(schema)
     values = np.array([parsed[column.slot].to_numpy() for column in numbers], np.float64)
     texts = [plain(parsed[column.slot]).fill_null("") for column in words]
@@ -25,7 +28,7 @@ def pack(schema: Schema, parsed: pa.Table) -> list[pa.Array]:
 
 
 def unpack(schema: Schema, packed: pa.Table) -> pa.Table:
-    """The table with one column a slot in place of the `PACKED` ones."""
+    """Return the table with one column a slot in place of the `PACKED` ones."""
     numbers, words = _by_kind(schema)
     values = from_bytes(plain(packed["numbers"]), np.float64).reshape(len(packed), len(numbers))
     cells = [
@@ -38,7 +41,7 @@ def unpack(schema: Schema, packed: pa.Table) -> pa.Table:
 
 
 def split(lines: pa.Array, joint: str, positions: Sequence[int]) -> list[pa.Array]:
-    """The cells at these positions of every line. An empty one is null."""
+    """Return the cells at these positions of every line. An empty one is null."""
     parts = pc.split_pattern(lines, joint)
     cells, starts = parts.flatten(), parts.offsets.to_numpy()[:-1]
     is_empty = pc.binary_length(cells).to_numpy() == 0
@@ -46,14 +49,14 @@ def split(lines: pa.Array, joint: str, positions: Sequence[int]) -> list[pa.Arra
 
 
 def bytes_column(values: np.ndarray) -> pa.Array:
-    """Each row of a matrix as bytes, which Spark shuffles and joins far faster than arrays."""
+    """Turn each row of a matrix into bytes, which Spark shuffles far faster than arrays."""
     offsets = np.arange(len(values) + 1, dtype=np.int32) * (values.shape[1] * values.itemsize)
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(np.ascontiguousarray(values))]
     return pa.Array.from_buffers(pa.binary(), len(values), buffers)
 
 
 def from_bytes(column: pa.Array, dtype: type[np.floating]) -> np.ndarray:
-    """The inverse of `bytes_column`, without a copy."""
+    """Undo `bytes_column`, without a copy."""
     if len(column) == 0:
         return np.empty((0, 0), dtype)
     _, offsets, content = column.buffers()

@@ -1,4 +1,4 @@
-"""How each input column is read, and the parsing of a table by that record."""
+"""Record how each input column is read, and parse a table by that record."""
 
 from collections.abc import Collection
 from typing import Literal
@@ -17,7 +17,7 @@ Kind = Literal["number", "date", "category"]
 
 
 class Column(BaseModel, frozen=True):
-    """One value a row. An array column of length n makes n of these."""
+    """A column has one value in each row. An array column of length n makes n of these."""
 
     name: str
     slot: str  # its name in parsed tables, safe in Spark and Parquet whatever the user's is
@@ -32,7 +32,7 @@ class Column(BaseModel, frozen=True):
         return self.name if self.element is None else f"{self.name}[{self.element}]"
 
     def as_given(self, table: pa.Table, parsed: pa.Table) -> pa.Array:
-        """For the user's own models: numbers and dates parsed, but text as it was written."""
+        """Parse numbers and dates for the user's own models, and leave text as it was written."""
         values = plain(table[self.name])
         is_written = self.kind == "category" and cells.is_text(values)
         return values.cast(pa.string()) if is_written else plain(parsed[self.slot])
@@ -59,7 +59,7 @@ class Schema(BaseModel, frozen=True):
         return self.model_copy(update={"columns": columns})
 
     def parse(self, table: pa.Table) -> pa.Table:
-        """Numbers and dates as doubles and categories as tidy text, named by slot."""
+        """Parse numbers and dates as doubles and categories as tidy text, named by slot."""
         return pa.table({column.slot: self.read(column, table) for column in self.columns})
 
     def read(self, column: Column, table: pa.Table) -> pa.Array:
@@ -82,7 +82,7 @@ class Schema(BaseModel, frozen=True):
         return as_learnt(text, levels) if levels else text
 
     def unreadable(self, table: pa.Table, parsed: pa.Table) -> pa.Array:
-        """For each row, the names of the columns that hold something and parsed to nothing."""
+        """Name, for each row, the columns that hold something and parsed to nothing."""
         names: list[list[str] | None] = [None] * len(table)
         for column in self.columns:
             values, read = plain(table[column.name]), plain(parsed[column.slot])
@@ -94,7 +94,7 @@ class Schema(BaseModel, frozen=True):
         return pa.array(names, pa.list_(pa.string()))
 
     def content_hash(self, parsed: pa.Table) -> np.ndarray:
-        """A hash of each row's values, blind to their spelling, column order and empty cells."""
+        """Hash each row's values, blind to their spelling, column order and empty cells."""
         total = np.zeros(len(parsed), np.uint64)
         salts = _hashed(np.array([normalise(column.title) for column in self.columns], object))
         for column, salt in zip(self.columns, salts, strict=True):
@@ -115,6 +115,6 @@ def _hashed(values: np.ndarray) -> np.ndarray:
 
 
 def plain(values: pa.ChunkedArray) -> pa.Array:
-    """One contiguous array, with any dictionary coding undone."""
+    """Return one contiguous array, with any dictionary coding undone."""
     array = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()  # which copies
     return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array

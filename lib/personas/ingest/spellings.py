@@ -24,7 +24,7 @@ _EXCEL_SERIAL = r"^[1-7]\d{4}([.,]\d+)?$"  # 1927 to 2119
 
 @dataclass(frozen=True)
 class Hints:
-    """What is known before looking. `usual` settles only what the table itself leaves open."""
+    """Hold what is known before looking. `usual` settles only what the table itself leaves open."""
 
     types: Mapping[str, str] = field(default_factory=dict)  # a kind or a date format, by column
     fixed: Mapping[str, str] = field(default_factory=dict)  # a spelling, by kind
@@ -52,7 +52,7 @@ def readable_share(filled: pa.Array, kind: str, spelling: str | None = None) -> 
 
 
 def settle(columns: Sequence[Column], sample: pa.Table, hints: Hints) -> dict[str, str]:
-    """By column name: the decimal mark of a number, the order or format of a date."""
+    """Settle each number column's decimal mark, and each date column's order or format."""
     spellings, learnt = {}, hints.learnt
     for kind in _CHOICES:
         findings = {}

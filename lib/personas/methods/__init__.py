@@ -1,4 +1,7 @@
-"""The methods. `paper`, `informed` and `route` each put theirs together from the other files."""
+"""Register the methods.
+
+`paper`, `informed` and `route` each put theirs together from the other files.
+"""
 
 from collections.abc import Callable
 
@@ -19,7 +22,7 @@ METHODS: dict[type[Task], dict[str, Callable[[Task, Settings], Method]]] = {
 
 
 def method_for(settings: Settings, classes: tuple[str, ...] = ()) -> Method:
-    """Refuses settings that name no method or loss, or that the method cannot follow."""
+    """Return the method, or refuse settings that name no method or loss, or do not suit it."""
     task = _task(settings, classes)
     if settings.method not in (known := METHODS[type(task)]):
         listed = " or ".join(", ".join(map(repr, known)).rsplit(", ", 1))

@@ -70,7 +70,7 @@ def fit_selector(
 def _first_policy(
     method: Method, space: Space, mean_errors: np.ndarray, costs: np.ndarray | float
 ) -> Policy:
-    """The policy before validation rows have had their say."""
+    """Return the policy before validation rows have had their say."""
     select = method.settings.select
     penalties = select.cost_weight * np.broadcast_to(costs, mean_errors.shape)
     return Policy(
@@ -92,7 +92,7 @@ def _learnt(novelty: Novelty, trial: Trial) -> Novelty:
 
 
 def _coverage(method: Method, validation: Validation) -> dict[str, float]:
-    """What conformal calibration can promise, if that is less than was asked."""
+    """Return what conformal calibration can promise, if that is less than was asked."""
     rows, asked = int(validation.calibrates.sum()), method.settings.select.coverage
     is_used = {"lower", "classes"} & set(method.task.columns(method.sees_predictions))
     if not is_used or (most := rows / (rows + 1)) >= asked - 1e-12:

@@ -38,7 +38,10 @@ _PULL = 2  # towards the usual mix, in rows' worth of loss, since validation row
 
 @dataclass(frozen=True)
 class Informed:
-    """For a label that is a number. The spread of the replayed labels also gives an interval."""
+    """This is `informed` for a label that is a number.
+
+    The spread of the replayed labels also gives an interval.
+    """
 
     task: Task
     settings: Settings
@@ -85,7 +88,10 @@ def _correction(trial: Trial, rule: NeighbourRule) -> Correction:
 
 @dataclass(frozen=True)
 class InformedForClasses:
-    """For classes. The encoder brings rows of a class together, and their votes are replayed."""
+    """This is `informed` for classes.
+
+    The encoder brings rows of a class together, and their votes are replayed.
+    """
 
     task: Task
     settings: Settings

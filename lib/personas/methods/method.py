@@ -1,4 +1,4 @@
-"""What the pipeline asks of a method."""
+"""Define what the pipeline asks of a method."""
 
 from typing import Any, ClassVar, Protocol
 
@@ -35,14 +35,17 @@ class Method(Protocol):
         """Train the encoder and the base model."""
 
     def neighbour_rules(self, space: Space, only: RuleName | None = None) -> list[NeighbourRule]:
-        """The rules to try, each with its number of neighbours. The preferred one is first."""
+        """Return the rules to try, each with its number of neighbours.
+
+        The preferred one is first.
+        """
 
     def settle_policy(self, trial: Trial, space: Space) -> Policy:
         """Choose among those rules on validation rows."""
 
 
 def training_settings(method: Method) -> Training:
-    """The user's settings for training, and the method's own where there are none."""
+    """Return the user's settings for training, and the method's own where there are none."""
     given = method.settings.train.model_dump(exclude_none=True)
     return Training(**method.training_defaults | given)
 
@@ -50,7 +53,10 @@ def training_settings(method: Method) -> Training:
 def rules_to_try(
     method: Method, space: Space, only: RuleName | None, ks: list[int] | None = None
 ) -> list[NeighbourRule]:
-    """Each of the method's rules that the space allows, at each k. By default the largest leads."""
+    """Return each of the method's rules that the space allows, at each k.
+
+    By default the largest leads.
+    """
     usable = [
         name for name in method.rules if space.weighs_by_distance or not RULES[name].is_trained_for
     ]

@@ -33,7 +33,7 @@ _FOR_PAIRS = ("epochs", "batch_pairs", "margin", "pair_weight")
 
 @dataclass(frozen=True)
 class Targets:
-    """What neighbours should predict, and the encoders that compete to find such neighbours."""
+    """Say what neighbours should predict, and which encoders compete to find such neighbours."""
 
     of: Callable[[Examples, bool], np.ndarray]  # from rows, and whether they are train rows
     encoders: dict[str, EncoderSpec]  # one is called `labels`
@@ -41,7 +41,7 @@ class Targets:
 
 @dataclass(frozen=True)
 class Candidate:
-    """A trained space, and what it finds for the validation rows by which it is judged."""
+    """Hold a trained space, and what it finds for the validation rows by which it is judged."""
 
     space: Space
     embedding: np.ndarray
@@ -63,7 +63,7 @@ def untrained_space(
     single_best: SingleBest,
     base_model: NumberBaseModel | ClassBaseModel | None,
 ) -> Space:
-    """A space that lacks only its encoder."""
+    """Return a space that lacks only its encoder."""
     inputs = EncoderInputs(single_best, method.sees_predictions).binned(train)
     axes, centre = whitened_axes(inputs.of(train.features, None)), float(np.median(train.label))
     return Space(method.task, inputs, None, base_model, axes, label_centre=centre)
@@ -133,7 +133,10 @@ def _training(method: Method, rows: int) -> Training:
 
 
 def _slow(inputs: np.ndarray, period: np.ndarray) -> tuple[int, ...]:
-    """The columns that drift with time. Through them an encoder can learn the date by heart."""
+    """Return the columns that drift with time.
+
+    Through them an encoder can learn the date by heart.
+    """
     span = pd.qcut(period, _SPANS, labels=False, duplicates="drop")
     between = pd.DataFrame(inputs).groupby(span).transform("mean").var(ddof=0).to_numpy()
     is_slow = between > _SLOW_SHARE * inputs.var(axis=0)

@@ -50,7 +50,7 @@ def base_space(method: Method, data: TrainingData) -> Space:
 
 
 def targets(space: Space, data: TrainingData) -> Targets:
-    """The label for one encoder, and the base model's residuals for the other."""
+    """Return the label for one encoder, and the base model's residuals for the other."""
     # Each regressor's residual counts alike, however large its errors are.
     spreads = _residuals(space, neighbour_learning.sample_of(data), is_train=True).std(axis=0)
     encoders = {

@@ -32,7 +32,10 @@ _SPARSE_BASE_SHARE = 0.85
 
 @dataclass(frozen=True)
 class Route:
-    """For a label that is a number. Neighbours replay each algorithm's signed residual."""
+    """This is `route` for a label that is a number.
+
+    Neighbours replay each algorithm's signed residual.
+    """
 
     task: Task
     settings: Settings
@@ -66,7 +69,10 @@ def _pick_losses(near: OfNumbers, rule: NeighbourRule, rows: Examples) -> np.nda
 
 @dataclass(frozen=True)
 class RouteByErrors:
-    """For classes and performance tables, which have no residual. Neighbours average errors."""
+    """This is `route` for classes and performance tables, which have no residual.
+
+    Neighbours average errors.
+    """
 
     task: Task
     settings: Settings

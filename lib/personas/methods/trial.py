@@ -19,21 +19,21 @@ from personas.tasks.significance import corrected, is_real
 
 @dataclass(frozen=True)
 class Trial:
-    """Validation rows with their neighbours, on which rules are tried."""
+    """Hold validation rows with their neighbours, on which rules are tried."""
 
     validation: Validation
     chunks: list[Neighbourhoods]
     policy: Policy
 
     def but(self, **changes: Any) -> Self:
-        """The same rows under a changed policy."""
+        """Return the same rows under a changed policy."""
         return replace(self, policy=self.policy.but(**changes))
 
     def with_pick(self, options: list[NeighbourRule], confidence: float) -> Self:
         return self.but(pick=self._choose(options, self.pick_losses, confidence))
 
     def with_blend(self, options: list[NeighbourRule], confidence: float) -> Self:
-        """Where the pick has shown that neighbours pay, the blend need only do better than it."""
+        """Choose the blend's rule. If the pick pays, the blend need only do better than it."""
         rows, first, pick = self.validation.examples, options[0], self.policy.pick
         leads = pick and rows.mean(self.blend_losses(first) - self.pick_losses(pick)) < 0
         chosen = self._choose(options, self.blend_losses, confidence)

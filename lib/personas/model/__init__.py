@@ -1,1 +1,1 @@
-"""A trained model, which predicts and explains without Spark or torch."""
+"""A trained model predicts and explains without Spark or torch."""

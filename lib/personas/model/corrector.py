@@ -1,4 +1,4 @@
-"""A few small trees that move an estimate to where late labels say that it should be.
+"""Fit a few small trees that move an estimate to where late labels say that it should be.
 
 They read only what the model says of a row. So they mend any estimate, be it one regressor's or a
 baseline's, and they have too few inputs to learn a batch by heart.
@@ -20,7 +20,7 @@ _LEAST_RATE, _LEAST_VOTE = 1e-6, 0.01
 
 
 def evidence(estimate: np.ndarray, consensus: np.ndarray, picked: np.ndarray) -> np.ndarray:
-    """What the trees read: the estimate, and how far the neighbours are from it and the pick."""
+    """Return the trees' inputs: the estimate, and the neighbours' distance from it and the pick."""
     if estimate.ndim > 1:
         estimate, consensus, picked = map(logits, (estimate, consensus + _LEAST_VOTE, picked))
     return np.column_stack([estimate, consensus - estimate, consensus - picked])

@@ -38,7 +38,7 @@ class Case:
 
     @cached_property
     def predictions(self) -> np.ndarray | None:
-        """A new row of a performance table has no results yet."""
+        """Return the row's predictions. A new row of a performance table has no results yet."""
         is_known = self.predictor.selector.space.task.has_predictions or self.row.split != "new"
         return self.predictor.predictions(self.row.features, self.row.raw) if is_known else None
 
@@ -52,7 +52,7 @@ class Case:
 
     @cached_property
     def keys(self) -> pd.Index:
-        """Of its neighbours, nearest first."""
+        """Return the keys of its neighbours, nearest first."""
         return pd.Index(np.asarray(self.near.indexed.keys)[self.near.neighbours.positions[0]])
 
     def explained(
@@ -124,7 +124,7 @@ class Case:
         return pd.DataFrame(cells, ["this row", *ids]).T
 
     def _influence(self) -> pd.Series:
-        """By each column's first feature: how far other values would move the row."""
+        """Measure how far other values of each column would move the row, by its first feature."""
         space, near, width = self.predictor.selector.space, self.near, self.row.features.shape[1]
         edges = (
             space.inputs.binning.edges[:width]

@@ -1,4 +1,4 @@
-"""Why a row got its algorithm, as a record and in words."""
+"""Say why a row got its algorithm, as a record and in words."""
 
 from dataclasses import dataclass, field
 

@@ -1,4 +1,4 @@
-"""What late labels add to a trained model. The trained part is never changed."""
+"""Hold what late labels add to a trained model. The trained part is never changed."""
 
 from dataclasses import dataclass, replace
 
@@ -14,7 +14,7 @@ from personas.neighbours.policy import Policy
 
 @dataclass(frozen=True)
 class Overlay:
-    """Late rows as more neighbours, and the calibration that goes with them."""
+    """Hold late rows as more neighbours, and the calibration that goes with them."""
 
     index: NeighbourIndex | None  # None if rows were only withdrawn
     indexed: IndexedRows
@@ -41,7 +41,7 @@ class Overlay:
         )
 
     def index_with(self, trained: Selector, visible: np.ndarray) -> JoinedIndex:
-        """The trained rows that still hold, and the `visible` late ones."""
+        """Return the trained rows that still hold, and the `visible` late ones."""
         assert isinstance(trained.index, NeighbourIndex)
         holds = np.ones(len(trained.indexed.errors), bool)
         holds[self.replaced] = False

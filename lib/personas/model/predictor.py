@@ -1,4 +1,7 @@
-"""A whole trained model. It needs neither Spark nor torch; the selection UDF only wraps it."""
+"""Put a whole trained model together.
+
+It needs neither Spark nor torch; the selection UDF only wraps it.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -26,7 +29,7 @@ _INTERVAL = ("blend", "lower", "upper")
 
 @dataclass(frozen=True)
 class Served:
-    """All that is said of some rows, with classes still as probabilities."""
+    """Hold all that is said of some rows, with classes still as probabilities."""
 
     selection: Selection
     choice: np.ndarray
@@ -57,7 +60,7 @@ class Predictor:
         return replace(self, selector=self.trained or self.selector, overlay=None, trained=None)
 
     def with_overlay(self, overlay: Overlay | None) -> "Predictor":
-        """In place of any that it has."""
+        """Return the model with this overlay, in place of any that it has."""
         base = self.as_trained()
         if overlay is None:
             return base
@@ -74,7 +77,7 @@ class Predictor:
     def select(
         self, features: np.ndarray, raw: pd.DataFrame, all_predictions: bool = False
     ) -> pd.DataFrame:
-        """For encoded rows."""
+        """Select for rows that are already encoded."""
         if len(features) == 0:
             blank = np.zeros((1, features.shape[1]), np.float32)
             return self.select(blank, raw.reindex([0]), all_predictions)[:0]
@@ -86,13 +89,16 @@ class Predictor:
         return self.table(self.serve(features, raw, predictions)).join(others)
 
     def losses(self, features: np.ndarray, raw: pd.DataFrame, label: np.ndarray) -> np.ndarray:
-        """Of each row's estimate. A row that nothing answers is as bad as the worst."""
+        """Return the loss of each row's estimate.
+
+        A row that nothing answers is as bad as the worst.
+        """
         estimate = estimates(self.serve(features, raw))
         losses = np.ma.masked_invalid(self.selector.space.task.loss(label, estimate))
         return np.asarray(losses.filled(losses.max() if losses.count() else np.inf))
 
     def charges(self, served: list[Served], penalties: Mapping[str, float]) -> np.ndarray | float:
-        """The price of the algorithms behind each row's estimate. A blend runs them all."""
+        """Return the price of the algorithms behind each row's estimate. A blend runs them all."""
         prices = np.array([penalties.get(name, 0) for name in self.pool.names])
         if sources := [each.source for each in served if each.source is not None]:
             return np.asarray(prices[np.concatenate(sources)])
@@ -112,7 +118,10 @@ class Predictor:
     def uncorrected(
         self, features: np.ndarray, raw: pd.DataFrame, predictions: np.ndarray | None = None
     ) -> Iterator[tuple[Neighbourhoods, Served]]:
-        """A chunk at a time. Unless all are needed, only a row's chosen algorithm runs."""
+        """Serve the rows a chunk at a time, without the corrector.
+
+        Unless all are needed, only a row's chosen algorithm runs.
+        """
         if predictions is None and self.selector.space.inputs.sees_predictions:
             predictions = self.pool.predict(features, raw)
         novelty, start = self.selector.novelty, 0
@@ -151,7 +160,7 @@ class Predictor:
         )
 
     def predictions(self, features: np.ndarray, raw: pd.DataFrame) -> np.ndarray:
-        """Every algorithm's, with NaN for one that is missing or wild."""
+        """Return every algorithm's predictions, with NaN for one that is missing or wild."""
         return without_wild(self.pool.predict(features, raw), self.selector.novelty.label_range)
 
     def _runner(

@@ -1,4 +1,4 @@
-"""Everything between a row's features and its pick, blend and interval."""
+"""Take rows from their features to their pick, blend and interval."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -29,7 +29,7 @@ _CHUNK_CELLS = 4_000_000  # bounds the (rows, neighbours, algorithms) arrays
 
 @dataclass(frozen=True)
 class Selection:
-    """What is decided of each row before its algorithm runs. None where it does not apply."""
+    """Hold what is decided of each row before its algorithm runs. None where it does not apply."""
 
     ranking: np.ndarray  # the algorithms' positions, best first
     remoteness: np.ndarray
@@ -71,7 +71,7 @@ class Selector:
     def look_up(
         self, features: np.ndarray, predictions: np.ndarray | None
     ) -> Iterator[Neighbourhoods]:
-        """A chunk of the rows at a time."""
+        """Look up the rows' neighbours, a chunk of the rows at a time."""
         space, cells_a_row = self.space, self.policy.widest_k * len(self.policy.overall_ranking)
         size, kind = min(_CHUNK_CELLS // cells_a_row + 1, _CHUNK_ROWS), OF_TASK[type(space.task)]
         visible = predictions if space.inputs.sees_predictions else None
@@ -110,7 +110,7 @@ class Selector:
         )
 
     def own_answers(self, selection: Selection, rows: Examples) -> dict[str, Answer]:
-        """What each of the model's own selectors says of these scored rows."""
+        """Return what each of the model's own selectors says of these scored rows."""
         single = Ranking(np.array(self.policy.overall_ranking)).on(rows)
         answers: dict[str, Answer] = {
             "single_best": single,

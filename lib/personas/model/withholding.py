@@ -11,7 +11,9 @@ from personas.segments.descriptions import Topic
 
 
 def without_rare_values(predictor: Predictor) -> Predictor:
-    """For a model that stems from an earlier release, which kept them. Its answers stay the same.
+    """Mask the rare values in a model that stems from an earlier release, which kept them.
+
+    Its answers stay the same.
 
     Its counts are gone, so a level stays readable only if the rows of its monitor share it.
     """
@@ -40,7 +42,7 @@ def without_rare_values(predictor: Predictor) -> Predictor:
 
 
 def only_for_serving(predictor: Predictor) -> Predictor:
-    """Without what explanations, monitoring and updates need: ids, labels and sample rows."""
+    """Drop the ids, labels and sample rows that only explanations, monitoring and updates need."""
     if overlay := predictor.overlay:
         overlay = replace(overlay, indexed=replace(overlay.indexed, keys=None, labels=None))
     selector = (predictor := without_rare_values(predictor).as_trained()).selector

@@ -1,4 +1,4 @@
-"""A model that ran in shadow against what was served, on the same rows.
+"""Compare a model that ran in shadow with what was served, on the same rows.
 
 `paired` has sums by `model`, `block` and perhaps `batch`: the `rows`, their `loss_weight`, the
 challenger's `loss`, and the loss of what was `served`.
@@ -17,7 +17,10 @@ def by_batch(paired: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
 
 
 def verdicts(paired: pd.DataFrame, loss: str) -> list[str]:
-    """Over all batches. Rows of a batch share their luck, so with enough, each counts once."""
+    """Give each challenger its verdict over all batches.
+
+    Rows of a batch share their luck, so with enough, each counts once.
+    """
     said = []
     for model, own in paired.groupby("model"):
         unit = "batch" if "batch" in own else "block"

@@ -29,7 +29,7 @@ def has_moved(usual: np.ndarray, batch: np.ndarray) -> bool:
 
 
 def foreseen_empty(usual: np.ndarray, batch: np.ndarray) -> np.ndarray:
-    """For each of several columns, the share of the batch that the others explain as empty.
+    """Return, for each of several columns, the share of the batch that the others explain as empty.
 
     Empty cells come in runs where they mean something: a barometer gives no reading in fog.
     """
@@ -40,14 +40,17 @@ def foreseen_empty(usual: np.ndarray, batch: np.ndarray) -> np.ndarray:
 
 
 def newly_common(usual: np.ndarray, batch: np.ndarray, foreseen: float = 0) -> np.ndarray:
-    """Given two masks: the batch's, if it marks more rows than chance would, and else none."""
+    """Return the batch's mask if it marks more rows than chance would, and else an empty one."""
     share = (usual.sum() + 2) / (len(usual) + 2)  # a sample may lack what is merely rare
     is_unlikely = binom.sf(batch.sum() - 1, len(batch), max(share, foreseen)) < _CHANCE
     return np.asarray(batch & is_unlikely & (batch.mean() - usual.mean() > _LEAST_SHARE))
 
 
 def damaged_dates(usual: np.ndarray, batch: np.ndarray) -> np.ndarray:
-    """Those that are newly empty, or long before any known one. Every batch has later ones."""
+    """Mark the dates that are newly empty, or long before any known one.
+
+    Every batch has later ones.
+    """
     first = np.nanmin(np.r_[usual, 0]) - _FAR_OUT  # the known ones are coded from 0 to 1
     return newly_common(~(usual >= first), ~(batch >= first))
 
@@ -55,7 +58,7 @@ def damaged_dates(usual: np.ndarray, batch: np.ndarray) -> np.ndarray:
 def damaged_values(
     usual: np.ndarray, batch: np.ndarray, zero: float, foreseen_empty: float = 0
 ) -> np.ndarray:
-    """The cells that are newly empty, of a kind never seen, or stuck at a rare value."""
+    """Mark the cells that are newly empty, of a kind never seen, or stuck at a rare value."""
     damaged = newly_common(np.isnan(usual), np.isnan(batch), foreseen_empty)
     known, filled = (each[~np.isnan(each)] for each in (usual, batch))
     if not (len(known) and len(filled)):

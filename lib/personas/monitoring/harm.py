@@ -1,4 +1,4 @@
-"""What a batch is likely to lose, and the columns to blame, before any of its labels have come."""
+"""Foresee what a batch will lose, and the columns to blame, before any of its labels have come."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -24,7 +24,7 @@ def foresee(
     expected_loss: float,
     recent_loss: float | None = None,
 ) -> Harm:
-    """From some rows of the batch, and the mean `expected_loss` of them all.
+    """Foresee the harm from some rows of the batch, and the mean `expected_loss` of them all.
 
     The `recent_loss` on late labels counts too. By default it is the one that the model stores.
     """
@@ -44,7 +44,10 @@ def foresee(
 def harm_of(
     predictor: Predictor, features: np.ndarray, raw: pd.DataFrame, broken: list[Breakage]
 ) -> float:
-    """What that damage multiplies the loss by. NaN if there is none, or no way to tell."""
+    """Return the factor by which that damage multiplies the loss.
+
+    NaN if there is none, or no way to tell.
+    """
     trained = predictor.as_trained()  # the monitor's labels may be out of date for any other
     monitor, has_label = trained.selector.monitor, trained.selector.space.task.has_predictions
     if not (broken and monitor and (has_label or monitor.errors is not None)):

@@ -1,4 +1,4 @@
-"""A sample of validation rows, kept unencoded so that an earlier model can be tried on it."""
+"""Keep a sample of validation rows unencoded, so that an earlier model can be tried on it."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -31,19 +31,19 @@ class Holdout:
         return float(np.average(losses[rows], weights=weight))
 
     def can_try(self, inputs: InputRecord) -> bool:
-        """Whether every column that such a model needs is here."""
+        """Tell whether every column that such a model needs is here."""
         titles = {f"{column.kind} {column.title}" for column in inputs.needed}
         raw = {column.name for column in inputs.raw}
         return titles <= set(self.parsed.column_names) and raw <= set(self.raw.column_names)
 
     def cells(self, columns: Iterable[Column]) -> pa.Table:
-        """By their slots."""
+        """Return the cells under their slots."""
         return pa.table({c.slot: self.parsed[f"{c.kind} {c.title}"] for c in columns})
 
     def losses(
         self, predictor: Predictor, task: Task, penalties: Mapping[str, float]
     ) -> np.ndarray:
-        """Of each row's estimate under this task's loss, with the price of its algorithm."""
+        """Return each row's loss under this task, with the price of its algorithm."""
         inputs, given = predictor.inputs, self.raw.to_pandas()
         cells = self.cells(inputs.encoding.columns)
         parsed = dict(zip(cells.column_names, cells.columns, strict=True))

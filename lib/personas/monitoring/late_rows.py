@@ -1,4 +1,4 @@
-"""Labelled rows that came after training, as one model encodes them."""
+"""Hold labelled rows that came after training, as one model encodes them."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -39,13 +39,16 @@ class LateRows:
 
     @cached_property
     def block(self) -> np.ndarray:
-        """Shared by rows that give each other's labels away: a group, or equal rows."""
+        """Return a key for rows that give each other's labels away: a group, or equal rows."""
         equal = pd.util.hash_pandas_object(pd.DataFrame(self.features), index=False).to_numpy()
         return np.asarray(equal if self.group is None else self.group.view(np.uint64))
 
     @cached_property
     def period(self) -> np.ndarray:
-        """Numbered from 0. Each update is one, and while those are few, time divides them."""
+        """Number the rows' periods from 0.
+
+        Each update is one, and while those are few, time divides them.
+        """
         _, period = np.unique(self.arrived, return_inverse=True)
         if self.time is None or period.max(initial=0) + 1 >= _FEWEST_PERIODS:
             return period
@@ -54,12 +57,12 @@ class LateRows:
         return np.unique(period * _FEWEST_PERIODS + part, return_inverse=True)[1]
 
     def newest(self, rows: int) -> np.ndarray:
-        """A mask of the fewest latest periods that hold so many rows."""
+        """Return a mask of the fewest latest periods that hold so many rows."""
         newer = np.cumsum(np.bincount(self.period)[::-1])[::-1] - np.bincount(self.period)
         return np.asarray(newer[self.period] < rows)
 
     def recent_loss(self, losses: np.ndarray) -> float:
-        """The mean of the newest rows' `losses`, less what chance may have added to it."""
+        """Return the mean of the newest rows' `losses`, less what chance may have added to it."""
         newest = self.newest(RECENT_ROWS)
         losses, share = losses[newest], self.weight[newest] / self.weight[newest].sum()
         if len(losses) < 2:

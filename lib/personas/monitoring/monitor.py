@@ -29,7 +29,7 @@ _NO_TOPIC = 0.5  # what a text without a known word is coded as
 
 @dataclass(frozen=True)
 class Breakage:
-    """One column's damage: where the column is in the inputs, and the batch's rows that have it."""
+    """A breakage places a damaged column in the inputs, and marks the rows that have the damage."""
 
     title: str
     place: list[int] | str  # the positions of its features, or its slot among the raw columns
@@ -44,7 +44,7 @@ class Changes:
 
 @dataclass(frozen=True)
 class Monitor:
-    """Some validation rows, and how the train rows' columns are spread."""
+    """Hold some validation rows, and how the train rows' columns are spread."""
 
     features: np.ndarray
     raw: pa.Table
@@ -55,7 +55,7 @@ class Monitor:
 
     @property
     def columns(self) -> pd.DataFrame:
-        """The raw ones."""
+        """Return the raw columns."""
         return self.raw.to_pandas().reindex(range(len(self.label)))
 
     def with_errors(self, validation: Examples) -> "Monitor":
@@ -101,7 +101,7 @@ class Monitor:
     def harm(
         self, features: np.ndarray, raw: pd.DataFrame, broken: list[Breakage], losses: Losses
     ) -> float:
-        """The loss with the batch's damage, as a multiple of the loss without."""
+        """Return the loss with the batch's damage, as a multiple of the loss without."""
         damaged, columns = self.features.copy(), self.columns
         sound = np.average(losses(self.features, columns), weights=self.weight)
         # Each kept row takes after one of the batch, so that columns break together as they did.
@@ -118,7 +118,10 @@ class Monitor:
 
 
 def _places(features: tuple[Feature, ...]) -> dict[str, list[int]]:
-    """Each column's features. A date's first is its value, and a text's is its length."""
+    """Return the positions of each column's features.
+
+    A date's first is its value, and a text's is its length.
+    """
     places = defaultdict(list)
     for at, each in enumerate(features):
         places[each.column.name if each.part == "text" else each.column.title].append(at)
@@ -141,7 +144,7 @@ def _damaged(
 
 
 def _says_nothing(text: np.ndarray) -> np.ndarray:
-    """Whether each is empty, or has no word that the model knows."""
+    """Tell whether each is empty, or has no word that the model knows."""
     has_no_topic = (text[:, 1:2] == _NO_TOPIC).any(axis=1)
     return np.asarray((text[:, 0] == 0) | has_no_topic)
 
@@ -149,7 +152,7 @@ def _says_nothing(text: np.ndarray) -> np.ndarray:
 def _damaged_like(
     own: np.ndarray, batch: np.ndarray, is_damaged: np.ndarray, like: np.ndarray
 ) -> np.ndarray:
-    """A wholly changed column keeps its order, as one in another unit would."""
+    """Damage these rows alike. A wholly changed column keeps its order, as in another unit."""
     if is_damaged.all():
         ranks = rankdata(np.nan_to_num(own[:, 0]), "ordinal") - 0.5
         like = batch[:, 0].argsort()[(ranks / len(own) * len(batch)).astype(int)]

@@ -1,4 +1,7 @@
-"""Figures for served selections whose labels have come. Each comparison is on the same rows."""
+"""Compute figures for served selections whose labels have come.
+
+Each comparison is on the same rows.
+"""
 
 from typing import Any
 
@@ -33,7 +36,10 @@ SUMS = (*_COUNTS, *_MEANS, *(f"{name}_weight" for name in _MEANS))
 
 
 def by_row(served: pa.Table, overall_rankings: dict[str, list[str]], task: Task) -> pd.DataFrame:
-    """The `SUMS`. `served` has selections with their `label` and `weight`, or nulls."""
+    """Return the `SUMS` for each row.
+
+    `served` has selections with their `label` and `weight`, or nulls.
+    """
     rows = served.drop_columns({"predictions"} & set(served.column_names)).to_pandas()
     is_labelled, is_answered = rows["label"].notna(), rows["algorithm"].notna()
     found: dict[str, Any] = {
@@ -127,7 +133,7 @@ def _answers(column: pa.Array | pa.ChunkedArray, task: Task) -> np.ndarray:
 
 
 def summarised(sums: pd.DataFrame) -> pd.DataFrame:
-    """From the `SUMS`, without the figures that no row has."""
+    """Turn the `SUMS` into figures, leaving out those that no row has."""
     means = pd.DataFrame({name: sums[name] / sums[f"{name}_weight"] for name in _MEANS})
     means["reduction"] = 1 - means["pick_loss"] / means["single_best_loss"]
     counts = sums[list(_COUNTS)].astype(int)

@@ -1,4 +1,4 @@
-"""Conformal calibration on a window of scores, each from a model that had not seen its row.
+"""Calibrate on a window of conformal scores, each from a model that had not seen its row.
 
 The window opens with the validation rows, so a small batch moves the threshold a little. In time,
 old periods fade, and the level makes up for past misses. That is adaptive conformal inference
@@ -21,7 +21,7 @@ _CONTRADICTED = 1e-3
 
 
 def recency(period: np.ndarray, now: int) -> np.ndarray:
-    """Each row's weight on the eve of period `now`. Later rows have none."""
+    """Return each row's weight on the eve of period `now`. Later rows have none."""
     lengths = _lengths(period)[:now]
     age = np.r_[lengths[::-1].cumsum()[::-1] - lengths, np.inf]
     return np.asarray(0.5 ** (age[period.clip(max=len(lengths))] / _HALF_LIFE))
@@ -32,7 +32,10 @@ def _lengths(period: np.ndarray) -> np.ndarray:
 
 
 def validation_weight(weight: np.ndarray, period: np.ndarray | None) -> float:
-    """In rows. The validation rows leave the window as these late ones fill it."""
+    """Return what the validation rows count for, in rows.
+
+    The validation rows leave the window as these late ones fill it.
+    """
     if period is None:
         return _VALIDATION_ROWS * max(1 - np.count_nonzero(weight) / WINDOW_ROWS, 0)
     return float(_FULL_PERIOD_ROWS * 0.5 ** (_lengths(period[weight > 0]).sum() / _HALF_LIFE))

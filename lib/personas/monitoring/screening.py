@@ -32,7 +32,7 @@ _CLEAR_SKILL, _LOST_SKILL = 0.25, 0.15  # the second as a share of the usual ski
 
 
 def fault_in(batch: LateRows, model: Predictor) -> str | None:
-    """What looks broken, in words.
+    """Say in words what looks broken.
 
     Rows that suit either the model or its trained part pass: they go on with a change that was
     accepted, or they undo it.
@@ -73,7 +73,7 @@ class _Screen:
 
     @cached_property
     def answered(self) -> tuple[np.ndarray, np.ndarray]:
-        """The sample's labels and estimates."""
+        """Return the sample's labels and estimates."""
         return _answered(self.model, self.sample)
 
     @cached_property
@@ -109,7 +109,7 @@ class _Screen:
         )
 
     def _sentinels(self) -> str | None:
-        """A value that often stands for "unknown" is newly common, and far from the estimates."""
+        """Notice a newly common value that often means "unknown", and is far from the estimates."""
         for value in np.intersect1d(self.batch.label, _SENTINELS):
             rows = self.batch[np.flatnonzero(has_it := self.batch.label == value)[:_SWAPPED_ROWS]]
             share = ((self.known == value).sum() + 1) / (len(self.known) + 1)
@@ -188,7 +188,10 @@ class _Screen:
         return "the labels have no relation to their rows, as if they had been shuffled"
 
     def _skill(self, label: np.ndarray, estimate: np.ndarray) -> tuple[float, float]:
-        """The share of the loss on shuffled labels that is saved, and the loss. No level counts."""
+        """Return the share of the loss on shuffled labels that is saved, and the loss.
+
+        No level counts.
+        """
         if isinstance(self.task, Regression):
             estimate = estimate + np.median(label - estimate)
         orders = (np.random.default_rng(seed).permutation(len(label)) for seed in range(20))

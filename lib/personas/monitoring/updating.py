@@ -54,7 +54,7 @@ def updated(
 def _remembered(
     base: Predictor, late: LateRows, replaced: np.ndarray, settings: IndexSettings
 ) -> tuple[Overlay, LateRows]:
-    """An overlay with the trained calibration, and its rows: those that an algorithm answers."""
+    """Return an overlay with the trained calibration, and the rows that an algorithm answers."""
     selector, space, index = base.selector, base.selector.space, None
     known = selector.indexed
     indexed = IndexedRows(known.errors[:0], known.residual[:0], None, late.keys[:0], late.label[:0])
@@ -84,7 +84,7 @@ def _remembered(
 
 @dataclass(frozen=True)
 class _Replay:
-    """The newest late rows in the order of their folds, each served without its fold."""
+    """Serve the newest late rows in the order of their folds, each without its own fold."""
 
     model: Predictor
     rows: LateRows
@@ -120,7 +120,7 @@ class _Replay:
         return None if self.rows.time is None else self.fold
 
     def weight(self, without: int | None = None) -> np.ndarray:
-        """What each row counts for the model that lacks this fold, or for the whole model."""
+        """Weigh each row for the model that lacks this fold, or for the whole model."""
         weight = self.rows.weight / self.rows.weight.mean()
         if self.period is None:
             return np.asarray(weight * (self.fold != without))
@@ -159,7 +159,7 @@ class _Replay:
         return replace(overlay, policy=overlay.policy.but(interval_factor=threshold))
 
     def _corrected(self) -> tuple[Corrector | None, Chunks]:
-        """The corrector if it pays on folds that it was not fitted on, and those answers."""
+        """Return the corrector if it pays on folds that it was not fitted on, and those answers."""
         model, label, loss = self.model, self.rows.label, self.model.selector.space.task.loss
         plain = [chunk for fold in self.chunks for chunk in fold]
         inputs = np.vstack([model.evidence(*chunk) for chunk in plain])
@@ -182,7 +182,7 @@ class _Replay:
         return (corrector, tried) if pays and (corrector := fit(None)) else (None, plain)
 
     def _surprise(self, losses: np.ndarray, expected: np.ndarray) -> float:
-        """The real loss as a multiple of the expected one, with the validation rows in both."""
+        """Divide the real loss by the expected one, with the validation rows in both."""
         weight, usual = self.weight(), self.model.selector.decision.usual_loss or 0
         usual *= score_window.validation_weight(weight, self.period)
         return float((losses @ weight + usual) / ((expected @ weight + usual) or 1)) or 1

@@ -1,1 +1,1 @@
-"""The index of train rows, and what a row's neighbours in it say."""
+"""Index the train rows, and work out what a row's neighbours among them say."""

@@ -17,7 +17,7 @@ _GPU_SCRATCH_BYTES = 256 << 20  # FAISS would take 1.5 GB in each worker
 
 @dataclass(frozen=True)
 class Neighbours:
-    """Positions in the index, nearest first, and their squared distances."""
+    """Hold positions in the index, nearest first, and their squared distances."""
 
     positions: np.ndarray
     distances: np.ndarray
@@ -36,7 +36,7 @@ class NeighbourIndex:
 
     @classmethod
     def open(cls, path: str, device: str) -> "NeighbourIndex":
-        """Mapped into memory, so that a machine's workers share it; and copied to any GPU."""
+        """Map the file into memory for a machine's workers to share, and copy it to any GPU."""
         mapped = faiss.read_index(path, faiss.IO_FLAG_MMAP_IFC)
         if device == "cpu" or not faiss.get_num_gpus() or getattr(mapped, "nprobe", 0) > _GPU_LIMIT:
             return cls(mapped)
@@ -53,12 +53,12 @@ class NeighbourIndex:
         return bytes(faiss.serialize_index(self.index))
 
     def search_quickly(self, queries: np.ndarray, k: int) -> Neighbours:
-        """For an exact index, where it does no harm that rounding follows the batch."""
+        """Search an exact index, where it does no harm that rounding follows the batch."""
         distances, positions = self.index.search(queries, k)
         return Neighbours(positions, distances.clip(0))
 
     def search(self, queries: np.ndarray, k: int, visible: np.ndarray | None = None) -> Neighbours:
-        """`k` real neighbours a query, or every row of a smaller index.
+        """Find `k` real neighbours for each query, or every row of a smaller index.
 
         `visible` is a mask by position, and limits the search to those rows.
         """
@@ -94,7 +94,7 @@ class NeighbourIndex:
 
 @dataclass(frozen=True)
 class JoinedIndex:
-    """Several indexes searched as one. Positions run on from each into the next."""
+    """Search several indexes as one. Positions run on from each into the next."""
 
     parts: list[tuple[NeighbourIndex, np.ndarray]]  # each with the mask of its visible rows
 

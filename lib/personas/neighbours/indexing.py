@@ -100,7 +100,7 @@ def _filled_by_workers(
 
 
 def _first_centres(embeddings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The sample for k-means, and the rows of it that it starts from."""
+    """Return the sample for k-means, and the rows of it that it starts from."""
     rows = len(embeddings)
     wanted = min(8 * math.isqrt(rows) * _ROWS_A_CENTRE, rows)
     sample = embeddings[np.random.default_rng(0).choice(rows, wanted, replace=False)]

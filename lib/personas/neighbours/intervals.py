@@ -18,12 +18,12 @@ _SHARE_AT_A_BOUND = 0.02
 
 
 def reaches(chunks: list[OfNumbers], policy: Policy) -> np.ndarray:
-    """Each row's centre, and how far its neighbours spread below and above it: (3, rows)."""
+    """Return each row's centre, and how far its neighbours spread below and above it: (3, rows)."""
     return np.hstack([near.reach(policy) for near in chunks])
 
 
 def needed_factor(reach: np.ndarray, label: np.ndarray, floor: float) -> np.ndarray:
-    """The conformal score: the factor at which each row's interval would touch its label."""
+    """Return the conformal score: the factor at which each row's interval would touch its label."""
     centre, below, above = reach
     miss = label - centre
     return np.asarray(np.maximum(miss / (above + floor), -miss / (below + floor)))
@@ -52,7 +52,10 @@ def calibrated(
 
 
 def label_bounds(labels: np.ndarray) -> tuple[float | None, float | None]:
-    """What a label can be. An end that many rows sit on is a bound, and else so is an unmet 0."""
+    """Return what a label can be.
+
+    An end that many rows sit on is a bound, and else so is an unmet 0.
+    """
 
     def lower(values: np.ndarray) -> float | None:
         at_the_end = (values == values.min()).sum()

@@ -18,7 +18,7 @@ Weighted = tuple[np.ndarray, np.ndarray]  # by row and neighbour: a value, and i
 
 @dataclass(frozen=True)
 class IndexedRows:
-    """What is known of each indexed row, in the index's order."""
+    """Hold what is known of each indexed row, in the index's order."""
 
     errors: np.ndarray
     residual: np.ndarray
@@ -45,7 +45,7 @@ class IndexedRows:
 
 @dataclass(frozen=True)
 class Neighbourhoods:
-    """Rows with their neighbours looked up, to which any rule can be applied.
+    """Hold rows with their neighbours looked up, to which any rule can be applied.
 
     This much needs only the neighbours' errors. The subclasses also replay their labels.
     """
@@ -58,7 +58,7 @@ class Neighbourhoods:
     loss: Loss
 
     def ranking(self, by: NeighbourRule | None, policy: Policy) -> np.ndarray:
-        """The algorithms' positions, best first."""
+        """Return the algorithms' positions, best first."""
         if by is None:
             return np.tile(policy.overall_ranking, (len(self.features), 1))
         if by.evidence is Evidence.PLACES:
@@ -79,28 +79,31 @@ class Neighbourhoods:
         return np.asarray(means)
 
     def nearest(self, by: NeighbourRule) -> Weighted:
-        """The neighbours' positions, and weights that add up to 1 for each row."""
+        """Return the neighbours' positions, and weights that add up to 1 for each row."""
         positions, weights = self.neighbours.positions[:, : by.k], by.closeness(self.neighbours)
         if self.indexed.weight is not None:
             weights = weights * self.indexed.weight[positions]
         return positions, weights / weights.sum(axis=1, keepdims=True)
 
     def blend(self, by: NeighbourRule | None, policy: Policy) -> np.ndarray | None:
-        """The best estimate under the replayed labels."""
+        """Return the best estimate under the replayed labels."""
         return None
 
     def with_interval(
         self, policy: Policy, scale: float, blend: np.ndarray | None = None
     ) -> list[np.ndarray]:
-        """The blend, and for a number the ends of its interval. A given `blend` moves them."""
+        """Return the blend, and for a number the ends of its interval.
+
+        A given `blend` moves them.
+        """
         return [np.asarray(self.blend(policy.blend, policy) if blend is None else blend)]
 
     def consensus(self, picked: Picked, policy: Policy) -> np.ndarray:
-        """The estimate that the neighbours' labels alone would give, whatever is served."""
+        """Return the estimate that the neighbours' labels alone would give, whatever is served."""
         raise NotImplementedError("the rows of a performance table have no label")
 
     def expected_loss(self, estimate: np.ndarray, picked: Picked, policy: Policy) -> np.ndarray:
-        """Of any estimate. Without labels to replay, it is the pick's."""
+        """Return the expected loss of any estimate. Without labels to replay, it is the pick's."""
         return np.asarray(
             self.expected_errors(policy.pick, policy)[np.arange(len(estimate)), picked[0]]
         )
@@ -141,7 +144,7 @@ class OfNumbers(Neighbourhoods):
         return list(np.maximum(found, self.loss.lowest))
 
     def reach(self, policy: Policy, blend: np.ndarray | None = None) -> np.ndarray:
-        """The middle of the replayed labels, and how far they spread below and above it."""
+        """Return the middle of the replayed labels, and how far they spread below and above it."""
         tail, replayed = (1 - policy.coverage) / 2, self._replayed(policy.widest)
         low, median, high = quantiles(*replayed, [tail, 0.5, 1 - tail]).astype(np.float64)
         centre = self._estimate(policy.blend, policy, AbsoluteError())
@@ -174,7 +177,7 @@ class OfNumbers(Neighbourhoods):
 
     @property
     def _base_estimate(self) -> np.ndarray:
-        """The base model's estimate of the label, which is the same from every regressor."""
+        """Return the base model's estimate of the label, which is the same from every regressor."""
         assert self.predictions is not None
         return np.asarray(self.predictions[:, 0] + self.placed.expected[:, 0])
 

@@ -1,4 +1,4 @@
-"""What validation rows looked like to the model, against which new rows count as unusual."""
+"""Hold what validation rows looked like to the model, against which new rows count as unusual."""
 
 import numpy as np
 from pydantic import BaseModel
@@ -33,7 +33,7 @@ class Novelty(BaseModel, frozen=True):
         return self.model_copy(update={"label_range": (float(labels.min()), float(labels.max()))})
 
     def learn(self, rows: Examples, remote: np.ndarray, shares: np.ndarray) -> "Novelty":
-        """From validation rows, with their remoteness and each algorithm's share of their picks."""
+        """Learn from validation rows, their remoteness, and each algorithm's share of the picks."""
         usual = {
             "mean": float(remote.mean()) or 1,
             "limit": float(np.quantile(remote, _USUAL_SHARE)),
@@ -45,7 +45,7 @@ class Novelty(BaseModel, frozen=True):
         return self.model_copy(update=usual | {"unusual_share": float(unusual.mean())})
 
     def out_of_range(self, features: np.ndarray) -> np.ndarray:
-        """One column for each watched feature."""
+        """Mark the values out of range, with one column for each watched feature."""
         values = features[:, list(self.watched)]
         return np.asarray((values != MISSING) & (np.abs(values - 0.5) > 0.5 + self.range_margin))
 
@@ -55,7 +55,7 @@ class Novelty(BaseModel, frozen=True):
         return np.asarray((remote > self.limit) | self.out_of_range(features).any(axis=1) | is_bare)
 
     def has_odd(self, predictions: np.ndarray) -> np.ndarray:
-        """Whether a row has a wild prediction, or its algorithms disagree as they never did."""
+        """Mark the rows with a wild prediction, or whose algorithms disagree as they never did."""
         if self.label_range is None:
             return np.zeros(len(predictions), bool)
         limit = _ODD_DISAGREEMENT * (self.most_disagreement or np.inf)
@@ -63,7 +63,7 @@ class Novelty(BaseModel, frozen=True):
         return np.asarray(wild | (_disagreement(predictions) > limit))
 
     def pick_shift(self, shares: np.ndarray) -> float:
-        """The share of picks that would have to move to match validation's."""
+        """Return the share of picks that would have to move to match validation's."""
         return float(np.abs(shares - self.pick_shares).sum() / 2)
 
     def _empty(self, features: np.ndarray) -> np.ndarray:

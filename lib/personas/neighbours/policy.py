@@ -1,4 +1,4 @@
-"""What validation rows settle about the use of neighbours."""
+"""Hold what validation rows settle about the use of neighbours."""
 
 from typing import Any, Self
 
@@ -13,7 +13,7 @@ from personas.tasks.probabilities import logits
 
 
 class ClassMix(BaseModel, frozen=True, extra="forbid"):
-    """How the neighbours' votes and the base model's probabilities become the blend."""
+    """Say how the neighbours' votes and the base model's probabilities become the blend."""
 
     base_power: float = 0.5
     vote_power: float = 0.5
@@ -25,7 +25,7 @@ class ClassMix(BaseModel, frozen=True, extra="forbid"):
 
 
 class Policy(BaseModel, frozen=True, extra="forbid"):
-    """The rules in use, and their calibration. Without a rule, the overall ranking holds."""
+    """Hold the rules in use, and their calibration. Without a rule, the overall ranking holds."""
 
     overall_ranking: tuple[int, ...] = ()  # the algorithms, the single best first
     widest_k: int = 0
@@ -45,5 +45,8 @@ class Policy(BaseModel, frozen=True, extra="forbid"):
         return NeighbourRule(rule=self.spread, k=self.widest_k)
 
     def but(self, **changes: Any) -> Self:
-        """A copy with these changes. Unlike `model_copy`, it refuses a field that is not there."""
+        """Return a copy with these changes.
+
+        Unlike `model_copy`, it refuses a field that is not there.
+        """
         return type(self)(**dict(self) | changes)

@@ -1,4 +1,4 @@
-"""The rules by which a row's neighbours choose an algorithm."""
+"""Define the rules by which a row's neighbours choose an algorithm."""
 
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -12,7 +12,7 @@ from personas.neighbours.index import Neighbours
 
 
 class Kernel(Enum):
-    """How a neighbour's weight falls with its distance."""
+    """Say how a neighbour's weight falls with its distance."""
 
     UNIFORM = auto()
     INVERSE_SQUARE = auto()
@@ -20,7 +20,7 @@ class Kernel(Enum):
 
 
 class Evidence(Enum):
-    """What the neighbours contribute."""
+    """Say what the neighbours contribute."""
 
     PLACES = auto()  # how each of them ranks the algorithms
     ERRORS = auto()
@@ -35,7 +35,7 @@ class Rule:
 
     @property
     def is_trained_for(self) -> bool:
-        """Whether it needs an encoder that learnt the scale of its distances."""
+        """Tell whether it needs an encoder that learnt the scale of its distances."""
         return self.kernel is Kernel.SOFTMAX
 
 
@@ -51,7 +51,7 @@ RULES: dict[RuleName, Rule] = {
 
 
 class NeighbourRule(BaseModel, frozen=True, extra="forbid"):
-    """A rule, applied to the `k` nearest neighbours."""
+    """Apply a rule to the `k` nearest neighbours."""
 
     rule: RuleName
     k: int
@@ -67,7 +67,7 @@ class NeighbourRule(BaseModel, frozen=True, extra="forbid"):
         return RULES[self.rule].evidence
 
     def closeness(self, neighbours: Neighbours) -> np.ndarray:
-        """The neighbours' weights, with the shape (rows, k). They need not add up to 1."""
+        """Return the neighbours' weights, with the shape (rows, k). They need not add up to 1."""
         squared = neighbours.distances[:, : self.k].astype(np.float64)
         match RULES[self.rule].kernel:
             case Kernel.UNIFORM:

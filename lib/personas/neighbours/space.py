@@ -1,4 +1,4 @@
-"""The space in which neighbours are found: what a method sees of a row, and where that lands."""
+"""Define the space in which neighbours are found: what a method sees, and where a row lands."""
 
 from dataclasses import dataclass, replace
 
@@ -85,7 +85,7 @@ class Space:
     def expect(
         self, features: np.ndarray, predictions: np.ndarray | None, fold: np.ndarray | None = None
     ) -> np.ndarray:
-        """The whole of the base model's estimate. Only train rows have a `fold`."""
+        """Return the whole of the base model's estimate. Only train rows have a `fold`."""
         visible = predictions if self.inputs.sees_predictions else None
         if self.base_model:
             return self.base_model.expect(features, visible, fold)
@@ -96,7 +96,7 @@ class Space:
     def label_estimate(
         self, features: np.ndarray, predictions: np.ndarray | None, expected: np.ndarray
     ) -> np.ndarray:
-        """What `expect` implies of the label, as one centred column."""
+        """Return what `expect` implies of the label, as one centred column."""
         if self.inputs.sees_predictions and predictions is not None:
             return np.asarray(expected[:, :1] + predictions[:, :1] - self.label_centre)
         if not isinstance(self.base_model, NumberBaseModel):
@@ -109,12 +109,15 @@ class Space:
         return np.hstack(scaled).astype(np.float32)
 
     def residual(self, train: Examples, expected: np.ndarray) -> np.ndarray:
-        """What `expected` missed. With the predictions in sight, it is one number for them all."""
+        """Return what `expected` missed.
+
+        With the predictions in sight, it is one number for them all.
+        """
         missed = self.task.residual(train, expected).astype(np.float32)
         return missed[:, :1] if self.inputs.sees_predictions else missed
 
     def entries(self, train: Examples) -> list[np.ndarray]:
-        """What the index keeps of train rows: their embeddings, errors, residuals and weights."""
+        """Return the embeddings, errors, residuals and weights of train rows, for the index."""
         placed = self.place(train.features, train.predictions, train.fold)
         errors = train.errors.astype(np.float32)
         return [placed.embedding, errors, self.residual(train, placed.expected), train.weight]
@@ -130,12 +133,12 @@ class Space:
 
 
 def principal_axes(inputs: np.ndarray) -> np.ndarray:
-    """The directions in which the inputs vary most, with the shape (columns, axes)."""
+    """Return the directions in which the inputs vary most, with the shape (columns, axes)."""
     return np.asarray(_eigen(inputs)[1][:, -_PRINCIPAL_AXES:])
 
 
 def whitened_axes(inputs: np.ndarray) -> np.ndarray:
-    """The first of those directions, each scaled to give about unit variance."""
+    """Return the first of those directions, each scaled to give about unit variance."""
     variances, axes = _eigen(inputs)
     whitened = axes / np.sqrt(np.abs(variances) + 1e-3 * variances.max() + 1e-12)
     return np.asarray(whitened[:, -_WHITENED_AXES:])

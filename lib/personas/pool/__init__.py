@@ -1,1 +1,1 @@
-"""The algorithms to choose among: built in, and the user's own."""
+"""Provide the algorithms to choose among: built in, and the user's own."""

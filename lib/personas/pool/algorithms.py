@@ -1,4 +1,4 @@
-"""The pool: a grid search cut into independent trials, and the fitted regressors."""
+"""Cut the pool's grid search into independent trials, and hold the fitted algorithms."""
 
 import timeit
 import warnings
@@ -28,7 +28,10 @@ _CLOSE_BEHIND = 1.03
 
 
 class Figures(NamedTuple):
-    """Of a model on rows that it has not seen. Those of numbers are NaN for classes."""
+    """These figures are of a model on rows that it has not seen.
+
+    Those of numbers are NaN for classes.
+    """
 
     loss: float
     mae: float = np.nan
@@ -38,7 +41,7 @@ class Figures(NamedTuple):
 
     @classmethod
     def of(cls, rows: PoolRows, predicted: np.ndarray, task: Task) -> "Figures":
-        """On the rows that have a prediction."""
+        """Compute them on the rows that have a prediction."""
         if (answered := has_answer(predicted)).sum() < 2:
             raise ValueError("it gives no predictions, or only NaN")
         rows, predicted = rows[answered], predicted[answered]
@@ -51,7 +54,7 @@ class Figures(NamedTuple):
 
 @dataclass(frozen=True)
 class Candidate:
-    """One point of an algorithm's grid."""
+    """Hold one point of an algorithm's grid."""
 
     algorithm: str
     parameters: dict[str, Any]
@@ -98,7 +101,10 @@ class Pool:
         return [name for name, model in self.models.items() if isinstance(model, FittedModel)]
 
     def predict(self, features: np.ndarray, raw: pd.DataFrame) -> np.ndarray:
-        """Every model on every row, along the second axis. NaN stands for no answer."""
+        """Predict every row with every model. The models lie along the second axis.
+
+        NaN stands for no answer.
+        """
         answers: dict[str, np.ndarray] = {}
         for names in self._prepared_alike:
             prepared = self.models[names[0]].prepare(features)
@@ -124,7 +130,7 @@ class Pool:
     def first_answer(
         self, ranking: np.ndarray, features: np.ndarray, raw: pd.DataFrame, known: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's best-ranked model that answers, and its answer. Others need not run."""
+        """Return each row's best-ranked model that answers, and its answer. Others need not run."""
         choice, waiting, answers = ranking[:, 0].copy(), np.ones(len(features), bool), None
         for place in ranking.T:
             choice[waiting] = place[waiting]
@@ -154,7 +160,7 @@ def _finite(predicted: Any) -> np.ndarray:
 
 
 def worth_another_fold(grid: list[Candidate], losses: dict[int, float]) -> list[int]:
-    """Successive halving: each algorithm's better half, and any point close behind its best."""
+    """Keep each algorithm's better half of the points, and any that is close behind its best."""
     loss = pd.Series(losses, dtype=float)
     own = loss.groupby([grid[at].algorithm for at in losses])
     is_kept = (loss <= own.transform("median")) | (loss <= _CLOSE_BEHIND * own.transform("min"))

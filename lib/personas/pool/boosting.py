@@ -1,4 +1,4 @@
-"""Repeatable LightGBM fits, for the base models and the baseline stack."""
+"""Fit LightGBM repeatably, for the base models and the baseline stack."""
 
 import math
 import os
@@ -17,12 +17,15 @@ _ROWS_A_TREE, _STOPPING_ROWS = 80_000, 30_000
 
 
 def threads() -> int:
-    """The cores that this process may use. Spark tells its workers through OMP_NUM_THREADS."""
+    """Return the cores that this process may use.
+
+    Spark tells its workers through OMP_NUM_THREADS.
+    """
     return int(os.environ.get("OMP_NUM_THREADS") or os.cpu_count() or 1)
 
 
 def objective(loss: Loss, classes: int = 0) -> dict[str, Any]:
-    """LightGBM's parameters for a loss. Two classes need only one tree a round."""
+    """Return LightGBM's parameters for a loss. Two classes need only one tree a round."""
     if classes == 2:
         return {"objective": "binary"}
     return loss.lightgbm | ({"num_class": classes} if classes else {})
@@ -64,7 +67,10 @@ def cross_fit(
     seed: int,
     **by_row: np.ndarray,
 ) -> list[Any]:
-    """One model without each fold. Sampling columns makes them differ, which helps their mean."""
+    """Fit one model without each fold.
+
+    Sampling columns makes them differ, which helps their mean.
+    """
     varied = {"feature_fraction": 0.7, "num_threads": max(threads() // FOLDS, 1), **parameters}
     if (share := _ROWS_A_TREE / len(rows) * FOLDS / (FOLDS - 1)) < 1:
         varied |= {
@@ -84,7 +90,7 @@ def cross_fit(
 def held_out(
     models: list[Any], inputs: np.ndarray, fold: np.ndarray | None, **options: Any
 ) -> np.ndarray:
-    """A train row's estimate by the model without its `fold`, and a new row's by their mean."""
+    """Estimate a train row by the model without its `fold`, and a new row by their mean."""
     if fold is None:
         estimates = np.mean([model.predict(inputs, **options) for model in models], axis=0)
     else:

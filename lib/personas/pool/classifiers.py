@@ -1,4 +1,4 @@
-"""The eight built-in classifiers, each with a default grid."""
+"""Define the eight built-in classifiers, each with a default grid."""
 
 import warnings
 from dataclasses import dataclass
@@ -70,7 +70,7 @@ def probabilities(
     doubt: float = DOUBT,
     taught: tuple[Any, ...] = (),
 ) -> np.ndarray:
-    """Of all classes, from a model that has met those `known` and may only name one."""
+    """Return all classes' probabilities. The model has met those `known`, and may only name one."""
     given = ask(model, "predict_proba" if hasattr(model, "predict_proba") else "predict", inputs)
     if hasattr(model, "fit") and not hasattr(model, "predict_proba"):
         names = taught or tuple(getattr(model, "classes_", range(len(known))))

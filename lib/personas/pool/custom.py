@@ -1,4 +1,4 @@
-"""The user's own algorithms: estimators to fit, fitted models, and columns of predictions."""
+"""Take in the user's algorithms: estimators to fit, fitted models and columns of predictions."""
 
 import pkgutil
 from collections.abc import Sequence
@@ -54,7 +54,10 @@ class CustomEstimator:
 
 @dataclass(frozen=True)
 class FittedModel:
-    """A fitted model on the user's own columns. Without a model, the columns are the answer."""
+    """Hold a fitted model on the user's own columns.
+
+    Without a model, the columns are the answer.
+    """
 
     columns: tuple[Column, ...]
     model: Any = None
@@ -98,7 +101,7 @@ class FittedModel:
         return over_all_classes(ask(self.model, "predict_proba", inputs), known, len(self.classes))
 
     def _named(self, predicted: Any) -> np.ndarray:
-        """Probabilities from answers that are only a class."""
+        """Return probabilities from answers that are only a class."""
         count, positions = len(self.classes), positions_among(predicted, self.classes)
         certain = np.vstack([np.eye(count), np.full(count, np.nan)])[positions]
         return with_doubt(certain)
@@ -113,7 +116,7 @@ def _typed(column: Column, raw: pd.DataFrame) -> pd.Series:
 
 
 def seeded(estimator: Any, seed: int) -> Any:
-    """An unfitted copy. A seed that the user left open is the run's."""
+    """Return an unfitted copy. A seed that the user left open is the run's."""
     model = clone(estimator, safe=False)
     parameters = model.get_params() if hasattr(model, "get_params") else {}
     unset = [
@@ -148,13 +151,13 @@ def is_fitted(model: Any) -> bool:
 
 
 def columns_of(model: Any) -> list[str]:
-    """The columns that a fitted model remembers, in scikit-learn's way or CatBoost's."""
+    """Return the columns that a fitted model remembers, in scikit-learn's way or CatBoost's."""
     known = getattr(model, "feature_names_in_", getattr(model, "feature_names_", None))
     return [] if known is None else list(map(str, known))
 
 
 def positions_of(name: str, columns: Sequence[str], encoding: Encoding) -> list[int]:
-    """The features that stem from these columns."""
+    """Return the features that stem from these columns."""
     sources = [feature.column.name for feature in encoding.features]
     wanted = {names.find(column, list(dict.fromkeys(sources))): column for column in columns}
     if None in wanted:

@@ -1,4 +1,4 @@
-"""A fitted forest as plain arrays, which any version of scikit-learn leaves readable."""
+"""Hold a fitted forest as plain arrays, which any version of scikit-learn leaves readable."""
 
 from dataclasses import dataclass
 from typing import Any

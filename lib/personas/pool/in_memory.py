@@ -1,4 +1,4 @@
-"""The estimators' pool: scikit-learn models, fitted here and judged out of fold."""
+"""Fit the estimators' pool of scikit-learn models in memory, and judge them out of fold."""
 
 import warnings
 from collections.abc import Mapping
@@ -48,7 +48,10 @@ def usual(task: Task) -> dict[str, Any]:
 
 
 def units(duplicates: np.ndarray, seed: int) -> np.ndarray:
-    """A number for each row, in random order. Rows with the same hash in `twins` share one."""
+    """Return a number for each row, in random order.
+
+    Rows with the same hash in `twins` share one.
+    """
     _, first, kind, counts = np.unique(
         duplicates, return_index=True, return_inverse=True, return_counts=True
     )
@@ -61,7 +64,7 @@ def units(duplicates: np.ndarray, seed: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Member:
-    """A fitted estimator, and how its answers are read."""
+    """Hold a fitted estimator, and how its answers are read."""
 
     estimator: Any
     classes: tuple[Any, ...] = ()  # what it calls each of the task's
@@ -77,7 +80,7 @@ class Member:
 
 @dataclass(frozen=True)
 class Labelled:
-    """The rows that the pool learns from. With `classes`, a label is a position among them."""
+    """Hold the rows that the pool learns from. With `classes`, a label is a position among them."""
 
     X: Any
     label: np.ndarray

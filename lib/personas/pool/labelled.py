@@ -1,4 +1,4 @@
-"""The rows that the pool learns from."""
+"""Hold the rows that the pool learns from."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -30,19 +30,19 @@ class PoolRows:
 
     @property
     def shares(self) -> np.ndarray:
-        """The weights, adding up to 1."""
+        """Return the weights, adding up to 1."""
         weight = np.ones(len(self)) if self.weight is None else self.weight
         return np.asarray(weight / weight.sum())
 
     def columns(self, positions: list[int] | None) -> tuple[np.ndarray, dict[int, int]]:
-        """These features, or all; and by place among them, each category's number of levels."""
+        """Return these features or all, and each category's count of levels by its place there."""
         if positions is None:
             return self.features, self.blocks.categories
         levels = {at: self.blocks.categories.get(each, 0) for at, each in enumerate(positions)}
         return self.features[:, positions], levels
 
     def trials(self, folds: int, enough: float = np.inf) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Which rows to fit on and which to judge on, until `enough` of them have judged.
+        """Return which rows to fit on and which to judge on, until `enough` of them have judged.
 
         In time, only earlier rows are fitted on, and every stretch judges, since they differ.
         """

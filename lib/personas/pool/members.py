@@ -1,4 +1,4 @@
-"""From the settings to the pool's members: grid points to try, and models that come fitted."""
+"""Turn the settings into the pool's members: grid points to try, and models that come fitted."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -43,7 +43,7 @@ def check(settings: Settings, models: Mapping[str, Any]) -> None:
 def to_fit(
     settings: Settings, models: Mapping[str, Any], encoding: Encoding | None = None
 ) -> list[Candidate]:
-    """Every grid point. `models` are the user's objects, by name."""
+    """Return every grid point. `models` are the user's objects, by name."""
     grids: Mapping[Any, Any] = settings.pool.grids
     grid = [
         point

@@ -1,4 +1,7 @@
-"""A CatBoost model as plain arrays. The library and what it needs would double a server's size."""
+"""Hold a CatBoost model as plain arrays.
+
+The library and what it needs would double a server's size.
+"""
 
 import json
 import tempfile
@@ -24,7 +27,7 @@ class ObliviousTrees:
 
     @classmethod
     def of(cls, model: Any) -> "ObliviousTrees | None":
-        """None for any other model, and for one with categories, a link or other trees."""
+        """Convert a model, or give None if it has categories, a link or another kind of tree."""
         if not type(model).__module__.startswith("catboost.") or model.get_cat_feature_indices():
             return None
         if model.get_all_params()["loss_function"].startswith(_NOT_SUMS_OF_LEAVES):
@@ -49,7 +52,7 @@ class ObliviousTrees:
         return cls(feature, border, leaves, np.array(bias))
 
     def predict(self, features: Any) -> np.ndarray:
-        """A number, or each class's raw score."""
+        """Return a number, or each class's raw score."""
         cells, bits = np.asarray(features, np.float32), 2 ** np.arange(self.feature.shape[1])
         sums = []
         for chunk in np.array_split(cells, len(cells) // _CHUNK_ROWS + 1):

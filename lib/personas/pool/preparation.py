@@ -1,4 +1,4 @@
-"""What a model of the pool gets to see of the feature matrix."""
+"""Prepare what a model of the pool gets to see of the feature matrix."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ _CLIP = {"a_min": -8.0, "a_max": 8.0}  # standard deviations
 
 @dataclass(frozen=True)
 class Preparation:
-    """The features, and each category's shrunken mean label, which is of more use than its code.
+    """Give the features, and each category's shrunken mean label, which tells more than its code.
 
     For all but trees these are then imputed and scaled, and joined by one-hot columns.
     """
@@ -34,7 +34,7 @@ class Preparation:
     def fit(
         cls, features: np.ndarray, label: np.ndarray, levels: dict[int, int], is_tree: bool
     ) -> tuple["Preparation", np.ndarray]:
-        """Also returns these rows, cross-fitted so that no row's own label reaches its inputs."""
+        """Also return these rows, cross-fitted so that no row's own label reaches its inputs."""
         features = features if is_tree else _doubles(features)
         levels = {position: count for position, count in levels.items() if count > 2}
         means = _level_means(features, label, levels)
@@ -71,7 +71,7 @@ class Preparation:
         return self._standardised(_extended(_doubles(features), self.level_means))
 
     def _standardised(self, extended: np.ndarray) -> np.ndarray:
-        """As the fitted transformers would, whose checks take milliseconds for one row."""
+        """Do what the fitted transformers would, without checks that take milliseconds a row."""
         (_, imputer), (_, scaler), _ = self.scaler.steps
         is_empty = extended == MISSING
         filled = np.where(is_empty, imputer.statistics_, extended)
@@ -85,7 +85,7 @@ class Preparation:
 
     @cached_property
     def _levels(self) -> list[tuple[np.ndarray, bool]]:
-        """Of each discrete column: those with a flag of their own, and whether others share one."""
+        """List each discrete column's levels with their own flag, and whether others share one."""
         if not self.discrete:
             return []
         both = zip(self.one_hot.categories_, self.one_hot.infrequent_categories_, strict=True)

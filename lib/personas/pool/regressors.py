@@ -1,4 +1,4 @@
-"""The paper's eight regressors, each with the preprocessing that suits it and a default grid."""
+"""Define the paper's eight regressors, each with its preprocessing and a default grid."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

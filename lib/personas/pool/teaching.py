@@ -36,7 +36,7 @@ def ask(model: Any, method: str, inputs: Any) -> np.ndarray:
 
 
 def as_typed(classes: Sequence[str]) -> np.ndarray:
-    """The classes as pandas would read them: whole numbers, truth values or text."""
+    """Return the classes as pandas would read them: whole numbers, truth values or text."""
     if all(re.fullmatch(r"(0|-?[1-9]\d{0,17})(\.0+)?", name) for name in classes):
         return np.array([int(name.partition(".")[0]) for name in classes])
     if {name.lower() for name in classes} == {"true", "false"}:
@@ -45,7 +45,7 @@ def as_typed(classes: Sequence[str]) -> np.ndarray:
 
 
 def classes_for(model: Any, classes: np.ndarray) -> np.ndarray:
-    """What the model is taught for each class: the class itself, unless it refuses those."""
+    """Return what the model is taught for each class: the class itself, unless it refuses those."""
     return np.arange(len(classes)) if _library(model) == "xgboost" else classes
 
 
@@ -61,12 +61,12 @@ def with_class_weights_for(model: Any, classes: Sequence[str]) -> Any:
 
 
 def class_positions(given: Any, classes: Any) -> np.ndarray:
-    """The position of each of the `given` values among the `classes`."""
+    """Return the position of each of the `given` values among the `classes`."""
     return np.asarray(pd.Index(classes, dtype=object).get_indexer(pd.Index(given, dtype=object)))
 
 
 def _final_step(model: Any) -> tuple[str, Any]:
-    """The estimator that ends a pipeline, and the prefix of its parameters."""
+    """Return the estimator that ends a pipeline, and the prefix of its parameters."""
     if not isinstance(model, Pipeline):
         return "", model
     name, step = model.steps[-1]

@@ -1,1 +1,1 @@
-"""The figures and the page of `report.html`."""
+"""Provide the figures and the page of `report.html`."""

@@ -1,4 +1,4 @@
-"""The page that follows a table of selections from batch to batch."""
+"""Render the page that follows a table of selections from batch to batch."""
 
 import numpy as np
 import pandas as pd
@@ -51,7 +51,7 @@ def render(
 
 
 def _by_batch(table: pd.DataFrame) -> pd.DataFrame:
-    """In the order of their keys, where 9 comes before 10."""
+    """Sort the batches by their keys, so that 9 comes before 10."""
     keys = table.get("batch", pd.Series("", table.index)).fillna("").astype(str)
     padded = keys.str.replace(r"\d+", lambda digits: digits[0].zfill(20), regex=True)
     return table.set_axis(keys.to_numpy()).iloc[padded.argsort(kind="stable")]

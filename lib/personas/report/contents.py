@@ -1,4 +1,4 @@
-"""What the report shows. Each part is a small table or a bounded sample."""
+"""Hold what the report shows. Each part is a small table or a bounded sample."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""The report's figures, each narrow enough to read on a phone."""
+"""Draw the report's figures, each narrow enough to read on a phone."""
 
 import base64
 import io
@@ -35,7 +35,7 @@ _MOST_CLASSES = 10
 
 
 def picture(draw: Callable[..., None], *arguments: Any) -> str:
-    """An SVG as a data URL. Inside an <img>, nothing in it can run."""
+    """Return an SVG as a data URL. Inside an <img>, nothing in it can run."""
     with mpl.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure((_WIDTH, 3.3), layout="constrained")
@@ -196,7 +196,7 @@ def learning_curve(axes: Axes, points: pd.DataFrame, pool_rows: int) -> None:
 
 
 def over_time(axes: Axes, table: pd.DataFrame, label: str, aim: float = np.nan) -> None:
-    """One line a column. The index names the batches or periods."""
+    """Draw one line for each column. The index names the batches or periods."""
     places = _list_across(axes, table.index)
     lines = [
         axes.plot(places, values, "o-", color=colour_at(at), markersize=3)[0]
@@ -228,7 +228,7 @@ def bars(axes: Axes, values: pd.Series, label: str, pattern: str) -> None:
 
 
 def _lines(axes: Axes, table: pd.DataFrame) -> dict[str, Any]:
-    """One line a column, over an index that grows by factors."""
+    """Draw one line for each column, over an index that grows by factors."""
     lines = {
         name: axes.plot(table.index, values, "o-", color=colour_at(at), markersize=3)[0]
         for at, (name, values) in enumerate(table.items())

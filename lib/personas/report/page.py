@@ -1,4 +1,4 @@
-"""The report of a training run."""
+"""Render the report of a training run."""
 
 from collections import defaultdict
 from typing import Any
@@ -65,7 +65,7 @@ def render(shown: ReportData, stages: dict[str, dict[str, Any]], settings: Setti
 
 
 def _gains(metrics: pd.DataFrame) -> dict[str, list[float]]:
-    """How far the estimate's loss is below each of these, with its bounds, as shares of theirs."""
+    """Return the estimate's gain on each of these, with its bounds, as a share of their loss."""
     versus = metrics[["versus_estimate", "versus_estimate_low", "versus_estimate_high"]]
     shares = versus.div(metrics["loss"].where(metrics["loss"] > 0), axis=0)
     titles = {

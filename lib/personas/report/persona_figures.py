@@ -1,4 +1,4 @@
-"""The personas in two pictures: how they divide the table, and who wins in each."""
+"""Draw how the personas divide the table, and who wins in each."""
 
 import textwrap
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ _MOST_ALGORITHMS = 10
 
 
 def regions(axes: Axes, personas: pd.DataFrame, loss: str) -> None:
-    """A treemap: each persona's area is its share of the rows."""
+    """Draw a treemap, in which each persona's area is its share of the rows."""
     boxes = _divided((0, 0, 1, 1), personas["share"].to_numpy())
     for persona, (left, top, width, height) in zip(personas.itertuples(), boxes, strict=True):
         style = {"facecolor": colour_at(persona.persona), "edgecolor": "white", "linewidth": 2}

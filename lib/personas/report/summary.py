@@ -1,4 +1,4 @@
-"""Plain tables for the terminal, and the one that ends a run."""
+"""Lay out plain tables for the terminal, such as the one that ends a run."""
 
 import pandas as pd
 

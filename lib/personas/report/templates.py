@@ -1,4 +1,4 @@
-"""The pages' templates. They escape every value, so that users' text stays text."""
+"""Load the pages' templates. They escape every value, so that users' text stays text."""
 
 import jinja2
 import numpy as np

@@ -1,4 +1,4 @@
-"""Quality against cost. One rate of exchange between the two turns a budget into picks.
+"""Trade quality against cost. One rate of exchange between the two turns a budget into picks.
 
 Each row gets the algorithm with the lowest expected regret plus the rate times its expected cost.
 No other picks have less expected regret at the same mean cost.
@@ -30,7 +30,7 @@ class Limits:
 
 @dataclass(frozen=True)
 class Offers:
-    """What is expected of each algorithm on some rows."""
+    """Hold what is expected of each algorithm on some rows."""
 
     regrets: np.ndarray
     costs: np.ndarray
@@ -42,7 +42,7 @@ class Offers:
         return Offers(*(np.delete(each, excluded, axis=1) for each in (self.regrets, self.costs)))
 
     def rate_for(self, budget: float) -> float:
-        """The lowest at which the mean cost is within the budget, or else as near as can be."""
+        """Find the lowest rate that keeps the mean cost within the budget, or as near as can be."""
 
         def is_within(rate: float) -> bool:
             picks = (self.regrets + rate * self.costs).argmin(axis=1)

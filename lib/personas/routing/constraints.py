@@ -1,4 +1,4 @@
-"""What one request may ask of a trained model: a budget, and algorithms to do without."""
+"""Define what one request may ask of a trained model: a budget, and algorithms to do without."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

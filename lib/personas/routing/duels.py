@@ -1,4 +1,4 @@
-"""Which of two solvers is the faster, for every two. It gives the pick a second opinion.
+"""Learn which of two solvers is the faster, for every two. It gives the pick a second opinion.
 
 A timeout says only that a run takes longer than the cutoff, so two timeouts decide no duel.
 """
@@ -23,7 +23,10 @@ class Duels:
 
     @classmethod
     def fit(cls, train: Examples, seed: int) -> "Duels":
-        """Among the solvers with the least regret. A duel counts by the time that is at stake."""
+        """Fit the duels among the solvers with the least regret.
+
+        A duel counts by the time that is at stake.
+        """
         train, forests = train[:_MOST_ROWS], dict[tuple[int, ...], Forest]()
         best = train.mean(train.errors).argsort(kind="stable")[:_MOST_SOLVERS].tolist()
         for one, other in combinations(best, 2):
@@ -42,7 +45,10 @@ class Duels:
         return cls(forests, train.errors.shape[1])
 
     def share_lost(self, features: np.ndarray) -> np.ndarray:
-        """By row and solver. One that fights no duel has lost them all."""
+        """Return the share of its duels that each solver loses, with the shape (rows, solvers).
+
+        One that fights no duel has lost them all.
+        """
         lost, fought = np.zeros((len(features), self.solvers)), np.zeros(self.solvers)
         for pair, forest in self.forests.items():
             chance = forest.predict(features)

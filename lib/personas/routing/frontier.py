@@ -1,4 +1,4 @@
-"""What each budget buys on test rows, and how much is saved at the single best's score."""
+"""Trace what each budget buys on test rows, and how much is saved at the single best's score."""
 
 from dataclasses import dataclass
 
@@ -20,7 +20,7 @@ class Outcomes:
     block: np.ndarray
 
     def sums(self, picks: np.ndarray) -> np.ndarray:
-        """By block: the weight, the cost and the score."""
+        """Sum the weight, the cost and the score by block."""
         rows, block = np.arange(len(self.weight)), np.unique(self.block, return_inverse=True)[1]
         values = 1, self.costs[rows, picks], self.scores[rows, picks]
         return np.column_stack([np.bincount(block, self.weight * each) for each in values])

@@ -24,13 +24,13 @@ _NEIGHBOURS = 32
 
 @dataclass(frozen=True)
 class Schedules:
-    """By row and turn. A turn of no seconds is unused."""
+    """Both arrays have the shape (rows, turns). A turn of no seconds is unused."""
 
     solvers: np.ndarray
     seconds: np.ndarray
 
     def runtimes(self, needed: np.ndarray, cutoff: float, spent: Any = 0) -> np.ndarray:
-        """PAR10, given what each solver needs on each row, and any time `spent` beforehand."""
+        """Return PAR10, given what each solver needs on each row and any time `spent` before."""
         own = np.take_along_axis(needed, self.solvers, axis=1)
         ends = self.seconds.cumsum(axis=1) - self.seconds + own
         solved = np.where((own <= self.seconds) & (own < cutoff) & (self.seconds > 0), ends, np.inf)
@@ -84,7 +84,10 @@ class Scheduler:
         return Schedules(solvers, shares * self.cutoff)
 
     def _shares(self, needed: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Greedily, of all but the first solver. `needed` is by row, neighbour and solver."""
+        """Give out time greedily to all but the first solver.
+
+        `needed` is by row, neighbour and solver.
+        """
         shares, rows = np.zeros_like(needed[:, 0]), np.arange(len(needed))
         solved = np.full((*weights.shape, 1), float(TIMEOUT_PENALTY))  # when, by the slots so far
         slots = np.array([0, *self.slots])

@@ -1,4 +1,4 @@
-"""What a persona's card says: its figures on test rows, and how it differs from the other rows."""
+"""Fill a persona's card with its figures on test rows, and how it differs from the other rows."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -87,7 +87,7 @@ def _profiles(selector: "Selector", train: Embedded) -> np.ndarray:
 def by_columns(
     features: np.ndarray, profiles: np.ndarray, columns: list[int], seed: int
 ) -> Personas:
-    """One group for each leaf of the tree."""
+    """Make one group for each leaf of the tree."""
     shape = {"max_depth": _DEPTH, "min_samples_leaf": _LEAST_SHARE}
     tree = RandomForestRegressor(1, bootstrap=False, random_state=seed, **shape)
     stored = Forest.of(tree.fit(features[:, columns], profiles))

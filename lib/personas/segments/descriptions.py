@@ -87,7 +87,7 @@ class Description:
 
 @dataclass(frozen=True)
 class Topic:
-    """A group of texts, told by the words that mark it out, and on request by typical members."""
+    """Tell a group of texts by the words that mark it out, and on request by typical members."""
 
     column: str
     words: tuple[str, ...]
@@ -127,7 +127,7 @@ class Topic:
 
 
 def readable_columns(decoder: Decoder) -> list[int]:
-    """Features that a small tree can cut into groups with a meaning.
+    """Return features that a small tree can cut into groups with a meaning.
 
     An array's elements have none, and a cut through many names is an accident of the alphabet.
     """
@@ -142,7 +142,7 @@ def readable_columns(decoder: Decoder) -> list[int]:
 def of_leaves(
     tree: Forest, leaves: np.ndarray, features: np.ndarray, decoder: Decoder
 ) -> Description:
-    """The paths to the `leaves` that are True, in the values that these rows have."""
+    """Return the paths to the `leaves` that are True, in the values that these rows have."""
 
     def paths(node: int, bounds: dict[int, tuple[float, float]]) -> list[Any]:
         if node < 0:
@@ -164,7 +164,7 @@ def of_leaves(
 def _condition(
     at: int, ends: tuple[float, float], features: np.ndarray, decoder: Decoder
 ) -> Condition:
-    """That an encoded feature is above the first of its `ends`, and at most the second."""
+    """Word the condition that a feature is above the first of `ends`, and at most the second."""
     feature, every = decoder.encoding.features[at], decoder.values(features, at)
     is_inside = (ends[0] < features[:, at]) & (features[:, at] <= ends[1])
     inside, outside = (np.unique(every[rows]) for rows in (is_inside, ~is_inside))
@@ -183,7 +183,7 @@ def _condition(
 
 
 def _digits(values: np.ndarray, kind: str) -> int:
-    """Enough to tell a hundred parts of their usual range apart."""
+    """Return enough digits to tell a hundred parts of their usual range apart."""
     ends = np.quantile(values, np.linspace(0, 1, _CUTS), method="nearest")[[-3, 2]]
     return 2 - int(np.floor(np.log10(np.subtract(*ends) or 1))) if kind == "number" else 0
 
@@ -194,7 +194,7 @@ def best_clause(
     decoder: Decoder,
     positions: Iterable[int],
 ) -> tuple[Condition, ...]:
-    """For a group that is no leaf of a tree: conditions added greedily for their F1 score."""
+    """Describe a group that is no leaf of a tree, by adding conditions greedily for their F1."""
     columns = {at: decoder.values(features, at) for at in positions}
     chosen: list[Condition] = []
     inside, members = np.ones(len(member), bool), int(member.sum())
@@ -222,7 +222,7 @@ def _is_ordered(levels: tuple[str, ...]) -> bool:
 def _candidates(
     position: int, values: np.ndarray, member: np.ndarray, members: int, decoder: Decoder
 ) -> Iterator[Condition]:
-    """Simplest first, which settles ties."""
+    """List the conditions with the simplest first, which settles ties."""
     feature, filled = decoder.encoding.features[position], ~np.isnan(values)
     yield Among(position, (np.nan,))
     values, member = values[filled], member[filled]

@@ -1,4 +1,4 @@
-"""Personas as a model holds them: the way from a row to its group, and each group in words."""
+"""Hold personas as a model holds them: the way from a row to its group, and each group in words."""
 
 from dataclasses import dataclass, replace
 
@@ -32,14 +32,16 @@ class Profiler:
         return np.asarray(errors[neighbours.positions[:, : self.k]].mean(axis=1, dtype=float))
 
     def of(self, errors: np.ndarray) -> np.ndarray:
-        """1 for a row's best."""
+        """Turn errors into profiles, in which a row's best has 1."""
         cushioned = errors + self.cushion
         return np.asarray(cushioned.min(axis=1, keepdims=True) / cushioned)
 
 
 @dataclass(frozen=True)
 class Personas:
-    """Largest first. A row belongs to the nearest of the `centres`.
+    """The personas are ordered from the largest down.
+
+    A row belongs to the nearest of the `centres`.
 
     It is placed among them by a tree on its features, or else by its embedding. Format 2 had a
     `profiler`, and placed it by its profile.

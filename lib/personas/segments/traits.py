@@ -1,4 +1,4 @@
-"""What a user would act on in a group of rows, and how two groups differ in that.
+"""Measure what a user would act on in a group of rows, and how two groups differ in that.
 
 There are four things: which algorithm wins, which ones fail, and how large or biased the error is.
 """
@@ -47,13 +47,13 @@ class Group:
         return np.asarray(self.sums[:, 2:].sum(axis=0) / self.sizes.sum())
 
     def _traits(self, cushion: float) -> tuple[np.ndarray, np.ndarray]:
-        """The bias and the log of each error, and each block's influence on them."""
+        """Return the bias and the log of each error, and each block's influence on them."""
         errors = self.errors + cushion
         pulls = influence(self.sums[:, 1:], self.sizes) / np.r_[1, errors]
         return np.r_[self.bias, np.log(errors)], pulls
 
     def differences(self, other: "Group", best: int, confidence: float) -> list[Difference]:
-        """Strongest first. `best` is the single best algorithm."""
+        """List the differences, with the strongest first. `best` is the single best algorithm."""
         if not (self.sizes.any() and other.sizes.any()):
             return []
         cushion = _CUSHION * (self + other).errors[best] or 1.0

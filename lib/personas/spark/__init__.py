@@ -1,4 +1,4 @@
-"""The only code that imports pyspark."""
+"""This is the only code that imports pyspark."""
 
 import os
 

@@ -9,7 +9,7 @@ _HOLD_ANY_PRECISION = (T.DoubleType(), T.TimestampType(), T.TimestampNTZType())
 
 
 def reconcile(batch: DataFrame, stored: DataFrame) -> tuple[DataFrame, DataFrame | None]:
-    """The batch in the table's types, and the table anew if one of them cannot hold its values."""
+    """Return the batch in the table's types, and the table anew if a type cannot hold the batch."""
     kept = {field.name.lower(): field for field in stored.schema}
     casts, widened = {}, {}
     for field in batch.schema:
@@ -26,7 +26,10 @@ def reconcile(batch: DataFrame, stored: DataFrame) -> tuple[DataFrame, DataFrame
 
 
 def _fits(cells: DataFrame, wanted: T.DataType) -> bool:
-    """Whether every value comes back from that type as it was. `007` would not, from a number."""
+    """Tell whether every value comes back from that type as it was.
+
+    `007` would not, from a number.
+    """
     own = cells.schema[0].dataType
     if wanted == T.StringType():
         return True

@@ -1,4 +1,4 @@
-"""Small helpers for moving between Spark columns and NumPy arrays."""
+"""Provide small helpers for moving between Spark columns and NumPy arrays."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -20,7 +20,7 @@ _MOST_SAMPLERS = 64
 
 
 def uniform(*keys: Column | str, salt: str) -> Column:
-    """A draw in [0, 1) that depends only on the keys, and so not on the partitioning."""
+    """Return a draw in [0, 1) that depends only on the keys, and so not on the partitioning."""
     return F.pmod(F.xxhash64(F.lit(salt), *keys), F.lit(_MANTISSA)) / _MANTISSA
 
 
@@ -29,7 +29,7 @@ def id_key(row_id: Column | None = None) -> Column:
 
 
 def draw(frame: DataFrame, rows: int, *keys: Column | str, among: int = 0) -> DataFrame:
-    """At most `rows` rows, picked and ordered by a hash of the keys.
+    """Return at most `rows` rows, picked and ordered by a hash of the keys.
 
     If it is known to be `among` at least so many different keys, few others need be sorted.
     """
@@ -47,7 +47,7 @@ def lowest(frame: DataFrame, rows: int, column: str) -> DataFrame:
 
 
 def collect(frame: DataFrame) -> pa.Table:
-    """Only for frames of a bounded size."""
+    """Bring a frame to the driver. Its size must be bounded."""
     if hasattr(type(frame), "toArrow"):
         return frame.toArrow()
 
@@ -67,7 +67,7 @@ def counts_by(frame: DataFrame, key: str) -> dict[Any, int]:
 
 
 def matrix(column: pa.ChunkedArray | pd.Series) -> np.ndarray:
-    """A column of equally long arrays, or of float32 packed as bytes; one row each."""
+    """Make a matrix of a column of equally long arrays, or of float32 packed as bytes."""
     if isinstance(column, pd.Series):
         if isinstance(column.iloc[0], np.ndarray):
             return np.stack(column.to_numpy())
@@ -84,7 +84,10 @@ def array_column(values: np.ndarray) -> pa.Array:
 
 
 def raw_column(rows: DataFrame) -> Column:
-    """What the user's own models read. A UDF cannot take an empty struct, hence the filler."""
+    """Return what the user's own models read.
+
+    A UDF cannot take an empty struct, hence the filler.
+    """
     return F.col("raw") if "raw" in rows.columns else F.struct(F.lit(0).alias("none"))
 
 
@@ -93,7 +96,7 @@ def raw_array(schema: Schema, names: Iterable[str]) -> Column:
 
 
 def label_number(rows: DataFrame) -> Column:
-    """The label, or its position among the classes."""
+    """Return the label, or its position among the classes."""
     return F.col("class_number" if "class_number" in rows.columns else "label")
 
 

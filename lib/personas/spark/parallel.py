@@ -23,7 +23,9 @@ def on_executors(
     parts: Sequence[Part],
     is_isolated: bool = False,
 ) -> list[Result]:
-    """Like `map`. Rows and models are too large to travel with a task, so they go through storage.
+    """Work like `map`.
+
+    Rows and models are too large to travel with a task, so they go through storage.
 
     A worker reads the `work` once for all of its tasks. Isolated work may change what it holds, so
     each of its tasks reads a copy.

@@ -1,4 +1,4 @@
-"""Intermediate results kept as Parquet for the length of a stage. Serverless Spark has no cache."""
+"""Keep intermediate results as Parquet for the length of a stage. Serverless Spark has no cache."""
 
 import uuid
 from collections.abc import Callable, Iterator
@@ -40,7 +40,7 @@ class Scratch:
 
 @contextmanager
 def in_memory() -> Iterator[Stash]:
-    """A stash for when there is no run to write in."""
+    """Stand in for a stash when there is no run to write in."""
     with ExitStack() as cleanup:
 
         def stash(frame: DataFrame) -> DataFrame:

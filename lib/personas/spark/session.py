@@ -166,7 +166,10 @@ def s3_options() -> dict[str, str]:
 
 
 def _for_one_machine() -> dict[str, str]:
-    """The defaults, 200 and 50 tasks, suit a cluster. With long reads, cores wait for the last."""
+    """Lower the defaults of 200 and 50 tasks, which suit a cluster.
+
+    With long reads, cores wait for the last.
+    """
     return {
         "spark.sql.files.maxPartitionBytes": "48m",
         "spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1)),

@@ -1,4 +1,4 @@
-"""Delta tables, each at a path or under a catalog name."""
+"""Read and write Delta tables, each at a path or under a catalog name."""
 
 import json
 import random
@@ -43,7 +43,7 @@ def is_table(location: str) -> bool:
 
 
 def version(location: str) -> str | None:
-    """A stamp of the last commit that changed the rows. Only Delta tables have one."""
+    """Return a stamp of the last commit that changed the rows. Only Delta tables have one."""
     for number, commit in _history(location):
         if not _KEEPS_THE_ROWS.search(commit.get("operation") or ""):
             return f"{number} {commit.get('timestamp')}"
@@ -57,7 +57,7 @@ def read(spark: SparkSession, location: str) -> DataFrame:
 
 
 def snapshot(spark: SparkSession, location: str) -> DataFrame:
-    """The table as it is now. Without a version, each pass would read the latest commit."""
+    """Return the table as it is now. Without a version, each pass would read the latest commit."""
     for number, _ in islice(_history(location), 1):
         reader = spark.read.option("versionAsOf", number)
         with suppress(AnalysisException):  # a table with row filters allows no time travel
@@ -70,7 +70,7 @@ def snapshot(spark: SparkSession, location: str) -> DataFrame:
 
 
 def from_pandas(spark: SparkSession, frame: pd.DataFrame) -> DataFrame:
-    """A small table of text, numbers, flags and dicts of numbers, in which NaN means null."""
+    """Convert a small table of text, numbers, flags and dicts of numbers. NaN becomes null."""
     types = (_spark_type(column) for _, column in frame.items())
     schema = T.StructType(list(map(T.StructField, frame.columns, types)))
     # Through JSON, the table stays in the JVM and Spark starts no Python worker for it.
@@ -80,7 +80,7 @@ def from_pandas(spark: SparkSession, frame: pd.DataFrame) -> DataFrame:
 
 
 def in_batch(key: str) -> str:
-    """A condition in SQL. In hexadecimal, no key can be taken for more of it."""
+    """Return a condition in SQL. In hexadecimal, no key can be taken for more of it."""
     return f"{BATCH} = CAST(X'{key.encode().hex()}' AS STRING)"
 
 
@@ -202,7 +202,10 @@ def _needs_mapping(schema: T.DataType) -> bool:
 
 
 def _history(location: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Newest first. A path's log is read directly, so that `status` needs no Spark."""
+    """Return the commits, with the newest first.
+
+    A path's log is read directly, so that `status` needs no Spark.
+    """
     if catalog.is_name(location):
         try:
             history = session.find_or_start().sql(f"DESCRIBE HISTORY {location} LIMIT 200")

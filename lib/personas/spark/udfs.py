@@ -39,14 +39,14 @@ def map_arrow(
     function: Callable[[Iterable[pa.RecordBatch]], Iterator[pa.RecordBatch]],
     schema: StructType | str,
 ) -> DataFrame:
-    """Spark's `mapInArrow`."""
+    """Call Spark's `mapInArrow`."""
     return frame.mapInArrow(_without_stalls(function), schema)
 
 
 def pandas_udf(
     function: Callable[[Iterable[Any]], Iterator[pd.DataFrame]], schema: str
 ) -> Callable[..., Column]:
-    """A pandas UDF from batches of several columns to a struct, which runs once for each row."""
+    """Make a pandas UDF from several columns to a struct, which runs once for each row."""
     guarded = _without_stalls(function)
 
     def hinted(batches: Iterator[tuple[pd.Series, ...]]) -> Iterator[pd.DataFrame]:
@@ -59,7 +59,7 @@ def pandas_udf(
 def apply_to_groups(
     groups: GroupedData, function: Callable[[pd.DataFrame], pd.DataFrame], schema: str
 ) -> DataFrame:
-    """Spark's `applyInPandas`, for answers of a few rows, which cannot fill a connection."""
+    """Call Spark's `applyInPandas`, for answers of a few rows, which cannot fill a connection."""
     patience = STALL_SECONDS
 
     def watched(group: pd.DataFrame) -> pd.DataFrame:
@@ -119,7 +119,7 @@ def _ending_if_idle(seconds: float) -> Iterator[None]:
 
 
 def _processor_seconds() -> float:
-    """Of this process and its children, since a user's model may work in those."""
+    """Count the time of this process and its children, since a user's model may work in those."""
     total = 0.0
     for process in (own := psutil.Process(), *own.children(recursive=True)):
         with suppress(psutil.NoSuchProcess):

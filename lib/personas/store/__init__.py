@@ -1,1 +1,1 @@
-"""Locations, the run folder, model files and migrations."""
+"""Keep a run on storage: its folder, its models and its results."""

@@ -1,4 +1,6 @@
-"""One training job a run. A job holds the highest-numbered file in `claims/` and keeps it fresh.
+"""Allow one training job at a time in a run.
+
+A job holds the highest-numbered file in `claims/` and keeps it fresh.
 
 Taking over from a dead job means creating the next number, which only one contender can do.
 """
@@ -28,7 +30,7 @@ _LAPSE_SECONDS = 300
 
 @contextmanager
 def claim(folder: str) -> Iterator[Callable[[], None]]:
-    """Yields a check that raises once another job has taken over."""
+    """Claim the run, and yield a check that raises once another job has taken over."""
     _await_a_sign_of_life(folder)
     last = _last_number(folder)
     if other := holder(folder):
@@ -101,7 +103,7 @@ def _read(location: str) -> dict[str, Any]:
 
 
 def _birth(pid: int) -> int | None:
-    """Seconds after boot, which tell a process from a later one with its number."""
+    """Return the seconds after boot, which tell a process from a later one with its number."""
     try:
         process = psutil.Process(pid)
         if process.status() == psutil.STATUS_ZOMBIE:

@@ -1,4 +1,4 @@
-"""The user's model objects. A run keeps a copy of each, named by its digest."""
+"""Store the user's model objects. A run keeps a copy of each, named by its digest."""
 
 import hashlib
 import io

@@ -1,4 +1,4 @@
-"""The library versions behind a run, and whether this environment can open its pickles."""
+"""Record the library versions behind a run, and tell whether its pickles can be opened here."""
 
 import platform
 import re

@@ -1,4 +1,4 @@
-"""A model as a standard MLflow model, which carries this package's code and needs no Spark."""
+"""Export a standard MLflow model, which carries this package's code and needs no Spark."""
 
 import os
 import tempfile
@@ -136,7 +136,7 @@ class _Served:
 
 
 def _for_spark_udf(chosen: pd.DataFrame, types: dict[str, str]) -> pd.DataFrame:
-    """MLflow fails on a null map there, and casts a null text to the word None."""
+    """Suit a table to MLflow's UDF, which fails on a null map and casts null text to "None"."""
     for name, kind in types.items():
         if kind == "string":
             chosen[name] = _EmptyAsNull(chosen[name].fillna("").to_numpy(object))
@@ -146,7 +146,7 @@ def _for_spark_udf(chosen: pd.DataFrame, types: dict[str, str]) -> pd.DataFrame:
 
 
 class _EmptyAsNull(pd.arrays.StringArray):
-    """Text that is null where it is empty, once MLflow has cast it for Spark."""
+    """This text is null where it is empty, once MLflow has cast it for Spark."""
 
     def astype(self, dtype: Any, copy: bool = True) -> Any:
         if isinstance(dtype, np.dtype) and dtype.kind == "U":

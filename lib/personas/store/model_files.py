@@ -23,7 +23,7 @@ from personas.store.run_folder import FORMAT, RunFolder, check_format
 
 @dataclass(frozen=True)
 class Seen:
-    """Hashes of the rows that a model was trained from."""
+    """Hold hashes of the rows that a model was trained from."""
 
     keys: np.ndarray  # of those that it was fitted on; of very many, the lowest
     has_every_key: bool = True
@@ -66,7 +66,7 @@ def save(models: str, predictor: Predictor, seen: Seen, facts: dict[str, Any]) -
 
 
 def publish(models: str, name: str) -> None:
-    """One step: until it is done, readers get the old model."""
+    """Publish in one step. Until it is done, readers get the old model."""
     files.write(f"{models}/CURRENT", name.encode())
 
 
@@ -76,13 +76,13 @@ def published(models: str) -> str | None:
 
 
 def versions(models: str) -> list[str]:
-    """The complete ones, oldest first."""
+    """Return the complete versions, with the oldest first."""
     names = sorted(filter(str.isdigit, files.names_in(models)), key=int)
     return [name for name in names if files.exists(f"{models}/{name}/model.json")]
 
 
 def manifest(models: str, name: str | None = None) -> StoredFile:
-    """Of this version, or else of the published one."""
+    """Return the manifest of this version, or else of the published one."""
     if not (wanted := name or published(models)):
         raise RunError(f"{models} names no published model; run the stages up to index first")
     if not (wanted.isdigit() and files.exists(f"{models}/{wanted}/model.json")):
@@ -118,7 +118,7 @@ def all_files(manifest_file: StoredFile) -> list[StoredFile]:
 
 
 def never_learnt(manifest_file: StoredFile, *spellings: np.ndarray) -> np.ndarray:
-    """Which rows the model is known not to have learnt from, under any of these keys."""
+    """Tell which rows the model is known not to have learnt from, under any of these keys."""
     learnt, keys = _array(manifest_file, "learnt.npy"), np.array(spellings)
     is_new = ~np.isin(keys, learnt) & ~np.isin(keys, _array(manifest_file, "late_keys.npy"))
     if not record(manifest_file)["learnt_every_key"]:
@@ -145,7 +145,7 @@ def inputs(manifest_file: StoredFile) -> InputRecord:
 
 @lru_cache(maxsize=2)
 def load(manifest_file: StoredFile) -> Predictor:
-    """Cached, so that an executor's worker fetches the folder once."""
+    """Load a model. It is cached, so that an executor's worker fetches the folder once."""
     try:
         return _assemble(manifest_file)
     except (KeyError, TypeError, ValidationError) as error:

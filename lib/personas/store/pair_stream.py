@@ -1,4 +1,4 @@
-"""Pairs as Parquet shards: written by executors, streamed back through Petastorm.
+"""Write batches as Parquet shards on the executors, and stream them back through Petastorm.
 
 The shards are plain files of their own. Pointed at a Delta folder, Petastorm would also read
 the files of overwritten versions.
@@ -37,7 +37,7 @@ class PairStream:
         files.write(f"{self.folder}/shard-{number:06d}.parquet", buffer.getvalue())
 
     def shards(self) -> Generator[np.ndarray, None, None]:
-        """The shards, round and round. A few are in memory at a time."""
+        """Yield the shards, round and round. A few are in memory at a time."""
         names = [name for name in files.names_in(self.folder) if name.startswith("shard-")]
         with make_batch_reader(
             *files.locate(self.folder),

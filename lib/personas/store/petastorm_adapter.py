@@ -1,4 +1,4 @@
-"""Petastorm's batch reader on a current pyarrow.
+"""Make Petastorm's batch reader work on a current pyarrow.
 
 Petastorm was written for `pyarrow.filesystem`, `pyarrow.hdfs` and the old `ParquetDataset`, which
 pyarrow has removed. This supplies the little of them that the reader uses. pyarrow's own classes
@@ -46,7 +46,7 @@ class _Dataset:
 
 
 def make_batch_reader(filesystem: Any, folder: str, names: list[str], **options: Any) -> Any:
-    """`petastorm.make_batch_reader` over plain Parquet files of numeric columns."""
+    """Call `petastorm.make_batch_reader` on plain Parquet files of numeric columns."""
     for name, member in _REMOVED.items():
         if name not in sys.modules and importlib.util.find_spec(name) is None:
             sys.modules[name] = ModuleType(name)

@@ -1,4 +1,4 @@
-"""Each model's verdict and report. They outlast retraining, to follow a pin or a rollback."""
+"""Keep each model's verdict and report. They outlast retraining, to follow a pin or a rollback."""
 
 import json
 from typing import Any
@@ -37,7 +37,7 @@ def inherit(run: RunFolder, parent: str, version: str) -> None:
 
 
 def verdict(run: RunFolder, version: str) -> dict[str, Any] | None:
-    """`verdict`, `outcome`, and each persona's `descriptions` where they are known."""
+    """Return `verdict`, `outcome`, and each persona's `descriptions` where they are known."""
     if files.exists(location := _location(run, version, "json")):
         return dict(json.loads(files.read(location)))
     return run.stages["evaluate"] if _is_only_in_the_run(run, version, "evaluate") else None

@@ -1,4 +1,4 @@
-"""A run's folder: where each thing lies, and `run.json`, the record of what has been done."""
+"""Lay out a run's folder, and keep `run.json`, the record of what has been done."""
 
 import json
 import time
@@ -86,7 +86,10 @@ class RunFolder:
                 files.remove_if_empty(root)
 
     def _create(self) -> bool:
-        """False if there is a run already. Only its record makes a folder a run."""
+        """Create the run, or return False if there is one already.
+
+        Only its record makes a folder a run.
+        """
         if not (files.is_vacant(self.root) or files.exists(self._record)):
             raise RunError(
                 f"{self.root} holds something that is not a run; choose another --output"
@@ -94,7 +97,7 @@ class RunFolder:
         return not files.exists(self._record) and files.create(self._record, self._content())
 
     def _discard(self) -> None:
-        """Only what `prepare` writes, since the user may have put something here meanwhile."""
+        """Remove only what `prepare` writes, since the user may have put something here."""
         self.check_claim()
         for name in ("work", "rows", "skipped_lines"):
             files.remove(f"{self.root}/{name}")
@@ -120,7 +123,7 @@ class RunFolder:
 
     @property
     def settled(self) -> Settings:
-        """The settings, with what `prepare` found the table to call for."""
+        """Return the settings, with what `prepare` found the table to call for."""
         return self.settings.settled(**self.stages.get("prepare", {}).get("settled", {}))
 
     def trainer(self) -> str | None:
@@ -145,7 +148,7 @@ class RunFolder:
 
     @property
     def work(self) -> str:
-        """What one stage hands to the next, other than tables."""
+        """Return the folder for what one stage hands to the next, other than tables."""
         return f"{self.root}/work"
 
     @property
@@ -164,7 +167,7 @@ class RunFolder:
         return any(f"work/{name}.zip" in stage["files"] for stage in self.stages.values())
 
     def part(self, name: str) -> Shared[Any]:
-        """What a finished stage stored under this name."""
+        """Return what a finished stage stored under this name."""
         digests = {
             file: at for stage in self.stages.values() for file, at in stage["files"].items()
         }

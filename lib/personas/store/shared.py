@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Shared(Generic[T]):
-    """A reference to a stored object that each worker process loads once."""
+    """Refer to a stored object that each worker process loads once."""
 
     file: StoredFile
     loads: Callable[[bytes], Any] = pickle.loads

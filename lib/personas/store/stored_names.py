@@ -1,4 +1,6 @@
-"""The names under which classes and their fields are stored. They are the format, and never change.
+"""Define the names under which classes and their fields are stored.
+
+They are the format, and never change.
 
 A class may move or be renamed freely. A renamed field gets an entry here, a deleted one is listed
 as retired, and a new one needs a default.
@@ -61,7 +63,7 @@ from personas.tasks.task import Classification, PerformanceTable, Regression
 
 @dataclass(frozen=True)
 class Kind:
-    """How one class is stored. In a pydantic record, the field names hold at any depth."""
+    """Say how one class is stored. In a pydantic record, the field names hold at any depth."""
 
     name: str
     cls: Any
@@ -69,7 +71,7 @@ class Kind:
     retired: tuple[str, ...] = ()  # stored fields that nothing uses any more
 
     def fields_of(self, value: Any) -> dict[str, Any]:
-        """The value's fields, under their stored names."""
+        """Return the value's fields, under their stored names."""
         if isinstance(value, BaseModel):
             return dict(_renamed(value.model_dump(mode="json"), self.field_names))
         names = (each.name for each in dataclasses.fields(value))

@@ -18,7 +18,10 @@ _RETRIES = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
 
 
 def check_server(experiment: str) -> None:
-    """Before any work is done. With MLflow's own retries, a wrong address takes minutes to fail."""
+    """Check the server before any work is done.
+
+    With MLflow's own retries, a wrong address takes minutes to fail.
+    """
     is_unset = _RETRIES not in os.environ
     os.environ.setdefault(_RETRIES, "1")
     try:
@@ -30,7 +33,7 @@ def check_server(experiment: str) -> None:
 
 
 def log_run(settings: Settings, metrics: pd.DataFrame, page: str, tags: dict[str, str]) -> str:
-    """Returns the id of the MLflow run."""
+    """Log the run, and return the id of the MLflow run."""
     flat = pd.json_normalize(settings.model_dump(mode="json"), max_level=1)
     figures, name = metrics.melt("selector", _FIGURES).dropna(), str(settings.mlflow.experiment)
     with _client("refused the run, which is otherwise complete") as client:

@@ -1,1 +1,1 @@
-"""What is asked of a table, and the loss by which an answer is judged."""
+"""Define what is asked of a table, and the loss by which an answer is judged."""

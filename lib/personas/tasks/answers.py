@@ -1,4 +1,4 @@
-"""What a selector says of some rows: it picks an algorithm for each, or predicts for itself."""
+"""Define a selector's answer: it picks an algorithm for each row, or predicts for itself."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -45,7 +45,7 @@ class Prediction:
 
 @dataclass(frozen=True)
 class Ranking:
-    """A pick that has yet to meet the rows, on some of which an algorithm may be silent."""
+    """A ranking becomes a pick on scored rows, where some algorithms may be silent."""
 
     algorithms: np.ndarray  # (rows, algorithms), as positions with the best first
 

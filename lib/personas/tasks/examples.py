@@ -1,4 +1,4 @@
-"""Scored rows in memory, and the single best algorithm that they are measured against."""
+"""Hold scored rows in memory, and the single best algorithm that they are measured against."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -37,11 +37,11 @@ class Examples:
         return self.label[:, None] - self.predictions
 
     def mean(self, values: np.ndarray) -> np.ndarray:
-        """Over the rows, by their weights."""
+        """Average over the rows, by their weights."""
         return np.asarray(np.average(values, axis=0, weights=self.weight))
 
     def first_answering(self, ranking: np.ndarray) -> np.ndarray:
-        """Each row's best-ranked algorithm that is not silent on it."""
+        """Return each row's best-ranked algorithm that is not silent on it."""
         ranking = np.broadcast_to(ranking, self.errors.shape)
         place = np.take_along_axis(self.answered, ranking, axis=1).argmax(axis=1)
         return np.asarray(ranking[np.arange(len(self)), place])
@@ -50,7 +50,7 @@ class Examples:
         return np.asarray(self.errors[np.arange(len(self)), self.first_answering(ranking)])
 
     def errors_in_use(self) -> np.ndarray:
-        """Each algorithm's mean error as a user would run it: where it is silent, the next best."""
+        """Return each algorithm's mean error, with the next best standing in where it is silent."""
         if self.answered.all():
             return self.mean(self.errors)
         share = self.mean(self.answered)
@@ -76,18 +76,21 @@ class Validation:
 
 
 def has_answer(predictions: np.ndarray, axes: int = 1) -> np.ndarray:
-    """By row, or with two `axes` by row and algorithm. Any further axis is the classes."""
+    """Mark the answers by row, or with two `axes` by row and algorithm.
+
+    Any further axis is the classes.
+    """
     return np.asarray(np.isfinite(predictions).all(axis=tuple(range(axes, predictions.ndim))))
 
 
 def by_fold(fold: np.ndarray, predict: Callable[[int, np.ndarray], np.ndarray]) -> np.ndarray:
-    """What `predict` gives for each fold and the mask of its rows, back in the rows' order."""
+    """Call `predict` with each fold and the mask of its rows, and restore the rows' order."""
     parts = [predict(k, fold == k) for k in np.unique(fold)]
     return np.concatenate(parts)[np.argsort(fold, kind="stable").argsort()]
 
 
 def is_wild(predictions: np.ndarray, label_range: tuple[float, float]) -> np.ndarray:
-    """Whether each lies far beyond every known label, as a sentinel or another unit would."""
+    """Tell whether each lies far beyond every known label, as a sentinel or another unit would."""
     low, high = label_range
     return np.asarray(np.abs(predictions - (low + high) / 2) > (0.5 + _WILD_SPANS) * (high - low))
 
@@ -110,20 +113,20 @@ def with_stand_ins(predictions: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class SingleBest:
-    """The single best algorithm and its usual miss, against which inputs and targets are put."""
+    """Hold the single best algorithm and its usual miss, which scale inputs and targets."""
 
     best: int
     scale: float
 
     def offsets(self, predictions: np.ndarray) -> np.ndarray:
-        """How far each prediction lies above the best regressor's."""
+        """Return how far each prediction lies above the best regressor's."""
         return (predictions - predictions[:, [self.best]]) / self.scale
 
     def residual(self, examples: Examples) -> np.ndarray:
         return (examples.label - examples.predictions[:, self.best]) / self.scale
 
     def inputs(self, features: np.ndarray, predictions: np.ndarray | None) -> np.ndarray:
-        """The features and, where they may be seen, the predictions."""
+        """Return the features and, where they may be seen, the predictions."""
         if predictions is None:
             return features
         seen = self.offsets(predictions)

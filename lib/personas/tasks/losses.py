@@ -1,4 +1,4 @@
-"""How far off a prediction is. Each loss also says what its best estimate is."""
+"""Measure how far off a prediction is. A loss on numbers also gives its best estimate."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ _TINY = 1e-12  # the least that a probability or a rate counts as, so that every
 
 @dataclass(frozen=True)
 class Correction:
-    """What suits a model's predictions to a loss that it was not fitted for."""
+    """Suit a model's predictions to a loss that it was not fitted for."""
 
     shift: float = 0
     floor: float | None = None
@@ -48,21 +48,21 @@ class Loss(ABC):
 class NumberLoss(Loss):
     @property
     def quantile(self) -> float | None:
-        """The quantile of the label that is its best estimate, or None for the mean."""
+        """Return the quantile of the label that is its best estimate, or None for the mean."""
         return None
 
     @property
     def of_residuals(self) -> "NumberLoss":
-        """Itself, or a stand-in that needs only the difference."""
+        """Return this loss, or a stand-in that needs only the difference."""
         return self
 
     @property
     def central(self) -> "NumberLoss":
-        """For models that estimate the middle of the label, from which this loss sets out."""
+        """Return the loss for models of the label's middle, from which this loss sets out."""
         return SquaredError() if self.quantile is None else AbsoluteError()
 
     def best_estimate(self, outcomes: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """For each row of weighted outcomes, the prediction with the lowest expected loss."""
+        """Return the prediction with the least expected loss, for each row of weighted outcomes."""
         if self.quantile is None:
             return np.asarray((outcomes * weights).sum(axis=1))
         return np.asarray(quantiles(outcomes, weights, [self.quantile])[0])
@@ -109,7 +109,7 @@ class Pinball(NumberLoss):
         return np.asarray(np.maximum(self.level * short, (self.level - 1) * short))
 
     def correction(self, label: np.ndarray, held_out: np.ndarray, weight: np.ndarray) -> Correction:
-        """The shift after which the asked share of labels lies below the predictions."""
+        """Return the shift after which the asked share of labels lies below the predictions."""
         level = np.clip(self.level + (self.level - 0.5) / len(label), 0, 1)  # for a new row
         shift = quantiles((label - held_out)[None], weight[None] / weight.sum(), [level])
         return Correction(shift=float(shift[0, 0]))
@@ -124,7 +124,10 @@ class PoissonDeviance(NumberLoss):
         return np.asarray(2 * (xlogy(count, count / rate) - count + rate).clip(0))
 
     def correction(self, label: np.ndarray, held_out: np.ndarray, weight: np.ndarray) -> Correction:
-        """The best floor. A rate of 0 calls a count impossible, and one miss outweighs all else."""
+        """Find the best floor.
+
+        A rate of 0 calls a count impossible, and one miss outweighs all else.
+        """
         mean = np.average(label, weights=weight) or _TINY
         least = label[label > 0].min(initial=mean) / len(label)  # as if one more row had a count
         floors = np.geomspace(least, mean, 30)
@@ -165,7 +168,7 @@ LOSSES: dict[str, type[Loss]] = {
 
 
 def loss_named(text: str) -> Loss:
-    """A name in `LOSSES`, with any parameter after a colon."""
+    """Return the loss for a name in `LOSSES`, with any parameter after a colon."""
     name, _, parameter = text.partition(":")
     if name in LOSSES and LOSSES[name] is not Pinball and not parameter:
         return LOSSES[name]()
@@ -176,7 +179,7 @@ def loss_named(text: str) -> Loss:
 
 
 def quantiles(outcomes: np.ndarray, weights: np.ndarray, levels: list[float]) -> np.ndarray:
-    """Of each row's weighted outcomes; one row of the result for each level."""
+    """Return quantiles of each row's weighted outcomes, with the shape (levels, rows)."""
     order = outcomes.argsort(axis=1, kind="stable")
     share = np.take_along_axis(weights, order, axis=1).cumsum(axis=1)
     ordered, rows = np.take_along_axis(outcomes, order, axis=1), np.arange(len(order))

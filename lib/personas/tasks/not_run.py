@@ -1,4 +1,4 @@
-"""Results for a performance table in which most algorithms were not run on most rows.
+"""Fill in a performance table in which most algorithms were not run on most rows.
 
 An absent result becomes a guess, and a present one is moved away from that guess by the inverse
 of its chance to be present. If runs were left out at random, every mean over rows is then

@@ -1,4 +1,4 @@
-"""Arithmetic on class probabilities, whose last axis is the classes."""
+"""Provide arithmetic on class probabilities, whose last axis is the classes."""
 
 import numpy as np
 from scipy.special import softmax
@@ -13,7 +13,7 @@ def logits(probabilities: np.ndarray) -> np.ndarray:
 
 
 def sharpened(probabilities: np.ndarray, power: float) -> np.ndarray:
-    """Temperature scaling. A power below 1 makes them less sure."""
+    """Apply temperature scaling. A power below 1 makes them less sure."""
     return probabilities if power == 1 else softmax(power * logits(probabilities), axis=-1)
 
 
@@ -23,7 +23,10 @@ def with_doubt(probabilities: np.ndarray, doubt: float = DOUBT) -> np.ndarray:
 
 
 def over_all_classes(given: np.ndarray, positions: np.ndarray, classes: int) -> np.ndarray:
-    """From a model's own columns. It may not know some classes, and one at -1 is not the run's."""
+    """Widen a model's own columns to all the classes.
+
+    It may not know some classes, and one at -1 is not the run's.
+    """
     if given.ndim == 1:  # of the second of two
         given = np.column_stack([1 - given, given])
     spread = given.astype(float) @ np.eye(classes + 1)[positions, :classes]
@@ -32,6 +35,6 @@ def over_all_classes(given: np.ndarray, positions: np.ndarray, classes: int) -> 
 
 
 def votes(labels: np.ndarray, weights: np.ndarray, classes: int) -> np.ndarray:
-    """For each row of weighted labels, the weight on each class."""
+    """Add up the weight on each class, for each row of weighted labels."""
     cells = labels.astype(int) + classes * np.arange(len(labels))[:, None]
     return np.bincount(cells.ravel(), weights.ravel(), classes * len(labels)).reshape(-1, classes)

@@ -1,4 +1,4 @@
-"""How sure a mean gain is, when rows of one block share their luck."""
+"""Tell how sure a mean gain is, when rows of one block share their luck."""
 
 import numpy as np
 from scipy import stats
@@ -11,24 +11,24 @@ _FEWEST_BLOCKS = 8  # with fewer, their spread says too little about the next on
 
 
 def effective_blocks(sizes: np.ndarray) -> float:
-    """Kish's count: one large block among small ones counts as little more than one."""
+    """Count blocks as Kish does: a large one among small ones counts as little more than one."""
     return float(sizes.sum() ** 2 / np.square(sizes).sum()) if sizes.any() else 0.0
 
 
 def can_tell(sizes: np.ndarray) -> bool:
-    """Whether blocks of these sizes are enough for an interval."""
+    """Tell whether blocks of these sizes are enough for an interval."""
     return round(effective_blocks(sizes)) >= _FEWEST_BLOCKS
 
 
 def influence(sums: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """How far each block pulls the ratio of the totals. `sums` may have several columns."""
+    """Return how far each block pulls the ratio of the totals. `sums` may have several columns."""
     return np.asarray(
         (sums - np.multiply.outer(sizes, sums.sum(axis=0) / sizes.sum())) / sizes.sum()
     )
 
 
 def reach(pulls: np.ndarray, blocks: float, confidence: float) -> np.ndarray:
-    """How far an estimate may be off on one side, given each block's influence on it."""
+    """Return how far an estimate may be off on one side, given each block's influence on it."""
     if blocks < 1.5:
         return np.full(pulls.shape[1:], np.inf)
     spread = np.sqrt(np.square(pulls).sum(axis=0) * blocks / (blocks - 1))
@@ -37,24 +37,24 @@ def reach(pulls: np.ndarray, blocks: float, confidence: float) -> np.ndarray:
 
 
 def margin(sums: np.ndarray, sizes: np.ndarray, confidence: float) -> float:
-    """How far the mean may be too high, given each block's sum and size."""
+    """Return how far the mean may be too high, given each block's sum and size."""
     if not sizes.any():
         return np.inf
     return float(reach(influence(sums, sizes), effective_blocks(sizes), confidence))
 
 
 def corrected(confidence: float, tried: int) -> float:
-    """Bonferroni's: the confidence that each of several needs, for the best to have this one."""
+    """Apply Bonferroni's correction, so that the best of several has this confidence."""
     return 1 - (1 - confidence) / max(tried, 1)
 
 
 def is_real(gains: np.ndarray, rows: Examples, confidence: float) -> bool:
-    """Whether the mean gain on these rows is above 0 beyond its noise."""
+    """Tell whether the mean gain on these rows is above 0 beyond its noise."""
     _, block = np.unique(rows.block, return_inverse=True)
     sums, sizes = (np.bincount(block, each) for each in (gains * rows.weight, rows.weight))
     return bool(rows.mean(gains) > margin(sums, sizes, confidence))
 
 
 def doubt(sums: np.ndarray, sizes: np.ndarray, confidence: float = CONFIDENCE) -> float:
-    """How far a mean on test rows may be off, or NaN if their blocks are too few to tell."""
+    """Return how far a mean on test rows may be off, or NaN if their blocks are too few to tell."""
     return margin(sums, sizes, confidence) if can_tell(sizes) else np.nan

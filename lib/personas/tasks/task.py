@@ -1,4 +1,4 @@
-"""The kinds of table: a number to predict, a class to predict, or results to choose among."""
+"""Define the kinds of table: a number or a class to predict, or results to choose among."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
@@ -21,16 +21,16 @@ class Task(ABC):
 
     @property
     def formula(self) -> str:
-        """Of the performance vector, unless a setting names one."""
+        """Name the formula of the performance vector, unless a setting names one."""
         return "regret"
 
     @property
     def heading(self) -> str:
-        """Of the mean error."""
+        """Return the heading of the mean error."""
         return self.loss.heading
 
     def errors(self, answers: np.ndarray, label: np.ndarray) -> np.ndarray:
-        """Each algorithm's. A missing prediction is as bad as the row's worst."""
+        """Return each algorithm's errors. A missing prediction is as bad as the row's worst."""
         errors = np.ma.masked_invalid(self.loss(label[:, None], answers))
         worst = errors.max(axis=1, keepdims=True).filled(0)
         return np.where(np.ma.getmaskarray(errors), worst, errors)
@@ -54,18 +54,18 @@ class Task(ABC):
 
     @abstractmethod
     def constant(self, rows: Examples) -> np.ndarray | None:
-        """The best prediction that ignores the features, if there is such a thing."""
+        """Return the best prediction that ignores the features, if there is such a thing."""
 
     @abstractmethod
     def residual(self, rows: Examples, expected: np.ndarray) -> np.ndarray:
-        """What a neighbour replays, given what the base model `expected` of it."""
+        """Return what a neighbour replays, given what the base model `expected` of it."""
 
     def shortfall(self, rows: Examples, algorithm: int) -> np.ndarray:
-        """How far each label lies above that algorithm's prediction; 0 where that means nothing."""
+        """Return how far each label lies above that prediction, or 0 where that means nothing."""
         return np.zeros(len(rows))
 
     def columns(self, blends: bool) -> dict[str, str]:
-        """Of a selection, with their types in Spark."""
+        """Return a selection's columns, with their types in Spark."""
         return {
             "algorithm": "string",
             **self._answer_columns(blends),
@@ -79,11 +79,11 @@ class Task(ABC):
     def _answer_columns(self, blends: bool) -> dict[str, str]: ...
 
     def shown(self, values: np.ndarray) -> np.ndarray:
-        """Predictions as a user gets them."""
+        """Return predictions as a user gets them."""
         return values
 
     def in_full(self, values: np.ndarray) -> Any:
-        """The same, with nothing left out."""
+        """Return the same, with nothing left out."""
         return values
 
     def calibrate(self, scores: np.ndarray, weight: np.ndarray, coverage: float) -> float:
@@ -140,7 +140,7 @@ class Classification(Task):
         return rows.label[:, None]
 
     def shown(self, values: np.ndarray) -> np.ndarray:
-        """The likeliest class."""
+        """Return the likeliest class."""
         names = np.array([*self.classes, None], object)
         return np.asarray(names[np.where(np.isnan(values[:, 0]), -1, values.argmax(axis=1))])
 
@@ -151,12 +151,12 @@ class Classification(Task):
         ]
 
     def least_probability(self, estimate: np.ndarray, rows: Examples, coverage: float) -> float:
-        """That a class needs to be in a set, for the sets to have this `coverage`."""
+        """Return the least probability that puts a class in a set, for this `coverage`."""
         of_label = estimate[np.arange(len(rows)), rows.label.astype(int)]
         return -self.calibrate(-of_label, rows.weight, coverage)
 
     def sets(self, values: np.ndarray, inside: np.ndarray) -> list[list[str]]:
-        """The classes marked `inside`, likeliest first."""
+        """Return the classes marked `inside`, likeliest first."""
         order = np.argsort(-values, axis=1, kind="stable")
         sizes = inside.sum(axis=1)
         return [

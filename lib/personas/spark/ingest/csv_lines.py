@@ -26,7 +26,7 @@ def read_lines(
     settings: CsvSettings,
     parts: dict[str, list[str]],
 ) -> tuple[DataFrame, list[str]]:
-    """Every record of the files with its `kind`, and the names of the cells in its `LINE`.
+    """Return every record of the files with its `kind`, and the names of the cells in its `LINE`.
 
     A record that is not a row also has its `text`, `file` and number of `lines`. A file that has
     been cut into `parts` is read through them.
@@ -67,7 +67,7 @@ def read_lines(
 def count_skipped(
     lines: DataFrame, locations: list[str], settings: CsvSettings, fault: str
 ) -> dict[str, int]:
-    """The notes and broken lines among `read_lines`'s, unless they are too many to go on."""
+    """Count the notes and broken lines from `read_lines`, and refuse if they are too many."""
     summary = lines.groupBy("kind").agg(
         F.sum(F.coalesce("lines", F.lit(1))).alias("lines"),
         F.min("text").substr(1, 80).alias("example"),
@@ -97,7 +97,7 @@ def count_skipped(
 
 
 def charset(settings: CsvSettings) -> str:
-    """The encoding, as Java spells it."""
+    """Return the encoding, as Java spells it."""
     return codecs.lookup(settings.encoding).name.removesuffix("-sig").replace("utf-16-", "utf-16")
 
 
@@ -124,7 +124,7 @@ def _records(
 
 
 def _line(header: list[str], names: list[str]) -> Column:
-    """A record's cells in the order of `names`, as one text."""
+    """Return a record's cells in the order of `names`, as one text."""
     empty = F.lit("")
     cells = {name: F.coalesce(f"t{position}", empty) for position, name in enumerate(header)}
     return F.concat_ws(JOINT, *(cells.get(name, empty) for name in names))
@@ -171,7 +171,7 @@ def _classified(records: DataFrame, layout: Layout, line: Column) -> DataFrame:
 
 
 def _equals(cells: list[Column], record: Record) -> Column:
-    """Whether a record is one seen in the file's head, by its first cells and their number."""
+    """Tell whether a record is one seen in the file's head, by its first cells and their number."""
     filled = [(cell, text) for cell, text in zip(cells, record, strict=False) if text]
     same = [F.btrim(cell, F.lit('\ufeff" ')) == text.strip('"') for cell, text in filled[:8]]
     as_many = F.size(F.split("joined", "\x1f")) == len(filled)

@@ -24,7 +24,7 @@ _PROVING_ROWS = 20
 
 
 def cut(spark: SparkSession, layouts: dict[str, Layout], scratch: Scratch) -> dict[str, list[str]]:
-    """The parts of each file that is worth cutting."""
+    """Return the parts of each file that is worth cutting."""
     sizes = {each: files.size(each) for each in layouts if not infer_compression(each)}
     parts = {}
     for location, size in sizes.items():
@@ -37,7 +37,7 @@ def cut(spark: SparkSession, layouts: dict[str, Layout], scratch: Scratch) -> di
 
 
 def record_start(text: bytes, layout: Layout) -> int | None:
-    """In a stretch from the middle of a file, where a record surely starts."""
+    """Find where a record surely starts, in bytes from the middle of a file."""
     separator, end = (re.escape(each).encode() for each in (layout.separator, layout.line_end))
     cell = rb'(?: *+"(?:[^"]++|"")*+" *+|[^"%b\r\n]*+)' % separator
     row = rb"%b(?:%b%b){%d}%b?\r?%b" % (

@@ -1,4 +1,4 @@
-"""What makes a row the same row in training, selection, updates and late labels.
+"""Say what makes a row the same row in training, selection, updates and late labels.
 
 It is its id, however that is spelt. Without `--id` it is a hash of the cells that the model reads,
 with the row's number among equal ones.
@@ -13,7 +13,7 @@ from personas.spark.frames import id_key
 
 
 def id_text(key: Column, as_number: bool = False) -> Column:
-    """An id or a group, whether it came as `3` or `3.0`; and with `as_number`, as `003`."""
+    """Return an id or a group, whether it came as `3` or `3.0`; and with `as_number`, as `003`."""
     text = key.cast("string")
     # Spark writes a double of ten million or more with an exponent.
     is_long = text.rlike(r"^-?\d\.\d+E([7-9]|1[0-7])$")
@@ -26,7 +26,7 @@ def first_content_id() -> Column:
 
 
 def content_id(content: Column, *tie_breakers: Column) -> Column:
-    """A row's hash and its number among equal rows."""
+    """Return a row's hash and its number among equal rows."""
     occurrence = F.row_number().over(Window.partitionBy(content).orderBy(*tie_breakers, F.lit(0)))
     return F.format_string("%016x-%d", content, occurrence)
 
@@ -51,7 +51,7 @@ def check_ids(parsed: DataFrame, name: str) -> None:
 
 
 def are_numbers(rows: DataFrame) -> bool:
-    """Whether `003` may stand for `3`, as it may unless both are ids."""
+    """Tell whether `003` may stand for `3`, as it may unless both are ids."""
     if dict(rows.dtypes).get("row_id") != "string":
         return "row_id" in rows.columns
     spellings = rows.groupBy(id_text(F.col("row_id"), as_number=True)).count()
@@ -59,5 +59,5 @@ def are_numbers(rows: DataFrame) -> bool:
 
 
 def row_key(record: InputRecord) -> Column:
-    """The number by which this model remembers a row."""
+    """Return the number by which this model remembers a row."""
     return id_key(id_text(F.col("row_id"), as_number=True)) if record.ids_are_numbers else id_key()

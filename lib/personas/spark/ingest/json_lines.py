@@ -22,7 +22,7 @@ _ALL_BUT_BRACKETS = r'"(?:[^"\\]++|\\.)*+"|[^"{}\[\]]++'
 def read(
     spark: SparkSession, locations: list[str], settings: CsvSettings, stash: Stash
 ) -> tuple[DataFrame, dict[str, int], DataFrame]:
-    """The rows, the count of broken lines by their kind, and those lines."""
+    """Return the rows, the count of broken lines by their kind, and those lines."""
     if charset(settings) != "utf-8":
         raise InputError(f"{locations[0]} holds JSON lines, which must be UTF-8; save it so")
     paths, text = list(map(for_spark_reader, locations)), F.col("text")
@@ -54,7 +54,7 @@ def read(
 
 
 def _schema(spark: SparkSession, paths: list[str]) -> T.StructType:
-    """Spark's guess from every line. A key that holds numbers and text is text."""
+    """Let Spark guess the schema from every line. A key that holds numbers and text is text."""
     return spark.read.json(paths, mode="DROPMALFORMED").schema
 
 

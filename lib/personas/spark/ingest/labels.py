@@ -30,7 +30,10 @@ class Labelled:
 
 
 def label_column(survey: Survey, settings: Settings) -> tuple[Column, Column]:
-    """The label, and whether a row has one. A performance table's is each row's best result."""
+    """Return the label, and whether a row has one.
+
+    A performance table's is each row's best result.
+    """
     if survey.label:
         label = F.col(survey.slot(survey.label))
     else:

@@ -41,7 +41,7 @@ def hints(source: Source, settings: ColumnSettings, types: dict[str, str]) -> Hi
 
 
 def sample(source: Source, wanted: list[str]) -> pa.Table:
-    """Rows from all over the source, under their own column names."""
+    """Return rows from all over the source, under their own column names."""
     stored, take_out = source.for_arrow(wanted)
     rows = source.rows.select(*stored).toDF(*(f"c{at}" for at in range(len(stored))))
     hashable = [column.name for column in rows.schema if "map<" not in column.simpleString()]
@@ -52,7 +52,7 @@ def sample(source: Source, wanted: list[str]) -> pa.Table:
 def typed_columns(
     source: Source, kinds: dict[str, str], role: str, settings: ColumnSettings
 ) -> Schema:
-    """The schema of some columns, each of which must be a `number` or is taken as a `category`."""
+    """Return the schema of some columns. Each must be a `number`, or is taken as a `category`."""
     cells_seen = sample(source, list(kinds))
     declared = {name: kind for name, kind in kinds.items() if kind == "category"}
     schema, _ = infer_schema(cells_seen, hints(source, settings, declared))
@@ -64,7 +64,7 @@ def typed_columns(
 def as_remembered(
     source: Source, record: InputRecord, wanted: Collection[str], settings: ColumnSettings
 ) -> tuple[Source, Schema]:
-    """The source under a model's column names, and how to read those of `wanted` that it has."""
+    """Return the source under a model's names, and how to read the `wanted` columns that it has."""
     found = record.match(source.names)
     source = source.renamed({there: name for name, there in found.items()})
     source = replace(source, zoned=(*source.zoned, *record.zoned))
@@ -81,7 +81,7 @@ def parse(
     apart: Sequence[SchemaColumn] = (),
     compared: Schema | None = None,
 ) -> DataFrame:
-    """The `carried` columns as they are, `content`, `unreadable`, any `raw`, and the parsed values.
+    """Return the `carried` columns, `content`, `unreadable`, any `raw`, and the parsed values.
 
     Those come packed or, given an encoding, as `features` in bytes. The ones `apart` also come by
     slot, and the ones `compared` as a hash called `twins`.

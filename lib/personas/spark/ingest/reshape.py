@@ -88,7 +88,7 @@ def name_algorithms(source: Source, data: DataSettings) -> Source:
 
 
 def widen(source: Source, settings: Settings, stash: Stash) -> tuple[Source, dict[str, str]]:
-    """One row an id and one column an algorithm, and the columns that had to be left out.
+    """Return one row an id and one column an algorithm, and the columns that had to be left out.
 
     Repeated runs are averaged. A column that differs between an id's runs is no feature of it.
     """

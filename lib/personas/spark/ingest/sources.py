@@ -34,7 +34,7 @@ from personas.spark.scratch import Scratch, Stash
 
 @dataclass(frozen=True)
 class Source:
-    """A table whose columns are `c0`, `c1`, ..., so that no user's name reaches Spark's parser.
+    """Its columns are called `c0`, `c1` and so on, so that no user's name reaches Spark's parser.
 
     A text file has them all in one `LINE`.
     """
@@ -57,7 +57,7 @@ class Source:
         return F.when(cell != "", cell)
 
     def for_arrow(self, names: list[str]) -> tuple[list[Column], Callable[[pa.Table], pa.Table]]:
-        """The columns of `rows` that hold these, and a function that takes them out, by name."""
+        """Return the columns of `rows` that hold these, and a function that takes them out."""
         position = {name: at for at, name in enumerate(self.names)}
         positions = [position[name] for name in names]
         if LINE in self.rows.columns:
@@ -77,7 +77,7 @@ class Source:
         return tuple(name for name, (_, datatype) in typed if datatype == "timestamp")
 
     def lines_to_keep(self, table: str) -> DataFrame | None:
-        """The lines set aside, if there are any, or if `table` holds earlier ones to replace."""
+        """Return the lines set aside, if there are any or `table` holds earlier ones to replace."""
         is_needed = self.set_aside is not None and (self.skipped or tables.is_table(table))
         return self.set_aside if is_needed else None
 
@@ -87,7 +87,7 @@ class Source:
 
 
 def list_files(location: str) -> dict[str, str]:
-    """The data files of a file, folder or glob, each with a stamp that changes when it does."""
+    """List the data files of a file, folder or glob, each with a stamp that changes with it."""
     filesystem, path = files.locate(location)
     roots = [path] if filesystem.exists(path) or not glob.has_magic(path) else filesystem.glob(path)
     found = {}
@@ -103,14 +103,14 @@ def list_files(location: str) -> dict[str, str]:
 
 
 def version(location: str) -> str | None:
-    """A stamp that changes when the table does. A view has none."""
+    """Return a stamp that changes when the table does. A view has none."""
     if _is_table(location):
         return tables.version(location)
     return files.stamp(list_files(location))
 
 
 def fingerprint(source: Source) -> str:
-    """A version for what has none of its own. It takes a pass over the rows."""
+    """Return a version for what has none of its own. It takes a pass over the rows."""
     row_hash = F.xxhash64(F.to_json(F.struct(*source.rows.columns)))
     totals = source.rows.agg(F.count("*"), F.sum(row_hash.cast("decimal(38)")))
     schema = source.rows.toDF(*source.names).schema
@@ -143,14 +143,14 @@ def _is_table(location: str) -> bool:
 
 
 def size_of(location: str) -> int:
-    """In bytes, as far as that is known without Spark."""
+    """Return the size in bytes, as far as that is known without Spark."""
     if catalog.is_name(location):
         return 0
     return sum(int(stamp.split()[0]) for stamp in list_files(location).values())
 
 
 def peek_names(location: str, settings: CsvSettings) -> list[str] | None:
-    """The columns of a single text file, which need no Spark to find."""
+    """Return the columns of a single text file, which need no Spark to find."""
     if _is_table(location):
         return None
     first, *others = _data_files(location)
@@ -197,7 +197,7 @@ def from_frame(frame: DataFrame) -> Source:
 
 
 def from_pandas(spark: SparkSession, frame: pd.DataFrame, scratch: Scratch) -> DataFrame:
-    """Through a file, since each Spark has a conversion of its own, and each refuses some types."""
+    """Convert through a file, since each Spark's own conversion refuses some types."""
     check_width(len(frame.columns))
     slots = [f"c{position}" for position in range(len(frame.columns))]
     table = to_arrow(frame.set_axis(slots, axis=1), dict(zip(slots, slots, strict=True)))
@@ -263,7 +263,7 @@ def _from_ticks(column: str, written_as: pa.DataType) -> Column:
 
 
 def without_zone(seconds: Column) -> Column:
-    """Seconds since 1970 as a time that compares and prints alike in every session."""
+    """Turn seconds since 1970 into a time that compares and prints alike in every session."""
     return F.expr("TIMESTAMP_NTZ '1970-01-01'") + F.make_dt_interval(secs=seconds)
 
 

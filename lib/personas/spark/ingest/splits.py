@@ -73,7 +73,7 @@ def deal(rows: DataFrame, count: int, settings: SplitSettings) -> Deal:
 
 
 def run_in_parallel(rows: DataFrame, times: np.ndarray) -> bool:
-    """Whether groups are series that last to the end, so that whole groups cannot be split in time.
+    """Tell whether groups are series that last to the end, and so cannot be split in time.
 
     `rows` has `group` and `time`, and `times` is a sample of those.
     """
@@ -119,7 +119,10 @@ def _pool(rows: DataFrame, eligible: Column, share: float, count: int, most: int
 
 
 def _cut(times: np.ndarray, later_rows: int) -> float:
-    """The time from which closest to `later_rows` rows follow. Equal times are never parted."""
+    """Return the time from which closest to `later_rows` rows follow.
+
+    Equal times are never parted.
+    """
     values, first = np.unique(times, return_index=True)
     if len(values) < 2:
         raise InputError(

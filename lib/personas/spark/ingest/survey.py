@@ -52,19 +52,19 @@ class Survey:
 
     @property
     def candidates(self) -> list[Column]:
-        """The columns that may become features."""
+        """Return the columns that may become features."""
         barred = {self.label, self.id, *self.answers, *self.prices, *self.left_out}
         return [column for column in self.schema.columns if column.name not in barred]
 
     @property
     def deciding(self) -> list[Column]:
-        """The columns that Spark itself reads, to label, weigh and split the rows."""
+        """Return the columns that Spark itself reads, to label, weigh and split the rows."""
         wanted = {self.time, self.weight, *([self.label] if self.label else self.answers)}
         return [column for column in self.schema.columns if column.name in wanted]
 
     @cached_property
     def compared(self) -> Schema:
-        """The columns in which duplicates are equal."""
+        """Return the columns in which duplicates are equal."""
         return Schema(columns=tuple(duplicates.compared(self.seen, self.candidates)))
 
     @property

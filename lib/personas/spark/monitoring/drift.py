@@ -1,4 +1,4 @@
-"""How a selection's rows and picks differ from those of the model's validation rows."""
+"""Describe how a selection's rows and picks differ from those of the model's validation rows."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -41,7 +41,7 @@ class Drift:
 
     @property
     def size(self) -> float:
-        """The share of rows that are newly unusual, or whose picks have moved."""
+        """Return the share of rows that are newly unusual, or whose picks have moved."""
         return max(self.unusual_share - self.validation_unusual_share, self.pick_shift)
 
     def __str__(self) -> str:

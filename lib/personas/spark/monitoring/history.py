@@ -1,4 +1,4 @@
-"""How the batches in a table of selections have fared, and any challenger beside them."""
+"""Follow how the batches in a table of selections have fared, and any challenger beside them."""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -95,7 +95,7 @@ def judge(spark: SparkSession, run: RunFolder, selections: str, labels: str) -> 
 def _measured(
     selections: DataFrame, labels: DataFrame, models: dict[str, StoredFile], task: Task
 ) -> DataFrame:
-    """Each selection's `realised.SUMS`, its label's `row`, and whether it `is_new` to a model."""
+    """Return each selection's `realised.SUMS`, its label's `row`, and whether it `is_new`."""
     keys = ["row", *_keys(selections)]
     own = [name for name in realised.READS if name in selections.columns]
     overall_rankings = {
@@ -139,7 +139,7 @@ def _summed(measured: DataFrame) -> pd.DataFrame:
 
 
 def _paired(served: DataFrame, shadow: DataFrame) -> pd.DataFrame:
-    """On labelled rows that both answered and neither learnt: sums by challenger, batch, block."""
+    """Sum by challenger, batch and block, over rows that both answered and neither learnt."""
     is_fair = (F.col("loss_weight") > 0) & F.col("is_new")
     ours, theirs = served.where(is_fair), shadow.where(is_fair)
     same_row: list[str] = [

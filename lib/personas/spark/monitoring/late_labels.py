@@ -23,7 +23,7 @@ _ROLES = ("label", "weight")
 def read_labels(
     source: Source, records: list[InputRecord], settings: Settings, stash: Stash
 ) -> DataFrame:
-    """`label` and `weight`, for each `row` under every `row_id` that these models would give it.
+    """Return each `row`'s `label` and `weight`, under every `row_id` that these models give it.
 
     With ids, the source needs no other column.
     """
@@ -47,7 +47,7 @@ def read_labels(
 def labelled_rows(
     source: Source, record: InputRecord, settings: Settings, stash: Stash, *riders: str
 ) -> tuple[DataFrame, Schema]:
-    """`row_id`, `label`, `weight`, `group`, and in `raw` the cells of the schema.
+    """Return `row_id`, `label`, `weight`, `group`, and in `raw` the cells of the schema.
 
     A row that has no label yet is left out, unless its weight of 0 withdraws it.
     """
@@ -108,7 +108,7 @@ def _read(
 
 
 def _roles(source: Source, record: InputRecord, settings: Settings) -> Schema:
-    """The label and any weight, each in the slot of that name."""
+    """Return the label and any weight, each in the slot of that name."""
     roles = {
         names.require(name, source.names, f"the run's --{role}"): role
         for role in _ROLES
@@ -124,7 +124,7 @@ def _roles(source: Source, record: InputRecord, settings: Settings) -> Schema:
 
 
 def _as_written(rows: DataFrame, record: InputRecord) -> Column:
-    """A known class in the spelling of training."""
+    """Return a known class in the spelling of training."""
     distinct = rows.select("label").dropna().distinct().limit(2 * MOST_CLASSES + 1)
     found = collect(distinct)["label"].to_pylist()
     if len(found) > 2 * MOST_CLASSES:

@@ -1,4 +1,4 @@
-"""The table of late labels as one model encodes it."""
+"""Encode the table of late labels as one model would."""
 
 import logging
 from collections.abc import Collection
@@ -43,7 +43,7 @@ class Late:
 
 
 def encoded(rows: DataFrame, signatures: Signatures, settings: Settings) -> DataFrame:
-    """With `features`, `raw`, `time` and `is_fitted`, and whether a row `has_cells` for them."""
+    """Add `features`, `raw`, `time` and `is_fitted`, and whether a row `has_cells` for them."""
     record = signatures.record
     needed = [column.name for column in record.needed]
     time = settings.data.time and names.find(settings.data.time, record.table.names)
@@ -72,7 +72,7 @@ def _named_anew(rows: DataFrame) -> DataFrame:
 def collected(
     rows: DataFrame, record: InputRecord, settings: Settings, most: int = _MOST_ROWS
 ) -> Late:
-    """From `encoded` rows."""
+    """Bring rows from `encoded` to the driver."""
     rows = rows.where(~F.col("is_fitted").eqNullSafe(True)).withColumn("key", row_key(record))
     is_usable = (F.col("weight") > 0) & F.col("has_cells")
     if record.classes:

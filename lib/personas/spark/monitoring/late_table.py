@@ -1,4 +1,4 @@
-"""The run's table `late_labels`: the latest word on each row that was labelled after training.
+"""Keep the table `late_labels`, which has the latest word on each row labelled after training.
 
 A row keeps the cells that the model read, by column name, so that any later model can encode it.
 """
@@ -37,7 +37,7 @@ def target_of(label: str, has_classes: bool) -> str:
 
 @dataclass(frozen=True)
 class LateTable:
-    """The rows that have this target, and were identified by this column or else by none."""
+    """Cover the rows that have this target, and were identified by this column or else by none."""
 
     spark: SparkSession
     run: RunFolder
@@ -94,7 +94,7 @@ def as_stored(rows: DataFrame, cells: Sequence[schema.Column], has_classes: bool
 
 
 def with_changes(stored: DataFrame | None, given: DataFrame, record: InputRecord) -> DataFrame:
-    """The table as it would be, with flags for the rows that `is_given` and that `is_change`."""
+    """Return the table as it would be, with the flags `is_given` and `is_change`."""
     if stored is None:
         flags = dict.fromkeys(("is_given", "is_change"), F.lit(True))
         return given.withColumns(dict.fromkeys(("arrived", "changed"), F.lit(1)) | flags)
@@ -117,14 +117,17 @@ def with_changes(stored: DataFrame | None, given: DataFrame, record: InputRecord
 
 
 def has(column: schema.Column) -> Column:
-    """Whether a row was stored with this cell, even as an empty one."""
+    """Tell whether a row was stored with this cell, even as an empty one."""
     return F.map_contains_key(_MAPS[column.kind], _title(column))
 
 
 def as_source(
     rows: DataFrame, columns: Sequence[schema.Column], others: dict[str, Column] | None = None
 ) -> Source:
-    """Those columns, from the cells unless they are among `others`. The stored ones ride along."""
+    """Make a source of those columns, from the cells unless they are among `others`.
+
+    The stored ones ride along.
+    """
     values = {}
     for name, own in groupby(columns, lambda column: column.name):
         elements = list(own)

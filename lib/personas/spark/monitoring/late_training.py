@@ -62,7 +62,7 @@ def merged(parsed: DataFrame, late: DataFrame, survey: Survey, stash: Stash) -> 
 
 
 def _stored_columns(late: DataFrame, survey: Survey) -> Schema:
-    """Those that the newest late row has."""
+    """Return the columns that the newest late row has."""
     columns = survey.schema.columns
     newest = late.orderBy(F.desc("changed"), "row_id").limit(1)
     has = newest.select(F.array(*map(late_table.has, columns))).collect()[0][0]
@@ -70,7 +70,7 @@ def _stored_columns(late: DataFrame, survey: Survey) -> Schema:
 
 
 def _parsed(late: DataFrame, survey: Survey) -> DataFrame:
-    """As the source was."""
+    """Parse the late rows as the source was parsed."""
     roles = {survey.label: "class" if survey.has_classes else "label", survey.weight: "weight"}
     given = {name: F.col(role) for name, role in roles.items() if name}
     source = late_table.as_source(late, survey.schema.columns, given)
@@ -86,7 +86,7 @@ def _parsed(late: DataFrame, survey: Survey) -> DataFrame:
 
 
 def _named(parsed: DataFrame, survey: Survey, stored: Schema, as_number: bool) -> DataFrame:
-    """With what makes rows the `same`, and a hash of the `cells` that a late label has."""
+    """Add what makes rows the `same`, and a hash of the `cells` that a late label has."""
     schema = survey.schema
 
     def hashed(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

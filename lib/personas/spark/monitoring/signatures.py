@@ -49,7 +49,7 @@ class Signatures:
         return cls(sources.from_pandas(spark, pd.concat(both), scratch), record)
 
     def marked(self, rows: DataFrame) -> DataFrame:
-        """With `is_fitted`, which is null unless the training table had just this row."""
+        """Add `is_fitted`, which is null unless the training table had just this row."""
         signed = rows.select("*", _signature(rows, self.record, self.by_features))
         known = self.known.groupBy("signature").agg(F.max("is_fitted").alias("is_fitted"))
         return signed.join(known, "signature", "left")

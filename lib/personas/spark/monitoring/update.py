@@ -1,4 +1,4 @@
-"""`personas update`: record late labels, and publish the model that follows from them all."""
+"""Record late labels, and publish the model that follows from them all."""
 
 import logging
 from dataclasses import replace

@@ -93,7 +93,7 @@ def select(spark: SparkSession, run: RunFolder, model: StoredFile, request: Requ
 def _selected(
     source: sources.Source, model: StoredFile, request: Request, settings: Settings, stash: Stash
 ) -> tuple[DataFrame, DataFrame]:
-    """The rows as this model encodes them, and its selections."""
+    """Return the rows as this model encodes them, and its selections."""
     inputs = model_files.load(model).inputs
     rows, passed = selection.new_rows(source, inputs, request.keep, settings, stash)
     chosen = selection.select(rows, model, passed, request.all_predictions, request.constraints)
@@ -116,7 +116,10 @@ def _in_shadow(
 def _recent_loss(
     spark: SparkSession, run: RunFolder, model: StoredFile, scratch: Scratch
 ) -> float | None:
-    """On late labels that came after this model. Of the others it has its own figure."""
+    """Return the loss on late labels that came after this model.
+
+    Of the others it has its own figure.
+    """
     facts, predictor = model_files.record(model), model_files.load(model)
     if late_table.version(run) == facts.get("late_labels"):
         return None
@@ -150,7 +153,7 @@ def select_frame(
     all_predictions: bool,
     constraints: Constraints,
 ) -> DataFrame:
-    """Lazy, so nothing is stashed: the result may outlive any scratch folder."""
+    """Select lazily and stash nothing, since the result may outlive any scratch folder."""
     record = model_files.load(model).inputs
     rows, passed = selection.new_rows(
         sources.from_frame(frame), record, keep, run.settings, lambda f: f

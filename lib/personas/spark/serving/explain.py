@@ -1,4 +1,4 @@
-"""Why a row gets its algorithm from a model: one of the run's rows, or a new one."""
+"""Explain why one of the run's rows, or a new one, gets its algorithm from a model."""
 
 from dataclasses import replace
 from typing import Any
@@ -102,7 +102,7 @@ def _new_row(
 
 
 def _neighbours(rows: DataFrame, case: Case, record: InputRecord) -> pa.Table:
-    """The nearest few, in order. Those that the run no longer has are passed over."""
+    """Return the nearest few, in order. Those that the run no longer has are passed over."""
     others = [key for key in case.keys.tolist() if key != case.row.key]
     keyed = rows.select("row_id", row_key(record).alias("key"), "label", "features")
     near = collect(keyed.where(F.col("key").isin(others)))

@@ -50,7 +50,7 @@ def check_not_a_run_table(run: RunFolder, source: str) -> None:
 
 
 def existing_columns(spark: SparkSession, output: str, needed: set[str], kind: str) -> set[str]:
-    """The columns of an earlier result of this kind, or none if the place is free."""
+    """Return the columns of an earlier result of this kind, or none if the place is free."""
     if tables.is_table(output):
         if (columns := set(tables.read(spark, output).columns)) >= needed:
             return columns
@@ -79,7 +79,7 @@ def check_selection_table(spark: SparkSession, output: str, batch: str | None) -
 
 
 def check_nothing_is_erased(spark: SparkSession, output: str, batch: str | None) -> None:
-    """For a selection of no rows, which more often comes from a late input than from a wish."""
+    """Guard against a selection of no rows, which more often means a late input than a wish."""
     if not tables.is_table(output):
         return
     stored = tables.read(spark, output)

@@ -1,1 +1,1 @@
-"""One file a stage. Each has a `perform`, which `personas.stage` declares."""
+"""Each file here is one stage. Each has a `perform`, which `personas.stage` declares."""

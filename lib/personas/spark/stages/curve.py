@@ -1,4 +1,4 @@
-"""The pool's learning curve, from which Tyrrell et al. (2020) read how many rows it needs."""
+"""Trace the pool's learning curve, from which Tyrrell et al. (2020) read how many rows it needs."""
 
 from functools import partial
 
@@ -19,7 +19,7 @@ _FEWEST_ROWS = 12
 
 
 def perform(context: Context) -> Facts:
-    """The validation loss after fitting on train rows, up to twice as many as the pool has."""
+    """Measure the validation loss on growing samples, up to twice the size of the pool's."""
     pool = context.run.part("pool_rows").get()
     settings = context.settings
     grid = members.to_fit(settings, custom_models.stored(context.run), context.inputs.encoding)

@@ -57,7 +57,7 @@ def perform(context: Context) -> Facts:
 
 
 def _by_period(context: Context, sums: pd.DataFrame) -> dict[str, dict[str, float]]:
-    """With --time: by the start of each period, the loss of what is served and of its baselines."""
+    """With --time, return each period's loss for what is served and for its baselines."""
     if not (starts := context.current["prepare"].get("periods")):
         return {}
     shown = sums[sums["selector"].isin(["estimate", "single_best", "tuned_boosting"])]
@@ -68,7 +68,7 @@ def _by_period(context: Context, sums: pd.DataFrame) -> dict[str, dict[str, floa
 
 
 def _sums(context: Context, errors: DataFrame, predictor: Predictor) -> pd.DataFrame:
-    """By selector and block."""
+    """Sum the figures by selector and block."""
     model, baselines, names = context.model, context.table("rivals"), predictor.pool.names
     rules, task = context.method.neighbour_rules(predictor.selector.space), context.method.task
     given, singles = baselines.drop("row_id").columns, list(map(selector_name, names))
@@ -115,7 +115,10 @@ def selector_name(algorithm: str) -> str:
 
 
 def _rank_shares(errors: DataFrame) -> pd.DataFrame:
-    """How often each algorithm comes first, second and so on. Ties share the better place."""
+    """Return how often each algorithm comes first, second and so on.
+
+    Ties share the better place.
+    """
     names = algorithms(errors)
     every = as_array("errors", names)
     each = F.explode(F.map_from_arrays(F.array(*map(F.lit, names)), every))

@@ -47,7 +47,7 @@ def resolved(settings: Settings) -> Facts:
 
 
 def drawn_rows(context: Context, split: str, most: int) -> tuple[PoolRows, pd.DataFrame]:
-    """Some of its rows in a random order, and the columns that the user's own models read."""
+    """Return some rows of a split in random order, and the columns that the user's models read."""
     rows, settings = in_split(context.table("rows"), split), context.settings
     columns = {
         "label": label_number(rows),
@@ -147,7 +147,7 @@ def perform(context: Context) -> Facts:
 def _search(
     context: Context, rows: PoolRows, grid: list[Candidate]
 ) -> tuple[dict[str, Candidate], dict[str, Figures], dict[str, str]]:
-    """By algorithm: its best grid point, that one's figures, and any failure."""
+    """Return each algorithm's best grid point, that one's figures, and any failure."""
     settings, task = context.settings.pool, context.method.task
     searched = rows[: _SEARCH_ROWS if settings.cross_fit else None]
     splits = searched.trials(settings.folds, _ENOUGH_JUDGED_ROWS)
@@ -185,7 +185,7 @@ def _refit(rows: PoolRows, task: Task, part: tuple[Candidate, int | None]) -> An
 
 
 def attempts(context: Context, fit: Callable[[Any], Any], parts: Sequence[Any]) -> list[Any]:
-    """For each part, the fit's result or the message of its failure."""
+    """Return the fit's result for each part, or the message of its failure."""
     work = partial(_attempt, fit)  # an estimator may change the rows that it is given
     return on_executors(context.spark, context.scratch, work, parts, is_isolated=True)
 

@@ -37,7 +37,7 @@ def perform(context: Context) -> Facts:
 
 
 def _answers(data: OnSpark, baselines: dict[str, Baseline], example: Examples) -> DataFrame:
-    """One column a baseline: the algorithm that it picks, or what it predicts."""
+    """Return one column for each baseline, with the algorithm that it picks or what it predicts."""
     test = samples.in_split(data.errors, "test")
     names = np.array(algorithms(data.errors))
     task = data.task

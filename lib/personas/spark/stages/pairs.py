@@ -1,4 +1,4 @@
-"""Equal numbers of the four kinds of pair, from train rows.
+"""Draw equal numbers of the four kinds of pair from the train rows.
 
 Rows are hashed into small buckets and joined within each. The bucket size comes from the pairs
 asked for and from how rare the rarest kind is, so the work follows the pairs and not rows squared.
@@ -96,7 +96,10 @@ def make_pairs(
 
 
 def may_be_paired(facts: dict[str, Any], seed: int) -> Column:
-    """True of every row in a pair. On a large table it rules out most others, without a join."""
+    """Return a condition that is true of every row in a pair.
+
+    On a large table it rules out most others, without a join.
+    """
     return _is_sampled(facts.get("row_share", 1), _salt(seed))
 
 
@@ -109,13 +112,13 @@ def _is_sampled(share: float, salt: str) -> Column:
 
 
 def _bucketing(rows: int, wanted: float) -> tuple[float, float]:
-    """The rows in a bucket, and the share of all rows that buckets take in."""
+    """Return the rows in a bucket, and the share of all rows that buckets take in."""
     size = min(max(2 * wanted / rows, _SMALLEST_BUCKET), _LARGEST_BUCKET)
     return size, min(1.0, 2 * wanted / (rows * size))
 
 
 def _candidates(train: DataFrame, rows: int, wanted: float, salt: str) -> DataFrame:
-    """About `wanted` different random pairs, with their squared distances."""
+    """Return about `wanted` different random pairs, with their squared distances."""
     size, share = _bucketing(rows, wanted)
     buckets = math.ceil(rows * share / size) if size > rows / 2 else int(rows * share / size)
     key = F.col("row_id").cast("string")

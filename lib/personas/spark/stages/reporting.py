@@ -82,6 +82,6 @@ def _probabilities(predictor: Predictor, rows: Examples) -> np.ndarray | None:
 
 
 def _rise_without_each(errors: np.ndarray, ranking: np.ndarray) -> np.ndarray:
-    """How much the mean error rises if an algorithm's rows go to their second choice."""
+    """Return how much the mean error rises if an algorithm's rows go to their second choice."""
     first, second = np.take_along_axis(errors, ranking[:, :2], axis=1).T
     return np.bincount(ranking[:, 0], second - first, errors.shape[1]) / len(errors)

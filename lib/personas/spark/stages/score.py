@@ -1,4 +1,4 @@
-"""Every algorithm's prediction and error on every row that it has not seen.
+"""Compute every algorithm's prediction and error on every row that it has not seen.
 
 In a performance table the predictions are the costs and the label is the row's best, so that an
 error is a regret.

@@ -93,7 +93,7 @@ def new_rows(
     settings: Settings,
     stash: Stash,
 ) -> tuple[DataFrame, list[tuple[str, str]]]:
-    """A source encoded as the training input was, and the columns to pass through."""
+    """Return a source encoded as the training input was, and the columns to pass through."""
     id_name = record.id and names.require(record.id, source.names, "the run's --id")
     kept = dict.fromkeys(names.require(name, source.names, "--keep") for name in keep)
     passed = {f"k{position}": name for position, name in enumerate(kept) if name != id_name}

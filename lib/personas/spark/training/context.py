@@ -1,4 +1,4 @@
-"""What a stage works with: the run's settings, earlier outputs, and the means to write its own."""
+"""Give a stage the run's settings, earlier outputs, and the means to write its own."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -20,7 +20,7 @@ _ARRAYS = ("embedding", "errors", "leftover")
 
 
 def embed(errors: DataFrame, space: Shared[Space]) -> DataFrame:
-    """The table `embeddings`, from the train rows of the table `errors`."""
+    """Return the table `embeddings`, from the train rows of the table `errors`."""
 
     def place(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
@@ -35,7 +35,7 @@ def embed(errors: DataFrame, space: Shared[Space]) -> DataFrame:
 
 
 def indexed_rows(context: Context, embeddings: DataFrame) -> tuple[np.ndarray, IndexedRows]:
-    """The embeddings of up to `index.max_rows` rows, chosen by hash, and what is known of them."""
+    """Return the embeddings of up to `index.max_rows` rows, and what is known of each."""
     most = context.settings.index.max_rows
     ticket = uniform(F.col("row_id").cast("string"), salt="index").alias("ticket")
     is_kept = F.col("ticket") < most / context.rows_in("train")

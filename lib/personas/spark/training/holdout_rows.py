@@ -1,4 +1,4 @@
-"""The validation rows on which a retrained model meets its predecessor."""
+"""Hold the validation rows on which a retrained model meets its predecessor."""
 
 import numpy as np
 import pandas as pd
@@ -27,7 +27,7 @@ _MOST_CELLS = 8_000_000
 
 
 def holdout(dealt: DataFrame, survey: Survey) -> Holdout:
-    """The validation rows with the lowest keys, as format 3 made and remembered them."""
+    """Return the validation rows with the lowest keys, as format 3 made and remembered them."""
     row_id = F.col("row_id").cast("string") if survey.id else identity.first_content_id()
     columns = survey.schema.columns
     held = dealt.where(F.col("split") == "validation").select(
@@ -55,7 +55,7 @@ def holdout(dealt: DataFrame, survey: Survey) -> Holdout:
 def own_keys(
     holdout: Holdout, record: InputRecord, spark: SparkSession, scratch: Scratch
 ) -> np.ndarray:
-    """The holdout's keys as a model with this record makes them."""
+    """Return the holdout's keys as a model with this record makes them."""
     if record.id and holdout.ids is not None:
         rows = sources.from_pandas(spark, holdout.ids.to_pandas().reset_index(), scratch)
     elif record.identity is not None and not record.id:

@@ -1,4 +1,4 @@
-"""The `personas` table. Train rows word each description, and test rows give every figure."""
+"""Build the `personas` table. Train rows word each description, and test rows give every figure."""
 
 import numpy as np
 import pandas as pd
@@ -76,7 +76,7 @@ def persona_table(context: Context, predictor: Predictor) -> pd.DataFrame:
 
 
 def _sums(test: DataFrame, predictor: Predictor) -> pd.DataFrame:
-    """By persona and block: the rows, and then a `Group`'s sums."""
+    """Count the rows and add up a `Group`'s sums, by persona and block."""
     space, names, weight = predictor.selector.space, predictor.pool.names, weight_column(test)
     shortfall = F.lit(0.0)
     if isinstance(space.task, Regression):

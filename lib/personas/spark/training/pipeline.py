@@ -109,14 +109,14 @@ class Pipeline:
         results.show_published(self.run)
 
     def run_command(self, name: str, force: bool = False, **options: Any) -> None:
-        """A stage, after any that have no command of their own."""
+        """Run a stage, after any that have no command of their own."""
         for earlier in STAGES[name].after:
             if STAGES[earlier].part_of:
                 self.run_stage(earlier)
         self.run_stage(name, force, **options)
 
     def run_stage(self, name: str, force: bool = False, **options: Any) -> None:
-        """Skipped if it is current, with the same `options`, unless forced."""
+        """Run a stage, unless it is current with the same `options` and is not forced."""
         stage, run, progress = STAGES[name], self.run, self.progress
         used = dict(options)
         if not stage.after:

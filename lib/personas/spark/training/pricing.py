@@ -1,4 +1,4 @@
-"""A performance table's costs: learn to predict them, and trace what each budget buys."""
+"""Learn to predict a performance table's costs, and trace what each budget buys."""
 
 from dataclasses import replace
 
@@ -38,7 +38,10 @@ def with_budgeting(selector: Selector, context: Context) -> Selector:
 
 
 def traced(context: Context, predictor: Predictor, names: list[str]) -> tuple[pd.DataFrame, str]:
-    """The `frontier` table, and a sentence on what it saves. An absent cost is as predicted."""
+    """Return the `frontier` table, and a sentence on what it saves.
+
+    An absent cost is as predicted.
+    """
     (features, test), selector = _rows(context, "test"), predictor.selector
     offers, scores = selector.offers(features), test.scores
     if context.settings.data.absent == "not_run":
@@ -58,7 +61,7 @@ def _fixed_prices(context: Context) -> list[float]:
 def _rows(
     context: Context, split: str, most: int = _MOST_ROWS
 ) -> tuple[np.ndarray, frontier.Outcomes]:
-    """The features of some rows of a split, and what each algorithm scored and cost there."""
+    """Return the features of some rows of a split, and each algorithm's scores and costs."""
     inputs, rows = context.inputs, samples.in_split(context.table("rows"), split)
     costs = (
         raw_array(inputs.table, inputs.prices)

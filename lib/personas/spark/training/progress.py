@@ -1,4 +1,4 @@
-"""Which of a run's stages are current: each remembers what it used and what it wrote."""
+"""Tell which of a run's stages are current, from what each used and what it wrote."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,7 +13,7 @@ from personas.store.run_folder import RunFolder
 
 
 def declared(stage: Stage, settings: Settings) -> dict[str, Any]:
-    """The settings on which a stage depends, defaults included."""
+    """Return the settings on which a stage depends, defaults included."""
     every = settings.leaves() | {"pool_needs": settings.pool_needs}
     return {key: every[key] for key in every if {key, key.split(".")[0]} & set(stage.settings)}
 
@@ -31,7 +31,7 @@ class Progress:
     intact: set[str] = field(default_factory=set)  # ids of records whose outputs were just checked
 
     def fault(self, name: str) -> str | None:
-        """Why a stage is not current."""
+        """Tell why a stage is not current."""
         if (record := self.run.stages.get(name)) is None:
             return "has not finished"
         stage = STAGES[name]

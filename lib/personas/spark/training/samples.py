@@ -56,7 +56,7 @@ def to_examples(table: pa.Table | pa.RecordBatch, task: Task) -> Examples:
 
 
 def sample(frame: DataFrame, rows: int, width: int, among: int = 0) -> pa.Table:
-    """At most `rows` rows, and fewer of a very wide table, in an order set by their ids."""
+    """Return at most `rows` rows, and fewer of a very wide table, in an order set by their ids."""
     rows, key = min(rows, _MOST_CELLS // width), F.col("row_id").cast("string")
     return collect(draw(frame, rows, key, among=among))
 

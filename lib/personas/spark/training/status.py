@@ -1,4 +1,4 @@
-"""What `personas status` prints: each stage's state and record, and the models."""
+"""Report each stage's state and record, and the models, for `personas status`."""
 
 import json
 from typing import Any
@@ -68,7 +68,7 @@ def describe(run: RunFolder) -> str:
 
 
 def input_change(run: RunFolder) -> str | None:
-    """How the input differs from what `prepare` read, where that shows without reading it."""
+    """Tell how the input differs from what `prepare` read, where that shows without reading it."""
     if "prepare" not in run.stages or run.settings.data.input is None:
         return None
     try:

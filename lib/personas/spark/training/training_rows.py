@@ -1,4 +1,4 @@
-"""A run's tables as training data: bounded samples on the driver, and streams for the rest."""
+"""Supply a run's tables as training data: bounded samples on the driver, and streams."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -45,7 +45,7 @@ class OnSpark(TrainingData):
 
     @property
     def width(self) -> int:
-        """Of a row's features and class probabilities."""
+        """Count the numbers in a row's features and class probabilities."""
         classes = len(algorithms(self.errors)) * len(self.context.inputs.classes)
         return int(self.context.current["prepare"]["features"]) + 2 * classes
 
@@ -56,7 +56,7 @@ class OnSpark(TrainingData):
         return samples.to_examples(table, self.task)
 
     def with_performance(self, rows: int) -> pa.Table:
-        """Some validation rows: their example columns, and `performance`."""
+        """Return some validation rows: their example columns, and `performance`."""
         errors, vectors = (
             samples.in_split(each, "validation")
             for each in (self.errors, self.context.table("performance"))

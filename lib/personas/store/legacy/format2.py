@@ -73,7 +73,7 @@ def stage_follows_model(stages: dict[str, dict[str, Any]], stage: str, version: 
 
 
 def part(name: str) -> tuple[str, Callable[[bytes], Any]]:
-    """The file in which a stage left this, and how to read it."""
+    """Return the file in which a stage left this, and how to read it."""
     return f"work/{'wording' if name == 'decoder' else name}.pkl", _read_part
 
 

@@ -50,7 +50,7 @@ _NOVELTY: Any = {"nearest": 5, "range_margin": 0.25}
 
 
 class Old:
-    """An object of a class that is gone, with the attributes that it had."""
+    """Stand for an object of a class that is gone, with the attributes that it had."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state.get("__dict__", state))  # pydantic nests them
