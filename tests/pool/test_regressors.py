@@ -8,7 +8,6 @@ import pytest
 
 from personas.config_loading import load_settings
 from personas.features.blocks import Blocks
-from personas.pool import direct
 from personas.pool.algorithms import Candidate, Pool, grid_points, worth_another_fold
 from personas.pool.classifiers import CLASSIFIERS
 from personas.pool.labelled import PoolRows
@@ -135,19 +134,16 @@ def test_halving_drops_only_the_hopeless_points_of_each_algorithm():
     assert worth_another_fold(grid, losses) == [1, 3, 4, 5, 6]
 
 
-@pytest.mark.parametrize("name", sorted(REGRESSORS.keys() - {"catboost"}))
-def test_the_direct_answers_are_scikit_learns(name):
+def test_the_prepared_inputs_are_those_of_the_fitted_transformers():
     rng = np.random.default_rng(0)
     features = np.column_stack(
         [rng.random(400), rng.geometric(0.3, 400), rng.integers(3, size=400)]
     )
     features[::7, 0], label = -1, features[:, 0] + features[:, 2] + rng.normal(0, 0.1, 400)
-    preparation, prepared = Preparation.fit(features[:300], label[:300], {}, is_tree=False)
-    model = REGRESSORS[name].build({}, seed=0).fit(prepared, label[:300])
+    preparation, _ = Preparation.fit(features[:300], label[:300], {}, is_tree=False)
     new = features[300:] + np.array([0, 0, 1])
     theirs = [preparation.scaler.transform(new), preparation.one_hot.transform(new[:, 1:])]
-    np.testing.assert_array_equal(ours := preparation.transform(new), np.hstack(theirs))
-    np.testing.assert_allclose(direct.predict(model, ours).ravel(), model.predict(ours), atol=1e-12)
+    np.testing.assert_array_equal(preparation.transform(new), np.hstack(theirs))
 
 
 @pytest.mark.parametrize(("enough", "judging"), [(100, [0]), (101, [0, 1]), (1_000, [0, 1, 2])])

@@ -9,6 +9,7 @@ from support import TINY_SETTINGS, facts, personas, table, two_regimes
 SPREAD_OUT = {
     "spark.sql.shuffle.partitions": "7",
     "spark.sql.adaptive.coalescePartitions.enabled": "false",
+    "spark.sql.files.minPartitionNum": "7",
     "spark.sql.execution.arrow.maxRecordsPerBatch": "200",
 }
 SETTINGS = {
@@ -16,7 +17,7 @@ SETTINGS = {
     "pool.grids.random_forest.max_depth": [3],  # which leaves the neighbours something to add
     "split.pool_rows": 1_500,
     "pairs.count": 4_000,
-    "train.max_rows": 1_800,
+    "train.max_rows": 2_500,  # enough that a batch must choose among them
     "train.min_steps": 40,
     "index.exact_rows": 0,
     "index.max_rows": 2_500,

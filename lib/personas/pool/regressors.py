@@ -11,9 +11,9 @@ from sklearn.neural_network import MLPRegressor
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
-from personas.pool import direct
 from personas.pool.labelled import PoolRows
 from personas.pool.preparation import Preparation, PreparedModel
+from personas.pool.teaching import ask
 from personas.tasks.task import Regression, Task
 
 Grid = dict[str, list[Any]]
@@ -141,7 +141,11 @@ class Regressor(PreparedModel):
     lowest: float | None = None  # under a loss that allows no prediction below it
 
     def predict_prepared(self, prepared: np.ndarray) -> np.ndarray:
+        if type(self.estimator).__module__.startswith("catboost."):
+            prepared = np.asfortranarray(
+                prepared
+            )  # it would lay out the columns itself, but slowly
         values = (
-            np.ravel(direct.predict(self.estimator, prepared)) * self.label_scale + self.label_mean
+            ask(self.estimator, "predict", prepared).ravel() * self.label_scale + self.label_mean
         )
         return values if self.lowest is None else values.clip(self.lowest)
