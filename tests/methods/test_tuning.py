@@ -9,8 +9,8 @@ from personas.embedding.encoder import Encoder
 from personas.embedding.training_data import InMemory
 from personas.ensemble.baselines import Average
 from personas.ensemble.decision import choose
-from personas.methods import method_for
-from personas.methods.fitting import fit_selector, tuning
+from personas.methods import deciding, method_for
+from personas.methods.fitting import fit_selector
 from personas.neighbours.neighbourhoods import IndexedRows
 from personas.neighbours.space import EncoderInputs, Space
 from personas.segments.clusters import find_personas
@@ -88,7 +88,7 @@ def test_a_baseline_that_wins_is_served_unless_the_user_says_otherwise(monkeypat
         )
         for each in (rows, new)
     )
-    monkeypatch.setattr(tuning, "_ASKED_ROWS", 70)
+    monkeypatch.setattr(deciding, "_ASKED_ROWS", 70)
     baselines = {"average": Average()}
     decision = tuned("informed", rows, new, baselines=baselines).decision
     assert (decision.serves, decision.baseline) == ("average", Average())

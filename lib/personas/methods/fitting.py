@@ -60,7 +60,8 @@ def fit_selector(
         return selector, facts
 
     held = validation.examples
-    trial = Trial(validation, list(selector.look_up(held.features, held.predictions)), policy)
+    chunks = list(selector.look_up(held.features, held.predictions))
+    trial = Trial(validation, chunks, selector.policy)
     trial = replace(trial, policy=method.settle_policy(trial, space))
     selector = replace(selector, policy=trial.policy, novelty=_learnt(selector.novelty, trial))
     decision = decide(selector, trial, baselines or {}, settings.select, data.parallel_map)
