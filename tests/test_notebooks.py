@@ -35,6 +35,7 @@ def test_explore_with_the_run_as_a_widget(run):
     assert execute("explore", dbutils=Widgets(run=str(run)))["explanation"].split == "test"
 
 
+@pytest.mark.exhaustive
 def test_own_predictions(spark, tmp_path, monkeypatch):
     monkeypatch.setenv("PERSONAS_RUN", str(tmp_path))
     found = execute("own_predictions")["run"].personas.toPandas()

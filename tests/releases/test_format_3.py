@@ -114,9 +114,11 @@ def test_the_program_in_memory(rows):
     program_3.in_memory(rows)
 
 
+@pytest.mark.exhaustive
 def test_the_program_every_night(spark, rows, new, tmp_path):
     program_3.every_night(spark, rows, new, tmp_path)
 
 
+@pytest.mark.exhaustive
 def test_the_program_under_a_budget(spark, rows, tmp_path):
     program_3.under_a_budget(spark, rows, tmp_path)
