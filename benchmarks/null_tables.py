@@ -86,7 +86,7 @@ def judged(table, seed):
     task, features, is_train = method.task, table.features.astype(np.float32), place < 0.6
     if (predictions := table.predictions) is None:
         known = in_memory.Labelled(
-            features[is_train], table.label[is_train], None, table.unit[is_train], None
+            features[is_train], table.label[is_train], None, table.unit[is_train] % FOLDS, None
         )
         pool, out_of_fold = in_memory.cross_fit(POOL, known, task, seed)
         predictions = np.column_stack([each.predict(features, task) for each in pool.values()])

@@ -154,7 +154,7 @@ class PoolSettings(Section):
     algorithms: list[Algorithm] | None = None
     regressors: dict[str, OwnRegressor] = {}
     grids: dict[Algorithm, dict[str, list[Any]]] = {}
-    folds: int = Field(default=3, ge=2)
+    folds: int = Field(default=5, ge=2)
     cross_fit: bool | None = None
 
 
@@ -253,7 +253,7 @@ class SelectSettings(Section):
 
 
 class EvaluateSettings(Section):
-    rivals: list[BaselineName] = list(get_args(BaselineName))
+    rivals: list[BaselineName] | None = None
     max_rows: int = Field(default=250_000, ge=100)
     boosting_rounds: PositiveInt = 3_000
     forest_rows: int = Field(default=30_000, ge=100)

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from catboost import CatBoostClassifier, CatBoostRegressor
 
+from personas.pool.boosted import CATBOOST
 from personas.pool.oblivious import ObliviousTrees
-from personas.pool.regressors import CATBOOST
 
 
 @pytest.mark.parametrize("classes", [0, 2, 3])

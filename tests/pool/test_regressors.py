@@ -8,11 +8,12 @@ import pytest
 
 from personas.config_loading import load_settings
 from personas.features.blocks import Blocks
-from personas.pool.algorithms import Candidate, Pool, grid_points, worth_another_fold
-from personas.pool.classifiers import CLASSIFIERS
+from personas.pool.built_in import CLASSIFIERS, REGRESSORS
+from personas.pool.candidates import Candidate, grid_points
+from personas.pool.fitting import worth_another_fold
 from personas.pool.labelled import PoolRows
+from personas.pool.pool import Pool
 from personas.pool.preparation import Preparation
-from personas.pool.regressors import REGRESSORS
 from personas.store import archive
 from personas.tasks.losses import loss_named
 from personas.tasks.task import Classification, Regression

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from personas.evaluation.verdict import BASELINES
-from personas.pool.regressors import REGRESSORS
+from personas.pool.built_in import REGRESSORS
 from support import facts, personas, refusal, table
 
 

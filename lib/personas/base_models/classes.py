@@ -8,16 +8,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
 from scipy.special import softmax
 
 from personas.pool import boosting
 from personas.tasks.examples import Examples
 from personas.tasks.losses import LogLoss
 from personas.tasks.probabilities import logits
+from personas.tasks.significance import supported_share
 
 _TREES = {"learning_rate": 0.06, "num_leaves": 24, "min_data_in_leaf": 40, "lambda_l2": 10}
-_WEIGHED_ROWS = 30_000
 _SHOWN_CLASSES = 4  # with more, trees see only the sum and not each model's answer
 
 
@@ -26,20 +25,28 @@ class ClassBaseModel:
     weights: np.ndarray  # by algorithm
     models: list[Any]  # one without each fold, or none
     shown_classes: int = _SHOWN_CLASSES
+    shown: np.ndarray | None = None  # the positions of the members that the trees see, if not all
+    tree_share: float = 1
 
-    @classmethod
-    def fit(cls, train: Examples, rounds: int, seed: int) -> "ClassBaseModel":
-        base_model = cls(_weights(train[:_WEIGHED_ROWS]), [])
-        if not rounds:
-            return base_model
-        inputs, start = base_model._inputs(train.features, train.predictions)
+    def with_trees(
+        self, train: Examples, validation: Examples, rounds: int, seed: int, confidence: float
+    ) -> "ClassBaseModel":
+        """Fit the trees, and keep as much of their answer as the validation rows support."""
+        inputs, start = self._inputs(train.features, train.predictions)
         classes = start.shape[1]
         parameters = _TREES | boosting.objective(LogLoss(), classes)
         start = start[:, 1] - start[:, 0] if classes == 2 else start
         models = boosting.cross_fit(
             inputs, train.label, train, parameters, rounds, seed, init_score=start
         )
-        return replace(base_model, models=models)
+        whole, asked = replace(self, models=models), (validation.features, validation.predictions)
+        plain, corrected = logits(self.expect(*asked)), logits(whole.expect(*asked))
+
+        def losses(share: float) -> np.ndarray:
+            return LogLoss()(validation.label, softmax(plain + share * (corrected - plain), axis=1))
+
+        share = supported_share(losses, validation, confidence)
+        return replace(whole, tree_share=share) if share else self
 
     def expect(
         self, features: np.ndarray, predictions: np.ndarray | None, fold: np.ndarray | None = None
@@ -49,30 +56,15 @@ class ClassBaseModel:
         inputs, scores = self._inputs(features, predictions)
         if self.models:
             correction = boosting.held_out(self.models, inputs, fold, raw_score=True)
-            scores[:, -correction.shape[1] :] += correction  # of two classes, it is the second's
+            # Of two classes, it is the second's.
+            scores[:, -correction.shape[1] :] += self.tree_share * correction
         return np.asarray(softmax(scores, axis=1))
 
     def _inputs(
         self, features: np.ndarray, predictions: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         summed = (logits(predictions) * self.weights[:, None]).sum(axis=1)
-        shown = (
-            predictions[..., 1:] if summed.shape[1] <= self.shown_classes else predictions[:, :0]
-        )
+        shown = predictions if self.shown is None else predictions[:, self.shown]
+        shown = shown[..., 1:] if summed.shape[1] <= self.shown_classes else shown[:, :0]
         parts = [features, softmax(summed, axis=1)[:, 1:], shown.reshape(len(features), -1)]
         return np.hstack(parts, dtype=np.float32), summed
-
-
-def _weights(rows: Examples) -> np.ndarray:
-    """Those, none negative, that give the lowest log loss."""
-    scores, label = logits(rows.predictions), rows.label.astype(int)
-    of_label = scores[np.arange(len(rows)), :, label]
-
-    def loss_and_slope(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        combined = softmax(weights @ scores, axis=1)
-        slope = (scores @ combined[..., None])[..., 0] - of_label
-        return rows.mean(LogLoss()(label, combined)), rows.mean(slope)
-
-    count = scores.shape[1]
-    found = minimize(loss_and_slope, np.full(count, 1 / count), jac=True, bounds=[(0, 3)] * count)
-    return np.asarray(found.x)

@@ -1,4 +1,4 @@
-"""Tree base models: an estimate of each regressor's signed residual on a row.
+"""Estimate each regressor's signed residual on a row with trees.
 
 Neighbours then replay what the base model leaves over. Two kinds of model are mixed, by the weight
 that does best out of fold. A train row is estimated by the models that never saw its fold, and a
@@ -24,10 +24,10 @@ _JUDGED_ROWS = 30_000
 
 @dataclass(frozen=True)
 class NumberBaseModel:
-    """`informed` boosts the best regressor's residual, and the label itself.
+    """`route` may not see the predictions, so this imitates each regressor's offset from the best.
 
-    `route` may not see the predictions. It boosts that residual and imitates each regressor's
-    offset from the best; its second model is a forest on all the residuals.
+    It also boosts the best's residual, and its second model is a forest on all the residuals. A
+    stored `informed` model may have one that sees the predictions, and boosts the label as well.
     """
 
     single_best: SingleBest
@@ -43,36 +43,28 @@ class NumberBaseModel:
         train: Examples,
         single_best: SingleBest,
         loss: NumberLoss,
-        informed: bool,
         rounds: int,
         seed: int,
     ) -> "NumberBaseModel":
         loss = loss.central
-        residual_kind = _SQUARED if loss.quantile is None else _ROBUST
-        robust, squared = (
-            {"metric": loss.objectives[0], **each} for each in (residual_kind, _SQUARED)
-        )
-        seen = train.predictions if informed else None
-        inputs, residual = single_best.inputs(train.features, seen), single_best.residual(train)
-        residual_models = boosting.cross_fit(inputs, residual, train, robust, rounds, seed)
-        offset_models, best_model = {}, None
-        if informed:
-            label = train.label / single_best.scale
-            second = boosting.cross_fit(train.features, label, train, squared, rounds, seed)
-        else:
-            second = [_forest(train[train.fold != fold], seed + fold) for fold in range(FOLDS)]
-            # No label enters an imitation, so these need no folds.
-            best = train.predictions[:, single_best.best] / single_best.scale
-            best_model = boosting.fit(train.features, best, _IMITATION, rounds, seed)
-            for position, offset in enumerate(single_best.offsets(train.predictions).T):
-                if position != single_best.best:
-                    offset_models[position] = boosting.fit(
-                        train.features, offset, _IMITATION, max(rounds * 5 // 8, 1), seed
-                    )
+        robust = {"metric": loss.objectives[0], **(_SQUARED if loss.quantile is None else _ROBUST)}
+        residual = single_best.residual(train)
+        residual_models = boosting.cross_fit(train.features, residual, train, robust, rounds, seed)
+        second = [_forest(train[train.fold != fold], seed + fold) for fold in range(FOLDS)]
+        # No label enters an imitation, so these need no folds.
+        best = train.predictions[:, single_best.best] / single_best.scale
+        best_model = boosting.fit(train.features, best, _IMITATION, rounds, seed)
+        offset_models = {
+            position: boosting.fit(
+                train.features, offset, _IMITATION, max(rounds * 5 // 8, 1), seed
+            )
+            for position, offset in enumerate(single_best.offsets(train.predictions).T)
+            if position != single_best.best
+        }
         base_model = cls(single_best, residual_models, second, offset_models, 0, best_model)
 
         judged = train[:_JUDGED_ROWS]
-        rows = judged.features, judged.predictions if informed else None, judged.fold
+        rows = judged.features, None, judged.fold
         one, other = base_model._first(*rows), base_model._second(*rows)
         weights = np.linspace(0, 1, 11)
         left = judged.residuals - one

@@ -54,13 +54,16 @@ class Encoder:
         # Double precision, so that the size of a batch cannot move a row's rounded embedding.
         values = inputs.astype(np.float64)
         if self.curves is not None:
-            below = values.astype(np.intp)
-            columns, edges, channels = self.curves.shape
-            heights = self.curves.reshape(-1, channels)
-            positions = below + edges * np.arange(columns)
-            start, end = heights.take(positions, axis=0), heights.take(positions + 1, axis=0)
-            values = (start + (end - start) * (values - below)[..., None]).reshape(len(inputs), -1)
+            values = bent(values, self.curves).reshape(len(inputs), -1)
         direct = 0 if self.shortcut is None else values @ self.shortcut.T
         for weight, bias in zip(self.weights[:-1], self.biases[:-1], strict=True):
             values = np.maximum(values @ weight.T + bias, 0)
         return values @ self.weights[-1].T + self.biases[-1] + direct
+
+
+def bent(places: np.ndarray, curves: np.ndarray) -> np.ndarray:
+    """Read each column's curves at its place. The result is (rows, columns, channels)."""
+    below, (columns, edges, channels) = places.astype(np.intp), curves.shape
+    heights, positions = curves.reshape(-1, channels), below + edges * np.arange(columns)
+    start, end = heights.take(positions, axis=0), heights.take(positions + 1, axis=0)
+    return np.asarray(start + (end - start) * (places - below)[..., None])

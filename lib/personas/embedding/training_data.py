@@ -43,6 +43,21 @@ class TrainingData(ABC):
         """Return the rows on which the single best is chosen."""
         return self.known
 
+    @property
+    def test(self) -> Examples | None:
+        """Return rows that choose nothing, unless they show the choice to be wrong."""
+        return None
+
+    @property
+    def weights(self) -> np.ndarray | None:
+        """Return the members' weights in the ensemble, if fitting the pool has settled them."""
+        return None
+
+    @property
+    def is_built_in(self) -> bool:
+        """Tell whether every member is built in, and so can be left idle if it has no weight."""
+        return False
+
     @abstractmethod
     def pairs(self, pack: Pack) -> tuple[Generator[np.ndarray, None, None], int]:
         """Return shards of pairs without end, and the number of different pairs."""
@@ -73,6 +88,21 @@ class InMemory(TrainingData):
     held_out: Validation | None
     settings: Settings
     formula: str  # of the performance vectors
+    test_rows: Examples | None = None
+    member_weights: np.ndarray | None = None
+    has_only_built_in: bool = False
+
+    @property
+    def test(self) -> Examples | None:
+        return self.test_rows
+
+    @property
+    def weights(self) -> np.ndarray | None:
+        return self.member_weights
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.has_only_built_in
 
     @property
     def train(self) -> Examples:

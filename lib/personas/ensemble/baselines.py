@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.ensemble import RandomForestRegressor
@@ -13,14 +13,14 @@ from sklearn.preprocessing import StandardScaler
 from personas.config import Settings
 from personas.embedding.training_data import TrainingData
 from personas.ensemble.decision import PICKERS, Baseline
-from personas.ensemble.tuned_boosting import TunedBoosting
+from personas.ensemble.tuned_boosting import Refitted, tuned_boosting
 from personas.neighbours.index import NeighbourIndex
 from personas.parallel import Fitting
 from personas.pool import boosting
-from personas.pool.algorithms import Candidate
+from personas.pool.boosted import CatBoost
 from personas.pool.forest import Forest
 from personas.pool.labelled import PoolRows
-from personas.pool.regressors import REGRESSORS, Regressor
+from personas.pool.recipes import Recipe, View
 from personas.tasks.answers import Prediction, Ranking
 from personas.tasks.examples import Examples, SingleBest
 from personas.tasks.task import Classification, PerformanceTable, Regression, Task
@@ -37,7 +37,10 @@ _OF_TASK = {
 
 
 def baseline_names(settings: Settings, task: Task) -> list[str]:
-    return [name for name in settings.evaluate.rivals if name in _OF_TASK[type(task)]]
+    """Return those that were asked for. A pick is by default measured against the error forest."""
+    usual = ["tuned_boosting", *(["error_forest"] if settings.method != "informed" else [])]
+    asked = usual if settings.evaluate.rivals is None else settings.evaluate.rivals
+    return [name for name in asked if name in _OF_TASK[type(task)]]
 
 
 @dataclass(frozen=True)
@@ -134,51 +137,33 @@ class Stack:
         return Prediction(value)
 
 
-@dataclass(frozen=True)
-class Refitted:
-    model: Regressor
-
-    needs_predictions: ClassVar[bool] = False
-
-    def answer(self, features: np.ndarray, predictions: Any) -> Prediction:
-        return Prediction(self.model.predict(features))
-
-
-def every_row(pool: PoolRows, train: Examples, is_weighted: bool) -> PoolRows:
-    weight = np.r_[np.ones(len(pool)) if pool.weight is None else pool.weight, train.weight]
-    return replace(
-        pool,
-        features=np.vstack([pool.features, train.features]),
-        label=np.r_[pool.label, train.label],
-        fold=np.r_[pool.fold, train.fold],
-        period=None,
-        weight=weight if is_weighted else None,
-    )
-
-
 def fit_baselines(
+    names: list[str],
     data: TrainingData,
     train: Examples,
     pool: PoolRows,
     single_best: SingleBest,
-    catboost_parameters: dict[str, Any],
     settings: Settings,
     task: Any,
 ) -> dict[str, Baseline]:
-    """By selector. Only refits can use the `pool`'s own rows, since its models have seen them."""
+    """Fit these, by selector. Only refits can use the `pool`'s rows, which its models have seen."""
     seed, asked, ks, tuning = settings.seed, settings.evaluate, settings.select.k, data.tuning
-    # Joined where they are needed, so that no row is sent twice.
-    rows = partial(every_row, pool, train, bool(settings.data.weight))
+
+    def as_pool_rows(rows: Examples) -> PoolRows:
+        weight = rows.weight if settings.data.weight else None
+        return PoolRows(rows.features, rows.label, rows.fold, pool.blocks, seed, weight)
+
+    def every_row() -> PoolRows:  # joined where they are needed, so that no row is sent twice
+        return pool.joined(as_pool_rows(train))
 
     def refitted() -> Refitted:
-        parameters = catboost_parameters | {"thread_count": boosting.threads()}
-        catboost = Candidate("catboost", parameters, REGRESSORS["catboost"])
-        return Refitted(cast(Regressor, catboost.fit(rows(), task)))
+        catboost = Recipe(CatBoost(asked.boosting_rounds), View.FEATURES)
+        return Refitted(catboost.fit({}, every_row(), task, as_pool_rows(tuning)).model)
 
     # The longest fits first, which keeps executors evenly busy.
     makers: dict[str, Callable[[], Fitting[Any]]] = {
-        "tuned_boosting": lambda: TunedBoosting.fitting(
-            rows(), tuning, task, asked.boosting_rounds
+        "tuned_boosting": lambda: tuned_boosting(
+            every_row(), as_pool_rows(tuning), task, asked.boosting_rounds
         ),
         "refitted_catboost": lambda: Fitting([refitted]),
         "stack": lambda: Fitting([partial(Stack.fit, train, single_best, task, seed)]),
@@ -186,7 +171,6 @@ def fit_baselines(
         "raw_neighbours": lambda: Fitting([], lambda _: RawNeighbours.fit(train, tuning, ks)),
         "average": lambda: Fitting([], lambda _: Average()),
     }
-    names = baseline_names(settings, task)
     fittings = {name: make() for name, make in makers.items() if name in names}
     fits = [fit for each in fittings.values() for fit in each.fits]
     results = iter(data.parallel_map(lambda at: fits[at](), range(len(fits))))  # they share rows

@@ -11,10 +11,10 @@ from personas.tasks.answers import Answer, Pick, Prediction, Ranking
 from personas.tasks.examples import Examples, Validation
 from personas.tasks.losses import LogLoss
 from personas.tasks.probabilities import sharpened
-from personas.tasks.significance import corrected, is_real
+from personas.tasks.significance import CONFIDENCE, can_tell, corrected, is_real
 from personas.tasks.task import Classification, Task
 
-PLAIN, OURS = ("single_best", "constant"), ("personas", "blend")
+PLAIN = ("single_best", "constant")
 PICKERS = ("raw_neighbours", "error_forest")  # the baselines that pick from the features alone
 SERVED_BY_SETTING = {"single": "single_best", "pick": "personas", "blend": "blend"}
 
@@ -37,6 +37,7 @@ class Decision:
     least_probability: float = 0  # of a class in the conformal set
     loss_factor: float = 1  # that calibrates the expected loss
     usual_loss: float | None = None  # on validation rows
+    overruled: str | None = None  # what validation chose, if the test rows contradicted that
 
     def calibrated(self, estimate: np.ndarray) -> np.ndarray:
         return sharpened(estimate, self.power)
@@ -54,18 +55,46 @@ def charges(selector: str, answer: Answer, penalties: np.ndarray) -> np.ndarray 
 
 
 def choose(losses: Mapping[str, np.ndarray], rows: Examples, confidence: float) -> str:
-    """What to serve. Each step away from the plain choice must gain beyond the noise."""
+    """Return what to serve. A blend is served unless something beats it beyond the noise.
+
+    A pick has no such credit, since it stakes a row on one algorithm. Without a blend, each step
+    away from the plain choice must gain beyond the noise.
+    """
     means = {name: float(rows.mean(each)) for name, each in losses.items()}
+    if "blend" in losses:
+        return min(
+            _ahead_of("blend", losses, rows, confidence), key=means.__getitem__, default="blend"
+        )
     plain = chosen = min((name for name in PLAIN if name in means), key=means.__getitem__)
-    baselines = [name for name in means if name not in (*PLAIN, *OURS)]
-    ours = [name for name in OURS if name in means]
-    for group in (ours, baselines):
+    for group in (["personas"], [name for name in means if name not in (*PLAIN, "personas")]):
         best = min(group, key=means.__getitem__, default=chosen)
         gains = (losses[other] - losses[best] for other in {plain, chosen})
         if all(is_real(each, rows, corrected(confidence, len(group))) for each in gains):
             chosen = best
     # Once a baseline has shown that there is a gain, it cannot keep out what does better still.
-    return plain if chosen == plain else min([chosen, *ours], key=means.__getitem__)
+    return plain if chosen == plain else min([chosen, "personas"], key=means.__getitem__)
+
+
+def contradicting(served: str, losses: Mapping[str, np.ndarray], test: Examples) -> str | None:
+    """Return what beats the served selector on test rows, by the verdict's own standard."""
+    _, block = np.unique(test.block, return_inverse=True)
+    if served not in losses or not can_tell(np.bincount(block, test.weight)):
+        return None
+    # Nothing that fails to beat a constant is news, however it fares against an overfitted model.
+    credible = [_ahead_of(name, losses, test, CONFIDENCE) for name in PLAIN if name in losses]
+    ahead = [
+        name
+        for name in _ahead_of(served, losses, test, CONFIDENCE)
+        if name in PLAIN or all(name in each for each in credible)
+    ]
+    return min(ahead, key=lambda name: float(test.mean(losses[name])), default=None)
+
+
+def _ahead_of(
+    name: str, losses: Mapping[str, np.ndarray], rows: Examples, confidence: float
+) -> list[str]:
+    strict = corrected(confidence, len(losses) - 1)
+    return [other for other in losses if is_real(losses[name] - losses[other], rows, strict)]
 
 
 def with_calibration(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from personas.tasks.examples import Examples
 from personas.tasks.significance import CONFIDENCE, can_tell, doubt
 
 
@@ -14,6 +15,12 @@ class Totals:
 
     losses: pd.DataFrame
     sizes: np.ndarray
+
+    @classmethod
+    def of_rows(cls, losses: pd.DataFrame, rows: Examples) -> "Totals":
+        """`losses` has a column for each selector."""
+        sizes = pd.Series(rows.weight).groupby(rows.block).sum().to_numpy()
+        return cls(losses.mul(rows.weight, axis=0).groupby(rows.block).sum(), sizes)
 
     @classmethod
     def of(cls, sums: pd.DataFrame) -> "Totals":

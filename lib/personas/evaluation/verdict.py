@@ -1,4 +1,4 @@
-"""Say what the model serves, and whether the test rows bear that out. They decide nothing."""
+"""Say what the model serves, and whether the test rows bear that out."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -48,6 +48,8 @@ def judge(
         is_pick = served in (*PICKERS, "stack_snapped")
         advice += ", not the personas' pick" if is_pick else ", not per-row selection"
     advice = f"On this table, use {advice}" + ", as select.serve asks" * decision.is_forced
+    if decision.overruled:
+        advice += f" (the test rows overruled {titles[decision.overruled]})"
     if not totals.can_tell:
         return Verdict(
             "cannot tell",

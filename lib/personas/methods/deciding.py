@@ -7,12 +7,14 @@ from functools import partial
 import numpy as np
 
 from personas.config import SelectSettings
+from personas.embedding.training_data import TrainingData
 from personas.ensemble.decision import (
     SERVED_BY_SETTING,
     Baseline,
     Decision,
     charges,
     choose,
+    contradicting,
     with_calibration,
 )
 from personas.methods.trial import Trial
@@ -36,7 +38,7 @@ def decide(
     trial: Trial,
     baselines: Mapping[str, Baseline],
     settings: SelectSettings,
-    parallel_map: ParallelMap,
+    data: TrainingData,
 ) -> Decision:
     """Choose what is served, and calibrate it. The selector's decision has the constant."""
     task, policy, rows = selector.space.task, selector.policy, trial.validation.examples
@@ -45,22 +47,29 @@ def decide(
     baselines = {
         name: each for name, each in baselines.items() if runs_all or not each.needs_predictions
     }
+
+    def answered(some: Examples, selection: Selection) -> dict[str, Answer]:
+        return selector.own_answers(selection, some) | _asked(baselines, some, data.parallel_map)
+
     selection = Selection.joined(list(map(selector.read, trial.chunks)))
-    own = selector.own_answers(selection, rows)
-    answers, penalties = own | _asked(baselines, rows, parallel_map), np.array(policy.penalties)
-    charged = {
-        name: answer.losses(rows, task) + charges(name, answer, penalties)
-        for name, answer in answers.items()
-    }
-    losses = {name: each for name, each in charged.items() if np.isfinite(each).all()}
-    serves = choose(losses, rows, settings.confidence)
-    serves = SERVED_BY_SETTING.get(settings.serve, serves)
+    losses = _losses(answers := answered(rows, selection), rows, selector)
+    chosen = serves = SERVED_BY_SETTING.get(settings.serve) or choose(
+        losses, rows, settings.confidence
+    )
+    if settings.serve == "auto" and (test := data.test):
+        tested = _losses(
+            answered(test, selector.decide(test.features, test.predictions)), test, selector
+        )
+        serves = (
+            contradicting(chosen, {n: tested[n] for n in losses if n in tested}, test) or chosen
+        )
     decision = replace(
         selector.decision,
         serves=serves,
         baseline=baselines.get(serves),
         losses={name: float(rows.mean(each)) for name, each in losses.items()},
         is_forced=settings.serve != "auto",
+        overruled=None if serves == chosen else chosen,
     )
     pick = Pick(rows.first_answering(selection.ranking))
     if not task.has_predictions:
@@ -74,6 +83,18 @@ def decide(
     )
     usual = float(rows.mean(task.loss(rows.label, estimate)))
     return replace(decision, loss_factor=usual / expected if expected else 1, usual_loss=usual)
+
+
+def _losses(
+    answers: Mapping[str, Answer], rows: Examples, selector: Selector
+) -> dict[str, np.ndarray]:
+    """Return each row's loss with any price, for the selectors that can be served."""
+    task, penalties = selector.space.task, np.array(selector.policy.penalties)
+    charged = {
+        name: answer.losses(rows, task) + charges(name, answer, penalties)
+        for name, answer in answers.items()
+    }
+    return {name: each for name, each in charged.items() if np.isfinite(each).all()}
 
 
 def _asked(

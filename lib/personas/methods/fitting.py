@@ -13,7 +13,7 @@ from personas.methods.deciding import decide
 from personas.methods.method import Facts, Method
 from personas.methods.trial import Trial
 from personas.model.selector import Selector
-from personas.neighbours.indexing import build_index
+from personas.neighbours.indexing import RECALL_QUERIES, build_index
 from personas.neighbours.neighbourhoods import IndexedRows
 from personas.neighbours.novelty import Novelty
 from personas.neighbours.policy import Policy
@@ -22,8 +22,6 @@ from personas.routing.schedules import Scheduler
 from personas.tasks.examples import Validation
 
 log = logging.getLogger(__name__)
-
-_RECALL_QUERIES = 300
 
 
 def fit(method: Method, data: TrainingData) -> Selector:
@@ -45,8 +43,9 @@ def fit_selector(
     baselines: Mapping[str, Baseline] | None = None,
 ) -> tuple[Selector, Facts]:
     """Index the train rows and settle what is served. `costs` has one number an algorithm."""
-    settings, probes = method.settings, data.tuning[:_RECALL_QUERIES]
+    settings, probes = method.settings, data.tuning[:RECALL_QUERIES]
     policy = _first_policy(method, space, data.reference.errors_in_use(), costs)
+    policy = policy.but(idle=_idle(method, data, policy, baselines or {}))
     queries = space.place(probes.features, probes.predictions).embedding
     index, facts = build_index(
         embeddings, queries, policy.widest_k, settings.index, settings.device, data.parallel_map
@@ -64,7 +63,7 @@ def fit_selector(
     trial = Trial(validation, chunks, selector.policy)
     trial = replace(trial, policy=method.settle_policy(trial, space))
     selector = replace(selector, policy=trial.policy, novelty=_learnt(selector.novelty, trial))
-    decision = decide(selector, trial, baselines or {}, settings.select, data.parallel_map)
+    decision = decide(selector, trial, baselines or {}, settings.select, data)
     return replace(selector, decision=decision), facts | _coverage(method, validation)
 
 
@@ -84,11 +83,24 @@ def _first_policy(
     )
 
 
+def _idle(
+    method: Method, data: TrainingData, policy: Policy, baselines: Mapping[str, Baseline]
+) -> tuple[int, ...]:
+    """Return the members that serving can do without, unless something asked for needs them."""
+    select, weights = method.settings.select, data.weights
+    is_asked_for = select.serve == "pick" or select.rule is not None
+    is_asked_for |= any(each.needs_predictions for each in baselines.values())
+    if weights is None or is_asked_for or not (method.sees_predictions and data.is_built_in):
+        return ()
+    return tuple(at for at in sorted(policy.overall_ranking[1:]) if not weights[at])
+
+
 def _learnt(novelty: Novelty, trial: Trial) -> Novelty:
     """Note how remote the validation rows were, and how often each algorithm was picked."""
     rows, policy = trial.validation.examples, trial.policy
     remoteness = np.concatenate([novelty.remoteness(near.neighbours) for near in trial.chunks])
     picks = np.bincount(trial.picks(policy.pick), minlength=len(policy.overall_ranking))
+    rows = replace(rows, predictions=np.delete(rows.predictions, policy.idle, axis=1))
     return novelty.learn(rows, remoteness, picks / len(rows))
 
 

@@ -1,9 +1,10 @@
 """`informed` also sees the pool's predictions, so it can blend as well as pick.
 
-1. A base model makes a first estimate from the features and the predictions.
-2. An encoder is trained so that a row's neighbours predict its label, or the base model's residual.
+1. The members' weighted mean is the first estimate, and a few trees learn where that is off.
+2. An encoder is trained so that a row's neighbours predict its label, or that estimate's residual.
 3. The neighbours' outcomes are replayed as outcomes that a new row may have.
-4. The pick is the algorithm that would do best under them, and the blend is the best estimate.
+4. The blend moves from the first estimate towards theirs, as far as validation rows support.
+5. The pick is the member that would do best under those outcomes.
 """
 
 import logging
@@ -14,12 +15,14 @@ import numpy as np
 from scipy.optimize import minimize
 
 from personas.base_models.classes import ClassBaseModel
+from personas.base_models.ensemble import Ensemble
 from personas.config import RuleName, Settings
 from personas.embedding.mining import EncoderSpec
 from personas.embedding.progress import Checkpoint, Trained
 from personas.embedding.training_data import TrainingData
+from personas.ensemble.weights import ensemble_weights
 from personas.methods import neighbour_learning, residuals
-from personas.methods.method import Facts, rules_to_try
+from personas.methods.method import Facts, Method, rules_to_try
 from personas.methods.trial import Trial
 from personas.neighbours import intervals
 from personas.neighbours.neighbourhoods import IndexedRows, OfClasses, OfNumbers
@@ -27,12 +30,13 @@ from personas.neighbours.policy import ClassMix, Policy
 from personas.neighbours.rules import NeighbourRule
 from personas.neighbours.space import Placed, Space
 from personas.tasks.examples import Examples
-from personas.tasks.losses import Correction, LogLoss
+from personas.tasks.losses import Correction, LogLoss, NumberLoss
 from personas.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
 _RULES: tuple[RuleName, ...] = ("softmax_replay", "weighted_replay", "replay")
+_TRIED_SHARES = (0.25, 0.5, 0.75, 1)
 _PULL = 2  # towards the usual mix, in rows' worth of loss, since validation rows may be few
 
 
@@ -54,7 +58,19 @@ class Informed:
     def fit_space(
         self, data: TrainingData, checkpoint: Checkpoint | None = None
     ) -> tuple[Space, Facts]:
-        space = residuals.base_space(self, data)
+        settings, single_best = self.settings, self.task.single_best(data.reference)
+        ensemble = Ensemble(*_weights(self, data), single_best.scale, residual_models=[])
+        if settings.train.anchor and data.validation:
+            log.info(f"Fitting trees to the ensemble's residuals on {len(data.train):,} rows")
+            ensemble = ensemble.with_trees(
+                data.train,
+                data.validation.examples,
+                cast(NumberLoss, self.task.loss),
+                settings.train.anchor_rounds,
+                settings.seed,
+                settings.select.confidence,
+            )
+        space = neighbour_learning.untrained_space(self, data.train, single_best, ensemble)
         targets = residuals.targets(space, data)
         encoders = neighbour_learning.learn(self, data, space, targets, checkpoint)
         return residuals.best_space(self, data, space, encoders, judge=_blend_losses)
@@ -63,12 +79,11 @@ class Informed:
         return rules_to_try(self, space, only)
 
     def settle_policy(self, trial: Trial, space: Space) -> Policy:
-        """Choose the pick's rule and the blend's, correct the blend, and calibrate the interval."""
-        select, options = self.settings.select, self.neighbour_rules(space)
-        trial = trial.but(correction=_correction(trial, options[0]))
-        trial = trial.with_pick(self.neighbour_rules(space, select.rule), select.confidence)
-        trial = trial.with_blend(options, select.confidence)
-        policy = trial.policy.but(correction=_correction(trial, trial.policy.blend or options[0]))
+        """Settle the blend, suit it to the loss, choose the pick, and calibrate the interval."""
+        select = self.settings.select
+        trial = trial.with_blend(self.neighbour_rules(space), select.confidence)
+        trial = trial.but(correction=_correction(trial))
+        policy = trial.with_pick(self.neighbour_rules(space, select.rule), select.confidence).policy
         reach = intervals.reaches(cast(list[OfNumbers], trial.chunks), policy)
         rows, calibrates = trial.validation.examples, trial.validation.calibrates
         return intervals.calibrated(
@@ -76,14 +91,24 @@ class Informed:
         )
 
 
+def _weights(method: Method, data: TrainingData) -> tuple[np.ndarray, np.ndarray]:
+    """Return the members' weights, and the positions of those that will run."""
+    if (weights := data.weights) is None:
+        held = data.validation.examples if data.validation else None
+        weights = ensemble_weights(data.train, held, method.task, bool(method.settings.data.time))
+    return weights, np.flatnonzero((weights > 0) | (not data.is_built_in))
+
+
 def _blend_losses(near: OfNumbers, rule: NeighbourRule, rows: Examples) -> np.ndarray:
-    return near.loss(rows.label, near.blend(rule, Policy()))
+    """Return each row's loss at whichever share of the neighbours' correction does best."""
+    start, end = (near.blend(rule, Policy(neighbour_share=share)) for share in (0, 1))
+    tried = (near.loss(rows.label, start + share * (end - start)) for share in _TRIED_SHARES)
+    return min(tried, key=lambda losses: float(rows.mean(losses)))
 
 
-def _correction(trial: Trial, rule: NeighbourRule) -> Correction:
-    chunks, rows = cast(list[OfNumbers], trial.chunks), trial.validation.examples
-    blends = np.concatenate([near.blend(rule, Policy()) for near in chunks])
-    return chunks[0].loss.correction(rows.label, blends, rows.weight)
+def _correction(trial: Trial) -> Correction:
+    rows, loss = trial.validation.examples, cast(NumberLoss, trial.chunks[0].loss)
+    return loss.correction(rows.label, trial.blends(trial.policy.blend), rows.weight)
 
 
 @dataclass(frozen=True)
@@ -105,9 +130,17 @@ class InformedForClasses:
         self, data: TrainingData, checkpoint: Checkpoint | None = None
     ) -> tuple[Space, Facts]:
         train, single_best = data.train, self.task.single_best(data.reference)
-        rounds = self.settings.train.anchor_rounds if self.settings.train.anchor else 0
-        log.info(f"Fitting the base model on {len(train):,} rows")
-        base_model = ClassBaseModel.fit(train, rounds, self.settings.seed)
+        settings, (weights, shown) = self.settings, _weights(self, data)
+        base_model = ClassBaseModel(weights, models=[], shown=shown)
+        if settings.train.anchor and data.validation:
+            log.info(f"Fitting trees to the ensemble's residuals on {len(train):,} rows")
+            base_model = base_model.with_trees(
+                train,
+                data.validation.examples,
+                settings.train.anchor_rounds,
+                settings.seed,
+                settings.select.confidence,
+            )
         space = neighbour_learning.untrained_space(self, train, single_best, base_model)
         targets = neighbour_learning.Targets(_labels, {"labels": EncoderSpec([0])})
         encoders = neighbour_learning.learn(self, data, space, targets, checkpoint)
@@ -117,10 +150,10 @@ class InformedForClasses:
         return rules_to_try(self, space, only)
 
     def settle_policy(self, trial: Trial, space: Space) -> Policy:
-        """Mix the votes with the base model, then choose the pick's rule and the blend's."""
+        """Mix the votes with the ensemble, then settle the blend and choose the pick's rule."""
         select, trial = self.settings.select, trial.but(mix=_best_mix(trial))
-        trial = trial.with_pick(self.neighbour_rules(space, select.rule), select.confidence)
-        return trial.with_blend(self.neighbour_rules(space), select.confidence).policy
+        trial = trial.with_blend(self.neighbour_rules(space), select.confidence)
+        return trial.with_pick(self.neighbour_rules(space, select.rule), select.confidence).policy
 
     def _best_space(
         self, data: TrainingData, space: Space, encoders: dict[str, Trained]

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from personas.base_models.classes import ClassBaseModel
+from personas.base_models.ensemble import Ensemble
 from personas.base_models.numbers import NumberBaseModel
 from personas.config import SpaceWeights, Training, TrainSettings
 from personas.embedding.batches import RowBatch, pack_rows
@@ -61,7 +62,7 @@ def untrained_space(
     method: Method,
     train: Examples,
     single_best: SingleBest,
-    base_model: NumberBaseModel | ClassBaseModel | None,
+    base_model: Ensemble | NumberBaseModel | ClassBaseModel | None,
 ) -> Space:
     """Return a space that lacks only its encoder."""
     inputs = EncoderInputs(single_best, method.sees_predictions).binned(train)

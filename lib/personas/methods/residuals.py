@@ -13,7 +13,6 @@ from typing import cast
 
 import numpy as np
 
-from personas.base_models.numbers import NumberBaseModel
 from personas.embedding.mining import EncoderSpec
 from personas.embedding.progress import Trained
 from personas.embedding.training_data import TrainingData
@@ -34,19 +33,6 @@ Judge = Callable[[OfNumbers, NeighbourRule, Examples], np.ndarray]
 _BASE_SHARES = (0, 0.25, 0.5, 0.75, 1)
 # What trees leave is local. From a broad start it looks like noise, and may never be found.
 _RESIDUAL_SHARPNESS = 3.3
-
-
-def base_space(method: Method, data: TrainingData) -> Space:
-    """Fit the base model, and return a space that lacks only its encoder."""
-    train, single_best = data.train, method.task.single_best(data.reference)
-    given, seed, base_model = method.settings.train, method.settings.seed, None
-    if given.anchor:
-        log.info(f"Fitting the base model on {len(train):,} rows")
-        loss = cast(NumberLoss, method.task.loss)
-        base_model = NumberBaseModel.fit(
-            train, single_best, loss, method.sees_predictions, given.anchor_rounds, seed
-        )
-    return neighbour_learning.untrained_space(method, train, single_best, base_model)
 
 
 def targets(space: Space, data: TrainingData) -> Targets:
@@ -79,15 +65,14 @@ def best_space(
         for share in _BASE_SHARES:
             residual = space.residual(train, known - (1 - share) * known_label)
             indexed = IndexedRows(train.errors, residual, train.weight)
-            placed = Placed(candidate.embedding, asked - (1 - share) * asked_label)
+            withheld = (1 - share) * asked_label
+            placed = Placed(candidate.embedding, asked - withheld, withheld[:, 0])
             near = OfNumbers(judged.features, seen, placed, candidate.neighbours, indexed, loss)
             losses[name, share] = float(judged.mean(judge(near, rule, judged)))
 
     name, share = min(losses, key=losses.__getitem__)
     log.info(f"Validation chose the encoder trained on {name}, with {share:.0%} of the base model")
     best = replace(candidates[name].space, base_share=share)
-    if method.sees_predictions and not (share or neighbour_learning.space_weights(method).anchor):
-        best = replace(best, base_model=None)
     tried = {f"{each}, {part:g}": value for (each, part), value in losses.items()}
     return best, candidates[name].facts | {"anchor_share": share, "candidates": tried}
 

@@ -5,12 +5,14 @@
 3. A new row's neighbours correct that estimate, and the least expected error is picked.
 """
 
+import logging
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
 from personas.base_models.costs import CostBaseModel, contrasts
+from personas.base_models.numbers import NumberBaseModel
 from personas.config import RuleName, Settings, SpaceWeights
 from personas.embedding.batches import pack_pairs
 from personas.embedding.progress import Checkpoint
@@ -23,7 +25,10 @@ from personas.neighbours.policy import Policy
 from personas.neighbours.rules import NeighbourRule
 from personas.neighbours.space import EncoderInputs, Space, principal_axes
 from personas.tasks.examples import Examples, SingleBest
+from personas.tasks.losses import NumberLoss
 from personas.tasks.task import Task
+
+log = logging.getLogger(__name__)
 
 _PREFERRED_K = 32
 _WATCHED_ROWS = 20_000
@@ -50,7 +55,13 @@ class Route:
     def fit_space(
         self, data: TrainingData, checkpoint: Checkpoint | None = None
     ) -> tuple[Space, Facts]:
-        space = residuals.base_space(self, data)
+        train, single_best = data.train, self.task.single_best(data.reference)
+        given, base_model = self.settings.train, None
+        if given.anchor:
+            log.info(f"Fitting the base model on {len(train):,} rows")
+            loss, seed = cast(NumberLoss, self.task.loss), self.settings.seed
+            base_model = NumberBaseModel.fit(train, single_best, loss, given.anchor_rounds, seed)
+        space = neighbour_learning.untrained_space(self, train, single_best, base_model)
         targets = residuals.targets(space, data)
         encoders = neighbour_learning.learn(self, data, space, targets, checkpoint)
         return residuals.best_space(self, data, space, encoders, judge=_pick_losses)

@@ -14,7 +14,8 @@ from personas.neighbours.neighbourhoods import Neighbourhoods
 from personas.neighbours.policy import Policy
 from personas.neighbours.rules import NeighbourRule
 from personas.tasks.examples import Validation
-from personas.tasks.significance import corrected, is_real
+from personas.tasks.losses import ClassLoss, LogLoss
+from personas.tasks.significance import corrected, is_real, supported_share
 
 
 @dataclass(frozen=True)
@@ -30,14 +31,22 @@ class Trial:
         return replace(self, policy=self.policy.but(**changes))
 
     def with_pick(self, options: list[NeighbourRule], confidence: float) -> Self:
-        return self.but(pick=self._choose(options, self.pick_losses, confidence))
+        """Choose the pick's rule, or none unless it beats the single best beyond the noise."""
+        rule, confidence = self._choose(options, self.pick_losses, confidence)
+        gains = self.pick_losses(None) - self.pick_losses(rule)
+        return self.but(pick=rule if is_real(gains, self.validation.examples, confidence) else None)
 
     def with_blend(self, options: list[NeighbourRule], confidence: float) -> Self:
-        """Choose the blend's rule. If the pick pays, the blend need only do better than it."""
-        rows, first, pick = self.validation.examples, options[0], self.policy.pick
-        leads = pick and rows.mean(self.blend_losses(first) - self.pick_losses(pick)) < 0
-        chosen = self._choose(options, self.blend_losses, confidence)
-        return self.but(blend=chosen or (first if leads else None))
+        """Choose the blend's rule, and how far the neighbours move it from the ensemble."""
+        rows, loss = self.validation.examples, self.chunks[0].loss
+        start = self.but(neighbour_share=0).blends(options[0])
+        rule, _ = self._choose(options, lambda by: loss(rows.label, self.blends(by)), confidence)
+        step = self.blends(rule) - start
+        smooth = (
+            LogLoss() if isinstance(loss, ClassLoss) else loss
+        )  # a count of errors is too rough
+        share = supported_share(lambda at: smooth(rows.label, start + at * step), rows, confidence)
+        return self.but(blend=rule, neighbour_share=share)
 
     def picks(self, by: NeighbourRule | None) -> np.ndarray:
         ranking = np.vstack([near.ranking(by, self.policy) for near in self.chunks])
@@ -47,27 +56,22 @@ class Trial:
         charged = self.validation.examples.errors + self.policy.penalties
         return np.asarray(charged[np.arange(len(charged)), self.picks(by)])
 
-    def blend_losses(self, by: NeighbourRule | None) -> np.ndarray:
-        if by is None:
-            return self.pick_losses(None)
-        blends = np.concatenate([np.asarray(near.blend(by, self.policy)) for near in self.chunks])
-        return self.chunks[0].loss(self.validation.examples.label, blends)
+    def blends(self, by: NeighbourRule | None) -> np.ndarray:
+        return np.concatenate([np.asarray(near.blend(by, self.policy)) for near in self.chunks])
 
     def _choose(
         self,
         options: list[NeighbourRule],
-        losses_of: Callable[[NeighbourRule | None], np.ndarray],
+        losses_of: Callable[[NeighbourRule], np.ndarray],
         confidence: float,
-    ) -> NeighbourRule | None:
-        """Take the first option unless another is better, and none unless it beats the single best.
+    ) -> tuple[NeighbourRule, float]:
+        """Take the first option unless another is better, and return the confidence that it needs.
 
-        On few validation rows the bare minimum is often a fluke, so each gain must be significant.
+        On few validation rows the bare minimum is often a fluke, so the gain must be significant.
         """
         tunes, tuning = ~self.validation.calibrates, self.validation.tuning
-        losses = {option: losses_of(option) for option in options}
-        best = min(options, key=lambda option: float(tuning.mean(losses[option][tunes])))
+        losses = {option: losses_of(option)[tunes] for option in options}
+        best = min(options, key=lambda option: float(tuning.mean(losses[option])))
         strict = corrected(confidence, len(options))
-        is_ahead = is_real((losses[options[0]] - losses[best])[tunes], tuning, strict)
-        chosen, confidence = (best, strict) if is_ahead else (options[0], confidence)
-        pays = is_real(losses_of(None) - losses[chosen], self.validation.examples, confidence)
-        return chosen if pays else None
+        is_ahead = is_real(losses[options[0]] - losses[best], tuning, strict)
+        return (best, strict) if is_ahead else (options[0], confidence)

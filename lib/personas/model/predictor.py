@@ -14,10 +14,11 @@ from personas.ensemble.decision import Decision
 from personas.features.decoding import Decoder
 from personas.features.inputs import InputRecord
 from personas.model.corrector import Corrector, evidence
+from personas.model.measured import Measured
 from personas.model.overlay import Overlay
 from personas.model.selector import Selection, Selector
 from personas.neighbours.neighbourhoods import Neighbourhoods, Picked
-from personas.pool.algorithms import Pool
+from personas.pool.pool import Pool
 from personas.routing.budget import Limits
 from personas.routing.schedules import COLUMN_TYPE, Schedules
 from personas.tasks.answers import Prediction, Ranking
@@ -55,6 +56,18 @@ class Predictor:
     limits: Limits = field(default_factory=Limits)  # of one request; never stored
     overlay: Overlay | None = None  # what late labels add. `selector` then includes it
     trained: Selector | None = None  # and this is the selector without it
+    # If it has taken in its held-out rows, this loads the parts that had not.
+    measured: Callable[[], Measured] | None = None
+
+    def as_measured(self) -> "Predictor":
+        """Return the model that has seen no validation or test row, and no late label."""
+        model = self.as_trained()
+        if self.measured is None:
+            return model
+        parts, selector = self.measured(), model.selector
+        if parts.neighbours:
+            selector = replace(selector, index=parts.neighbours[0], indexed=parts.neighbours[1])
+        return replace(model, pool=parts.pool or self.pool, selector=selector, measured=None)
 
     def as_trained(self) -> "Predictor":
         return replace(self, selector=self.trained or self.selector, overlay=None, trained=None)
@@ -122,8 +135,10 @@ class Predictor:
 
         Unless all are needed, only a row's chosen algorithm runs.
         """
+        idle = self.selector.policy.idle
         if predictions is None and self.selector.space.inputs.sees_predictions:
-            predictions = self.pool.predict(features, raw)
+            # With an algorithm excluded, any other may have to step in.
+            predictions = self.pool.predict(features, raw, () if self.limits.excluded else idle)
         novelty, start = self.selector.novelty, 0
         sound = None if predictions is None else without_wild(predictions, novelty.label_range)
         for near in self.selector.look_up(features, sound):
@@ -132,7 +147,7 @@ class Predictor:
             served = self._serve(near, self._runner(near, raw.iloc[rows], known))
             is_blended = predictions is not None and near.predictions is not None
             seen = np.asarray(predictions)[rows] if is_blended else served.prediction[:, None]
-            unusual = served.selection.unusual | novelty.has_odd(seen)
+            unusual = served.selection.unusual | novelty.has_odd(np.delete(seen, idle, axis=1))
             yield near, replace(served, selection=replace(served.selection, unusual=unusual))
 
     def evidence(self, near: Neighbourhoods, served: Served) -> np.ndarray:

@@ -53,4 +53,4 @@ def only_for_serving(predictor: Predictor) -> Predictor:
         indexed=replace(selector.indexed, keys=None, labels=labels),
         personas=selector.personas and replace(selector.personas, descriptions=()),
     )
-    return replace(predictor, selector=selector, decoder=None).with_overlay(overlay)
+    return replace(predictor, selector=selector, decoder=None, measured=None).with_overlay(overlay)

@@ -48,7 +48,7 @@ def harm_of(
 
     NaN if there is none, or no way to tell.
     """
-    trained = predictor.as_trained()  # the monitor's labels may be out of date for any other
+    trained = predictor.as_measured()  # the monitor's labels may be out of date for any other
     monitor, has_label = trained.selector.monitor, trained.selector.space.task.has_predictions
     if not (broken and monitor and (has_label or monitor.errors is not None)):
         return np.nan

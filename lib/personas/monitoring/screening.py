@@ -175,7 +175,7 @@ class _Screen:
         """The model would do as well if the labels were shuffled, as after a wrong join."""
         if not self.is_costly:
             return None
-        monitor, trained = self.monitor, self.model.as_trained()
+        monitor, trained = self.monitor, self.model.as_measured()
         estimate = estimates(trained.serve(monitor.features, monitor.columns))
         usual, _ = self._skill(monitor.label[has_answer(estimate)], estimate[has_answer(estimate)])
         skill, loss = self._skill(*self.answered)

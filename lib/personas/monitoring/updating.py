@@ -128,7 +128,7 @@ class _Replay:
 
     def calibrated(self, overlay: Overlay) -> Overlay:
         corrector, chunks = self._corrected()
-        trained, task = self.model.as_trained(), self.model.selector.space.task
+        trained, task = self.model.as_measured(), self.model.selector.space.task
         losses = task.loss(self.rows.label, estimates([served for _, served in chunks]))
         expected = np.concatenate([served.expected_loss for _, served in chunks])
         surprise = self._surprise(losses, expected)

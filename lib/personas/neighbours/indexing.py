@@ -19,6 +19,8 @@ from personas.errors import SettingsError
 from personas.neighbours.index import NeighbourIndex, drop_graph, to_gpu
 from personas.parallel import ParallelMap
 
+RECALL_QUERIES = 300
+
 _ROWS_A_CENTRE, _ROUNDS = 40, 4  # of k-means
 _LINKS = 16  # of a centre in the graph
 _GRAPH_SHARE = 0.02  # to find more of the centres, it is faster to measure them all

@@ -64,6 +64,7 @@ class Neighbourhoods:
         if by.evidence is Evidence.PLACES:
             return vote(self.indexed.errors[self.neighbours.positions[:, : by.k]])
         charged = self.expected_errors(by, policy) + policy.penalties
+        charged[:, list(policy.idle)] = np.inf
         # A tie, as among classifiers that agree, goes to the one with the better standing.
         places = np.broadcast_to(np.argsort(policy.overall_ranking or [0]), charged.shape)
         return np.asarray(np.lexsort((places, charged)))
@@ -121,7 +122,8 @@ class OfNumbers(Neighbourhoods):
             residuals = self.placed.expected[:, None] + self.indexed.residual[nearest]
             return self.loss.of_residuals.expected(residuals, weights, 0)
         residuals, weights = self._replayed(by)
-        labels = self._base_estimate[:, None] + residuals + policy.correction.shift
+        start = self._base_estimate + self._shrinkage(by, policy) + policy.correction.shift
+        labels = start[:, None] + residuals
         return self.loss.expected(labels[..., None], weights, self.predictions[:, None])
 
     def blend(self, by: NeighbourRule | None, policy: Policy) -> np.ndarray:
@@ -173,7 +175,14 @@ class OfNumbers(Neighbourhoods):
         if by is None:
             return self.predictions[:, policy.overall_ranking[0]]
         estimate = self._base_estimate + loss.best_estimate(*self._replayed(by))
-        return np.maximum(estimate, self.loss.lowest)
+        return np.asarray(np.maximum(estimate + self._shrinkage(by, policy), self.loss.lowest))
+
+    def _shrinkage(self, by: NeighbourRule, policy: Policy) -> np.ndarray | float:
+        """Return how far the replayed labels are moved back towards the ensemble's estimate."""
+        if policy.neighbour_share == 1:
+            return 0
+        correction = self.loss.best_estimate(*self._replayed(by)) - self.placed.withheld
+        return np.asarray((policy.neighbour_share - 1) * correction)
 
     @property
     def _base_estimate(self) -> np.ndarray:
@@ -197,7 +206,9 @@ class OfClasses(Neighbourhoods):
         assert self.predictions is not None
         if by is None:
             return self.predictions[:, policy.overall_ranking[0]]
-        return policy.mix.of(self.placed.expected, self.votes(by, self.placed.expected.shape[1]))
+        base, share = self.placed.expected, policy.neighbour_share
+        mixed = policy.mix.of(base, self.votes(by, base.shape[1]))
+        return mixed if share == 1 else base + share * (mixed - base)
 
     def votes(self, by: NeighbourRule, classes: int) -> np.ndarray:
         nearest, weights = self.nearest(by)

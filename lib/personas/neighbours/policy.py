@@ -39,6 +39,8 @@ class Policy(BaseModel, frozen=True, extra="forbid"):
     label_bounds: tuple[float | None, float | None] = (None, None)
     correction: Correction = Correction()  # of the blend
     mix: ClassMix = ClassMix()
+    neighbour_share: float = 1  # of the way from the ensemble to the neighbours' estimate
+    idle: tuple[int, ...] = ()  # members without weight, which are neither run nor picked
 
     @property
     def widest(self) -> NeighbourRule:

@@ -6,6 +6,7 @@ import numpy as np
 
 from personas.base_models.classes import ClassBaseModel
 from personas.base_models.costs import CostBaseModel
+from personas.base_models.ensemble import Ensemble
 from personas.base_models.numbers import NumberBaseModel
 from personas.config import SpaceWeights
 from personas.embedding.encoder import Binning, Encoder
@@ -37,6 +38,7 @@ class Placed:
     embedding: np.ndarray
     # By the base model: each algorithm's residual or regret, or each class's share.
     expected: np.ndarray
+    withheld: np.ndarray | float = 0  # of its estimate of the label, which `expected` leaves out
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Space:
     task: Task
     inputs: EncoderInputs
     encoder: Encoder | None
-    base_model: NumberBaseModel | ClassBaseModel | CostBaseModel | None
+    base_model: Ensemble | NumberBaseModel | ClassBaseModel | CostBaseModel | None
     feature_axes: np.ndarray
     scales: tuple[float, ...] = (1, 0, 0)
     base_reach: float = 2  # estimates saturate beyond so many of the single best's errors
@@ -67,10 +69,10 @@ class Space:
     ) -> Placed:
         expected = self.expect(features, predictions, fold)
         embedding = self.join(self.parts(features, expected, predictions))
-        if self.base_share < 1:
-            unused = (1 - self.base_share) * self.label_estimate(features, predictions, expected)
-            expected = expected - unused
-        return Placed(embedding, expected)
+        if self.base_share == 1:
+            return Placed(embedding, expected)
+        withheld = (1 - self.base_share) * self.label_estimate(features, predictions, expected)
+        return Placed(embedding, expected - withheld, withheld[:, 0])
 
     def parts(
         self, features: np.ndarray, expected: np.ndarray, predictions: np.ndarray | None = None
@@ -116,11 +118,11 @@ class Space:
         missed = self.task.residual(train, expected).astype(np.float32)
         return missed[:, :1] if self.inputs.sees_predictions else missed
 
-    def entries(self, train: Examples) -> list[np.ndarray]:
-        """Return the embeddings, errors, residuals and weights of train rows, for the index."""
-        placed = self.place(train.features, train.predictions, train.fold)
-        errors = train.errors.astype(np.float32)
-        return [placed.embedding, errors, self.residual(train, placed.expected), train.weight]
+    def entries(self, rows: Examples, is_train: bool = True) -> list[np.ndarray]:
+        """Return the embeddings, errors, residuals and weights of these rows, for the index."""
+        placed = self.place(rows.features, rows.predictions, rows.fold if is_train else None)
+        errors = rows.errors.astype(np.float32)
+        return [placed.embedding, errors, self.residual(rows, placed.expected), rows.weight]
 
     def weighted(self, weights: SpaceWeights, parts: list[np.ndarray]) -> "Space":
         spreads = np.array([np.sqrt(part.var(axis=0).sum()) for part in parts])

@@ -3,11 +3,12 @@
 import pkgutil
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone, is_regressor
+from sklearn.dummy import DummyClassifier
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
@@ -17,11 +18,18 @@ from personas.features.encoding import Encoding
 from personas.ingest import names
 from personas.ingest.cells import SECONDS_A_DAY
 from personas.ingest.schema import Column
-from personas.pool.classifiers import Classifier
+from personas.pool.fitted import Classifier, Regressor, doubt_after
 from personas.pool.labelled import PoolRows
 from personas.pool.preparation import Preparation
-from personas.pool.regressors import Regressor
-from personas.pool.teaching import as_typed, ask, with_class_weights_for
+from personas.pool.problem import Learnt
+from personas.pool.teaching import (
+    as_typed,
+    ask,
+    class_positions,
+    classes_for,
+    teach,
+    with_class_weights_for,
+)
 from personas.tasks.probabilities import over_all_classes, with_doubt
 from personas.tasks.task import Classification, Task
 
@@ -35,21 +43,43 @@ class CustomEstimator:
     estimator: Any
     positions: list[int] | None = None
 
-    def build(self, parameters: dict[str, Any], seed: int) -> Any:
+    length_parameter: ClassVar[None] = None
+
+    def check(self, parameters: dict[str, Any]) -> None:
+        self._built(parameters, seed=0)
+
+    def fit(
+        self, parameters: dict[str, Any], rows: PoolRows, task: Task, held: PoolRows | None = None
+    ) -> Learnt:
+        model = self._built(parameters, rows.seed)
+        if isinstance(task, Classification):
+            return Learnt(self._classifier(model, rows, task))
+        features, levels = rows.columns(self.positions)
+        preparation, prepared = Preparation.fit(features, rows.label, levels, scales=True)
+        teach(model, prepared, rows.label, rows.relative_weight)
+        return Learnt(Regressor(preparation, model, positions=self.positions))
+
+    def _built(self, parameters: dict[str, Any], seed: int) -> Any:
         model = seeded(self.estimator, seed)
         return model.set_params(**parameters) if parameters else model
 
-    def fit(self, parameters: dict[str, Any], rows: PoolRows, task: Task) -> Regressor | Classifier:
-        model = self.build(parameters, rows.seed)
-        if isinstance(task, Classification):
-            if hasattr(model, "__sklearn_tags__") and is_regressor(model):
-                raise ValueError("it is a regressor, and the label has classes")
-            model = with_class_weights_for(model, task.classes)
-            return Classifier.fit(model, rows, task, False, self.positions, as_typed(task.classes))
+    def _classifier(self, model: Any, rows: PoolRows, task: Classification) -> Classifier:
+        """Teach it the classes by their names, since its parameters may name one."""
+        if hasattr(model, "__sklearn_tags__") and is_regressor(model):
+            raise ValueError("it is a regressor, and the label has classes")
         features, levels = rows.columns(self.positions)
-        preparation, prepared = Preparation.fit(features, rows.label, levels, is_tree=False)
-        rows.teach(model, prepared, rows.label)
-        return Regressor(preparation, model, positions=self.positions)
+        known, label = np.unique(rows.label.astype(int), return_inverse=True)
+        # With more classes, a category's mean label would be a mean of their positions.
+        preparation, prepared = Preparation.fit(features, label * (len(known) == 2), levels, True)
+        model = with_class_weights_for(model, task.classes) if len(known) > 1 else DummyClassifier()
+        called = classes_for(model, as_typed(task.classes)[known])
+        teach(model, prepared, called[label], rows.relative_weight)
+        taught = np.asarray(getattr(model, "classes_", np.sort(called))).tolist()
+        known, doubt = known[class_positions(taught, called)], doubt_after(len(rows))
+        stored = getattr(model, "booster_", model)  # LightGBM's has a format of its own
+        return Classifier(
+            preparation, stored, known, len(task.classes), doubt, self.positions, tuple(taught)
+        )
 
 
 @dataclass(frozen=True)

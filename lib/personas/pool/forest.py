@@ -28,10 +28,16 @@ class Forest:
         node = np.where(splits, splits.cumsum() - 1, -(~splits).cumsum()).astype(np.int32)
         children = np.column_stack([joined("children_left"), joined("children_right")])
         children += np.repeat(starts, [tree.node_count for tree in trees])[:, None]
+        values = joined("value")[~splits]  # by output, or by class
         tests = joined("feature")[splits].astype(np.int32), joined("threshold")[splits]
-        return cls(node[starts], *tests, node[children[splits]], joined("value")[~splits, :, 0])
+        return cls(node[starts], *tests, node[children[splits]], values.reshape(len(values), -1))
 
     def predict(self, features: np.ndarray) -> np.ndarray:
+        total = sum(self.leaves[leaf].astype(float) for leaf in self.reached(features))
+        return np.asarray(total / len(self.roots))
+
+    def reached(self, features: np.ndarray) -> np.ndarray:
+        """Return the leaf of each row in each tree, with the shape (trees, rows)."""
         rows, width = features.shape
         cells, node = features.astype(np.float32).ravel(), np.repeat(self.roots, rows)
         walking = np.flatnonzero(node >= 0)
@@ -40,5 +46,4 @@ class Forest:
             goes_right = cells[start + self.feature[at]] > self.threshold[at]
             node[walking] = at = self.children.ravel()[2 * at + goes_right]
             walking, at, start = walking[at >= 0], at[at >= 0], start[at >= 0]
-        total = sum(self.leaves[~leaf] for leaf in node.reshape(len(self.roots), rows))
-        return np.asarray(total / len(self.roots))
+        return ~node.reshape(len(self.roots), rows)

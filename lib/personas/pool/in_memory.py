@@ -1,57 +1,24 @@
-"""Fit the estimators' pool of scikit-learn models in memory, and judge them out of fold."""
+"""Fit an estimator's own pool of scikit-learn models in memory, and judge them out of fold."""
 
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn import ensemble
 from sklearn.dummy import DummyClassifier
-from sklearn.linear_model import LogisticRegression, PoissonRegressor, RidgeCV
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 from sklearn.utils import _safe_indexing
 
 from personas.features.duplicates import is_common
 from personas.pool import custom, teaching
-from personas.pool.classifiers import probabilities
+from personas.pool.fitted import probabilities
 from personas.tasks.examples import by_fold, has_answer
-from personas.tasks.losses import Correction, PoissonDeviance
+from personas.tasks.losses import Correction
 from personas.tasks.task import Classification, Regression, Task
-
-_FOLDS = 5
-
-
-def usual(task: Task) -> dict[str, Any]:
-    if isinstance(task, Classification):
-        return {
-            "logistic": make_pipeline(StandardScaler(), LogisticRegression(max_iter=300)),
-            "extra_trees": ensemble.ExtraTreesClassifier(40, min_samples_leaf=2),
-            "gradient_boosting": ensemble.HistGradientBoostingClassifier(
-                early_stopping=False, l2_regularization=1
-            ),
-        }
-    assert isinstance(task, Regression)
-    line, leaf, aim = RidgeCV(), 2, {}
-    if isinstance(task.loss, PoissonDeviance):  # a leaf of few counts is often all zeros
-        line, leaf = PoissonRegressor(alpha=1e-3, max_iter=300), 10
-        aim = {"loss": "poisson", "learning_rate": 0.05, "max_leaf_nodes": 8}
-    elif task.loss.quantile not in (None, 0.5):
-        aim = {"loss": "quantile", "quantile": task.loss.quantile}
-    return {
-        "ridge": make_pipeline(StandardScaler(), line),
-        "extra_trees": ensemble.ExtraTreesRegressor(40, min_samples_leaf=leaf),
-        "gradient_boosting": ensemble.HistGradientBoostingRegressor(**aim),
-    }
 
 
 def units(duplicates: np.ndarray, seed: int) -> np.ndarray:
-    """Return a number for each row, in random order.
-
-    Rows with the same hash in `twins` share one.
-    """
+    """Return a number for each row, in random order. Rows with the same hash share one."""
     _, first, kind, counts = np.unique(
         duplicates, return_index=True, return_inverse=True, return_counts=True
     )
@@ -85,14 +52,14 @@ class Labelled:
     X: Any
     label: np.ndarray
     weight: np.ndarray | None
-    unit: np.ndarray
+    fold: np.ndarray  # -1 for a held-out row, which the mean of all folds predicts
     classes: np.ndarray | None
 
 
 def cross_fit(
     estimators: Mapping[str, Any], rows: Labelled, task: Task, seed: int
 ) -> tuple[dict[str, Member], np.ndarray]:
-    """Fit those that work on all rows. Also returns their out-of-fold predictions."""
+    """Fit those that work on all rows. Also return their predictions for unseen rows."""
     pool, predictions, failures = {}, [], {}
     for name, estimator in estimators.items():
         try:
@@ -103,23 +70,29 @@ def cross_fit(
     if not predictions:
         raise next(iter(failures.values()))
     for name, failure in failures.items():
-        warnings.warn(f"{name} is left out, because it failed: {failure}", stacklevel=4)
+        warnings.warn(f"{name} is left out, because it failed: {failure}", stacklevel=5)
     return pool, np.stack(predictions, axis=1)
 
 
 def _cross_fitted(estimator: Any, rows: Labelled, task: Task) -> tuple[Member, np.ndarray]:
-    fold = (rows.unit if rows.unit.any() else np.arange(len(rows.unit))) % _FOLDS
-    predicted = by_fold(fold, partial(_held_out, estimator, rows, task))
-    member = _fitted(estimator, rows, fold >= 0)
-    if not (isinstance(task, Regression) and (known := has_answer(predicted)).any()):
+    is_train = rows.fold >= 0
+    folds = {
+        k: _fitted(estimator, rows, is_train & (rows.fold != k))
+        for k in np.unique(rows.fold[is_train])
+    }
+
+    def unseen(fold: int, own: np.ndarray) -> np.ndarray:
+        models = [folds[fold]] if fold >= 0 else folds.values()
+        return np.asarray(
+            np.mean([each.predict(_safe_indexing(rows.X, own), task) for each in models], axis=0)
+        )
+
+    predicted, member = by_fold(rows.fold, unseen), _fitted(estimator, rows, np.ones_like(is_train))
+    if not (isinstance(task, Regression) and (known := has_answer(predicted) & is_train).any()):
         return member, predicted
-    weight = np.ones(len(fold)) if rows.weight is None else rows.weight
+    weight = np.ones(len(known)) if rows.weight is None else rows.weight
     correction = task.loss.correction(rows.label[known], predicted[known], weight[known])
     return replace(member, correction=correction), correction(predicted)
-
-
-def _held_out(estimator: Any, rows: Labelled, task: Task, _: int, held: np.ndarray) -> np.ndarray:
-    return _fitted(estimator, rows, ~held).predict(_safe_indexing(rows.X, held), task)
 
 
 def _fitted(estimator: Any, rows: Labelled, taught: np.ndarray) -> Member:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from personas.features.blocks import Blocks
-from personas.pool import teaching
+from personas.tasks.examples import Examples, without_wild
+from personas.tasks.task import Regression, Task
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,33 @@ class PoolRows:
         weight = np.ones(len(self)) if self.weight is None else self.weight
         return np.asarray(weight / weight.sum())
 
+    @property
+    def relative_weight(self) -> np.ndarray | None:
+        """Return the weights with a mean of 1, if there are any."""
+        return None if self.weight is None else self.shares * len(self)
+
+    def labelled(self, label: np.ndarray) -> "PoolRows":
+        return replace(self, label=label)
+
+    def seeded(self, seed: int) -> "PoolRows":
+        return replace(self, seed=seed)
+
+    def joined(self, other: "PoolRows") -> "PoolRows":
+        """Put the other rows after these. Their periods are dropped."""
+        weights = [
+            np.ones(len(each)) if each.weight is None else each.weight for each in (self, other)
+        ]
+        return replace(
+            self,
+            features=np.vstack([self.features, other.features]),
+            label=np.r_[self.label, other.label],
+            fold=np.r_[self.fold, other.fold],
+            weight=None
+            if self.weight is None and other.weight is None
+            else np.concatenate(weights),
+            period=None,
+        )
+
     def columns(self, positions: list[int] | None) -> tuple[np.ndarray, dict[int, int]]:
         """Return these features or all, and each category's count of levels by its place there."""
         if positions is None:
@@ -44,7 +72,7 @@ class PoolRows:
     def trials(self, folds: int, enough: float = np.inf) -> list[tuple[np.ndarray, np.ndarray]]:
         """Return which rows to fit on and which to judge on, until `enough` of them have judged.
 
-        In time, only earlier rows are fitted on, and every stretch judges, since they differ.
+        In time, only earlier rows are fitted on, and every span judges, since they differ.
         """
         if self.period is not None:
             periods, position = np.unique(self.period, return_inverse=True)
@@ -53,6 +81,11 @@ class PoolRows:
         needed = (k for k in range(folds) if (self.fold < k).sum() < enough)
         return [(self.fold != k, self.fold == k) for k in needed]
 
-    def teach(self, model: Any, inputs: np.ndarray, target: np.ndarray) -> Any:
-        weight = None if self.weight is None else self.shares * len(self)
-        return teaching.teach(model, inputs, target, weight)
+    def scored(self, predictions: np.ndarray, task: Task) -> Examples:
+        """Set the pool's predictions beside the rows, and leave out those that none answers."""
+        if isinstance(task, Regression):
+            predictions = without_wild(predictions, (self.label.min(), self.label.max()))
+        block = np.zeros(len(self), int) if self.period is None else self.period
+        parts = {"fold": self.fold, "block": block, "weight": self.shares}
+        rows = task.examples(self.features, predictions, self.label, **parts)
+        return rows[np.flatnonzero(rows.answered.any(axis=1))]

@@ -9,10 +9,10 @@ from personas.features.encoding import Encoding
 from personas.features.inputs import InputRecord
 from personas.ingest import names
 from personas.pool import custom
-from personas.pool.algorithms import Candidate, grid_points
-from personas.pool.classifiers import CLASSIFIERS
+from personas.pool.built_in import CLASSIFIERS, REGRESSORS
+from personas.pool.candidates import Candidate, grid_points
 from personas.pool.custom import CustomEstimator, FittedModel
-from personas.pool.regressors import REGRESSORS, Recipe
+from personas.pool.recipes import Recipe
 
 
 def built_in(settings: Settings) -> dict[str, Recipe]:
@@ -48,7 +48,7 @@ def to_fit(
     grid = [
         point
         for name, recipe in built_in(settings).items()
-        for point in grid_points(name, grids.get(name, recipe.grid), recipe)
+        for point in grid_points(name, grids.get(name, {}), recipe)
     ]
     for name, regressor in settings.pool.regressors.items():
         if regressor.fitted:

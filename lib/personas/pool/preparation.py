@@ -2,97 +2,96 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from sklearn.impute import SimpleImputer
 from sklearn.model_selection import KFold
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from personas.features.encoding import MISSING
 
 _ONE_HOT_LEVELS = 40
 _FEW_VALUES = 24
-_CLIP = {"a_min": -8.0, "a_max": 8.0}  # standard deviations
+_CLIP = 8.0  # standard deviations
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Impute and standardise the columns, and add flags for empty cells and for discrete values."""
+
+    fill: np.ndarray
+    may_be_empty: np.ndarray  # the positions that get a flag
+    mean: np.ndarray
+    scale: np.ndarray
+    # By position: the values with a flag of their own, and whether all others share one.
+    levels: dict[int, tuple[np.ndarray, bool]]
+
+    @classmethod
+    def fit(cls, columns: np.ndarray, discrete: list[int]) -> "Scaling":
+        imputer = SimpleImputer(
+            missing_values=MISSING, add_indicator=True, keep_empty_features=True
+        )
+        scaler = StandardScaler().fit(imputer.fit_transform(columns))
+        one_hot = OneHotEncoder(min_frequency=10, max_categories=_ONE_HOT_LEVELS)
+        return cls.of(imputer, scaler, discrete and one_hot.fit(columns[:, discrete]), discrete)
+
+    @classmethod
+    def of(cls, imputer: Any, scaler: Any, one_hot: Any, discrete: list[int]) -> "Scaling":
+        """Take the numbers out of scikit-learn's fitted transformers."""
+        levels = {}
+        for place, position in enumerate(discrete):
+            every, rare = one_hot.categories_[place], one_hot.infrequent_categories_[place]
+            levels[position] = (every, False) if rare is None else (np.setdiff1d(every, rare), True)
+        flagged = imputer.indicator_.features_
+        return cls(imputer.statistics_, flagged, scaler.mean_, scaler.scale_, levels)
+
+    def transform(self, columns: np.ndarray) -> np.ndarray:
+        is_empty = columns == MISSING
+        numbers = np.hstack(
+            [np.where(is_empty, self.fill, columns), is_empty[:, self.may_be_empty]]
+        )
+        scaled, flags = ((numbers - self.mean) / self.scale).clip(-_CLIP, _CLIP), []
+        # Codes go in as numbers too: sorted levels such as A1 to G5 often carry an order.
+        for position, (common, has_rare) in self.levels.items():
+            own = common[:, None] == columns[:, position]  # rows last, where NumPy is fast
+            flags += [own, ~own.any(axis=0, keepdims=True)] if has_rare else [own]
+        return np.hstack([scaled, np.ascontiguousarray(np.vstack(flags).T)]) if flags else scaled
 
 
 @dataclass(frozen=True)
 class Preparation:
-    """Give the features, and each category's shrunken mean label, which tells more than its code.
-
-    For all but trees these are then imputed and scaled, and joined by one-hot columns.
-    """
+    """Give the features, and each category's shrunken mean label, which tells more than a code."""
 
     level_means: dict[int, np.ndarray]  # by position: for empty, each level, and the rest
-    scaler: Any = None
-    one_hot: Any = None
-    discrete: tuple[int, ...] = ()
+    scaling: Scaling | None = None
 
     @classmethod
     def fit(
-        cls, features: np.ndarray, label: np.ndarray, levels: dict[int, int], is_tree: bool
+        cls, features: np.ndarray, label: np.ndarray, levels: dict[int, int], scales: bool
     ) -> tuple["Preparation", np.ndarray]:
         """Also return these rows, cross-fitted so that no row's own label reaches its inputs."""
-        features = features if is_tree else _doubles(features)
+        features = _doubles(features) if scales else features
         levels = {position: count for position, count in levels.items() if count > 2}
         means = _level_means(features, label, levels)
         extended = _extended(features, means)
-        for rest, held in KFold(5, shuffle=True, random_state=0).split(features):
+        for rest, held in KFold(5, shuffle=True, random_state=0).split(features) if levels else ():
             others = _level_means(features[rest], label[rest], levels)
             extended[held] = _extended(features[held], others)
-        if is_tree:
+        if not scales:
             return cls(means), extended
-
-        scaler = make_pipeline(
-            SimpleImputer(missing_values=MISSING, add_indicator=True, keep_empty_features=True),
-            StandardScaler(),
-            FunctionTransformer(np.clip, kw_args=_CLIP),
-        )
         # Categories, and numbers such as the hour that take few values.
         counts = (len(np.unique(column)) for column in features.T)
         discrete = [
             at for at, count in enumerate(counts) if at in levels or 2 < count <= _FEW_VALUES
         ]
-        one_hot = OneHotEncoder(
-            handle_unknown="infrequent_if_exist",
-            min_frequency=10,
-            max_categories=_ONE_HOT_LEVELS,
-            sparse_output=False,
-        )
-        one_hot = one_hot.fit(features[:, discrete]) if discrete else None
-        fitted = cls(means, scaler.fit(extended), one_hot, tuple(discrete))
-        return fitted, fitted._standardised(extended)
+        scaling = Scaling.fit(extended, discrete)
+        return cls(means, scaling), scaling.transform(extended)
 
     def transform(self, features: np.ndarray) -> np.ndarray:
-        if self.scaler is None:
+        if self.scaling is None:
             return _extended(features, self.level_means)
-        return self._standardised(_extended(_doubles(features), self.level_means))
-
-    def _standardised(self, extended: np.ndarray) -> np.ndarray:
-        """Do what the fitted transformers would, without checks that take milliseconds a row."""
-        (_, imputer), (_, scaler), _ = self.scaler.steps
-        is_empty = extended == MISSING
-        filled = np.where(is_empty, imputer.statistics_, extended)
-        numbers = np.hstack([filled, is_empty[:, imputer.indicator_.features_]])
-        scaled, flags = ((numbers - scaler.mean_) / scaler.scale_).clip(*_CLIP.values()), []
-        # Codes go in as numbers too: sorted levels such as A1 to G5 often carry an order.
-        for position, (common, has_rare) in zip(self.discrete, self._levels, strict=True):
-            own = common[:, None] == extended[:, position]  # rows last, where NumPy is fast
-            flags += [own, ~own.any(axis=0, keepdims=True)] if has_rare else [own]
-        return np.hstack([scaled, np.ascontiguousarray(np.vstack(flags).T)]) if flags else scaled
-
-    @cached_property
-    def _levels(self) -> list[tuple[np.ndarray, bool]]:
-        """List each discrete column's levels with their own flag, and whether others share one."""
-        if not self.discrete:
-            return []
-        both = zip(self.one_hot.categories_, self.one_hot.infrequent_categories_, strict=True)
-        return [
-            (every, False) if rare is None else (np.setdiff1d(every, rare), True)
-            for every, rare in both
-        ]
+        return self.scaling.transform(_extended(_doubles(features), self.level_means))
 
 
 class PreparedModel(ABC):
@@ -123,16 +122,17 @@ def _level_means(
     """scikit-learn's TargetEncoder is seeded differently in the versions that platforms ship."""
     means = {}
     for position, count in levels.items():
-        codes = _codes(features[:, position], count)
+        codes = level_codes(features[:, position], count)
         sums = np.bincount(codes, label - label.mean(), count + 2)
         means[position] = sums / (np.bincount(codes, minlength=count + 2) + 5)
     return means
 
 
 def _extended(features: np.ndarray, means: dict[int, np.ndarray]) -> np.ndarray:
-    extra = [mean[_codes(features[:, at], len(mean) - 2)] for at, mean in means.items()]
+    extra = [mean[level_codes(features[:, at], len(mean) - 2)] for at, mean in means.items()]
     return np.column_stack([features, *extra]).astype(features.dtype)
 
 
-def _codes(scaled: np.ndarray, levels: int) -> np.ndarray:
+def level_codes(scaled: np.ndarray, levels: int) -> np.ndarray:
+    """Turn an encoded category back into whole numbers, with 0 for an empty cell."""
     return np.rint(scaled * levels).clip(-1).astype(int) + 1

@@ -17,10 +17,9 @@ from personas.filesystem.files import StoredFile
 from personas.filesystem.locations import absolute
 from personas.model.predictor import Predictor
 from personas.model.withholding import only_for_serving
-from personas.pool.algorithms import Pool
-from personas.pool.classifiers import Classifier
+from personas.pool.boosted import CatBoostModel
+from personas.pool.fitted import Classifier, Regressor
 from personas.pool.oblivious import ObliviousTrees
-from personas.pool.regressors import Regressor
 from personas.routing import schedules
 from personas.store import libraries, model_files
 
@@ -59,12 +58,14 @@ def export(manifest: StoredFile, output: str) -> None:
 
 
 def _without_catboost(predictor: Predictor) -> Predictor:
-    """The pool's own model becomes arrays. A user's or a baseline's may do what those cannot."""
+    """Turn the pool's own model into arrays, unless it has categories, which need the library."""
     member = predictor.pool.models.get("catboost")
-    if not isinstance(member, Regressor | Classifier) or member.preparation.scaler:
+    if not isinstance(member, Regressor | Classifier) or member.preparation.scaling:
         return predictor
-    member = replace(member, estimator=ObliviousTrees.of(member.estimator) or member.estimator)
-    return replace(predictor, pool=Pool(predictor.pool.models | {"catboost": member}))
+    model = member.estimator
+    arrays = ObliviousTrees.of(model.model if isinstance(model, CatBoostModel) else model)
+    models = predictor.pool.models | {"catboost": replace(member, estimator=arrays or model)}
+    return replace(predictor, pool=replace(predictor.pool, models=models))
 
 
 def _text_encoder(predictor: Predictor) -> SentenceEncoder | None:

@@ -1,7 +1,7 @@
 """A trained model is one immutable folder, `models/VERSION`. `CURRENT` names the live one."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from personas.features.decoding import Decoder
 from personas.features.inputs import InputRecord
 from personas.filesystem import files
 from personas.filesystem.files import StoredFile
+from personas.model.measured import Measured
 from personas.model.predictor import Predictor
 from personas.model.withholding import without_rare_values
 from personas.neighbours.index import NeighbourIndex
@@ -20,14 +21,17 @@ from personas.store import archive, libraries
 from personas.store.legacy import format2, format3
 from personas.store.run_folder import FORMAT, RunFolder, check_format
 
+_MEASURED = "measured.zip"
+
 
 @dataclass(frozen=True)
 class Seen:
     """Hold hashes of the rows that a model was trained from."""
 
-    keys: np.ndarray  # of those that it was fitted on; of very many, the lowest
+    keys: np.ndarray  # of those that it was measured after; of very many, the lowest
     has_every_key: bool = True
     signatures: dict[str, np.ndarray] | None = None  # of the `fitted` rows, and of the `held`
+    held_keys: np.ndarray | None = None  # of those that it took in after it was measured
 
 
 def save(models: str, predictor: Predictor, seen: Seen, facts: dict[str, Any]) -> str:
@@ -43,9 +47,12 @@ def save(models: str, predictor: Predictor, seen: Seen, facts: dict[str, Any]) -
         "overlay": predictor.overlay,
         "spellings": predictor.decoder.spellings if predictor.decoder else {},
         "learnt": seen.keys,
+        "held_keys": seen.held_keys,
         "signatures": seen.signatures,
         "late_keys": predictor.overlay and predictor.overlay.indexed.keys,
     }
+    if predictor.measured:  # in one file, since serving never reads it
+        contents[_MEASURED] = archive.dumps(predictor.measured())
     written = {
         "format": FORMAT,
         "algorithms": predictor.pool.names,
@@ -117,10 +124,14 @@ def all_files(manifest_file: StoredFile) -> list[StoredFile]:
     return [manifest_file, *_parts(manifest_file).values()]
 
 
-def never_learnt(manifest_file: StoredFile, *spellings: np.ndarray) -> np.ndarray:
+def never_learnt(
+    manifest_file: StoredFile, *spellings: np.ndarray, as_measured: bool = False
+) -> np.ndarray:
     """Tell which rows the model is known not to have learnt from, under any of these keys."""
     learnt, keys = _array(manifest_file, "learnt.npy"), np.array(spellings)
     is_new = ~np.isin(keys, learnt) & ~np.isin(keys, _array(manifest_file, "late_keys.npy"))
+    if not as_measured:
+        is_new &= ~np.isin(keys, _array(manifest_file, "held_keys.npy"))
     if not record(manifest_file)["learnt_every_key"]:
         is_new &= keys <= learnt.max()
     return np.asarray(is_new.all(axis=0))
@@ -129,7 +140,8 @@ def never_learnt(manifest_file: StoredFile, *spellings: np.ndarray) -> np.ndarra
 def seen(manifest_file: StoredFile) -> Seen:
     facts, read = record(manifest_file), partial(_array, manifest_file)
     signatures = archive.unpack(facts.get("signatures"), read)
-    return Seen(read("learnt.npy"), facts["learnt_every_key"], signatures)
+    held_keys = archive.unpack(facts.get("held_keys"), read)
+    return Seen(read("learnt.npy"), facts["learnt_every_key"], signatures, held_keys)
 
 
 def _array(manifest_file: StoredFile, name: str) -> np.ndarray:
@@ -168,6 +180,12 @@ def _is_intact(manifest_file: StoredFile, origin: str) -> bool:
     return is_same and all(files.digest(part.location) == part.digest for part in parts)
 
 
+@lru_cache(maxsize=1)
+def _measured(file: StoredFile) -> Measured:
+    measured: Measured = archive.loads(file.read())
+    return measured
+
+
 def _assemble(manifest_file: StoredFile) -> Predictor:
     facts, parts, location = record(manifest_file), _parts(manifest_file), manifest_file.location
     for part in (part for name, part in parts.items() if name.endswith(".pkl")):
@@ -191,4 +209,6 @@ def _assemble(manifest_file: StoredFile) -> Predictor:
     if facts["format"] == 3:
         selector = format3.selector(selector)
     trained = Predictor(columns, pool, selector, Decoder(columns.encoding, spellings))
+    if _MEASURED in parts:
+        trained = replace(trained, measured=partial(_measured, parts[_MEASURED]))
     return trained.with_overlay(archive.unpack(facts.get("overlay"), load))

@@ -15,17 +15,19 @@ from pydantic import BaseModel
 
 from personas.base_models.classes import ClassBaseModel
 from personas.base_models.costs import CostBaseModel
+from personas.base_models.ensemble import Ensemble
 from personas.base_models.numbers import NumberBaseModel
 from personas.embedding.encoder import Binning, Encoder
-from personas.ensemble.baselines import Average, ErrorForest, RawNeighbours, Refitted, Stack
+from personas.ensemble.baselines import Average, ErrorForest, RawNeighbours, Stack
 from personas.ensemble.decision import Decision
-from personas.ensemble.tuned_boosting import TunedBoosting
+from personas.ensemble.tuned_boosting import Refitted
 from personas.features.blocks import Blocks
 from personas.features.decoding import Decoder
 from personas.features.encoding import Encoding
 from personas.features.inputs import InputRecord
 from personas.ingest.schema import Column
 from personas.model.corrector import Corrector
+from personas.model.measured import Measured
 from personas.model.overlay import Overlay
 from personas.model.selector import Selector
 from personas.monitoring.holdout import Holdout
@@ -35,19 +37,22 @@ from personas.neighbours.novelty import Novelty
 from personas.neighbours.policy import Policy
 from personas.neighbours.rules import NeighbourRule
 from personas.neighbours.space import EncoderInputs, Space
-from personas.pool.algorithms import Pool
-from personas.pool.classifiers import Classifier
+from personas.pool.boosted import CatBoostModel
+from personas.pool.classic import Linear, NaiveBayes, WeightedMedian
 from personas.pool.custom import FittedModel
+from personas.pool.fitted import Bag, Classifier, Regressor
 from personas.pool.forest import Forest
 from personas.pool.labelled import PoolRows
+from personas.pool.network import NetworkInputs, NetworkModel
 from personas.pool.oblivious import ObliviousTrees
-from personas.pool.preparation import Preparation
-from personas.pool.regressors import Regressor
+from personas.pool.pool import Pool
+from personas.pool.preparation import Preparation, Scaling
 from personas.routing.budget import Budgeting, Offers
 from personas.routing.duels import Duels
 from personas.routing.schedules import Scheduler
 from personas.segments.descriptions import Among, Between, Description, Topic
 from personas.segments.personas import Personas, Profiler
+from personas.store.legacy import format3
 from personas.tasks.examples import SingleBest
 from personas.tasks.losses import (
     AbsoluteError,
@@ -81,7 +86,7 @@ class Kind:
         """Make today's object from stored fields."""
         names = {then: now for now, then in self.field_names.items()}
         kept = {name: each for name, each in stored.items() if name not in self.retired}
-        if issubclass(self.cls, BaseModel):
+        if hasattr(self.cls, "model_validate"):
             return self.cls.model_validate(_renamed(kept, names))
         return self.cls(**{names.get(name, name): each for name, each in kept.items()})
 
@@ -112,7 +117,15 @@ _TABLE = (
     Kind("PoolRows", PoolRows),
     Kind("Regressor", Regressor),
     Kind("Classifier", Classifier),
-    Kind("Preparation", Preparation),
+    Kind("Inputs", Preparation),
+    Kind("Scaling", Scaling),
+    Kind("Bag", Bag),
+    Kind("CatBoostModel", CatBoostModel),
+    Kind("NetworkModel", NetworkModel),
+    Kind("NetworkInputs", NetworkInputs),
+    Kind("Linear", Linear),
+    Kind("NaiveBayes", NaiveBayes),
+    Kind("WeightedMedian", WeightedMedian),
     Kind("FittedModel", FittedModel),
     Kind("Forest", Forest),
     Kind("ObliviousTrees", ObliviousTrees),
@@ -127,6 +140,7 @@ _TABLE = (
     Kind("Binning", Binning),
     Kind("Encoder", Encoder),
     Kind("Anchor", NumberBaseModel, _SINGLE_BEST),
+    Kind("Ensemble", Ensemble),
     Kind("ClassAnchor", ClassBaseModel),
     Kind("CostAnchor", CostBaseModel, _SINGLE_BEST),
     # The selector
@@ -141,6 +155,7 @@ _TABLE = (
     Kind("Monitor", Monitor),
     Kind("Scheduler", Scheduler),
     Kind("Duels", Duels),
+    Kind("Measured", Measured),
     Kind("Overlay", Overlay),
     Kind("Corrector", Corrector),
     # Personas
@@ -156,7 +171,7 @@ _TABLE = (
     Kind("Average", Average),
     Kind("Stack", Stack, _SINGLE_BEST),
     Kind("Refitted", Refitted),
-    Kind("TunedBoosting", TunedBoosting),
+    Kind("TunedBoosting", format3.TunedBoosting),
     # Tasks and losses
     Kind("Correction", Correction),
     Kind("Regression", Regression),
@@ -169,5 +184,8 @@ _TABLE = (
     Kind("LogLoss", LogLoss),
     Kind("ZeroOne", ZeroOne),
 )
-KINDS = {kind.name: kind for kind in _TABLE}
+# These are no longer written. A function makes today's object from their fields.
+_EARLIER = (Kind("Preparation", format3.preparation),)
+
+KINDS = {kind.name: kind for kind in (*_TABLE, *_EARLIER)}
 OF_CLASS = {kind.cls: kind for kind in _TABLE}

@@ -1,5 +1,7 @@
 """Tell how sure a mean gain is, when rows of one block share their luck."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import stats
 
@@ -7,6 +9,7 @@ from personas.tasks.examples import Examples
 
 CONFIDENCE = 0.975  # on each side, for figures on test rows
 
+_SHARES = np.linspace(0, 1, 21).tolist()
 _FEWEST_BLOCKS = 8  # with fewer, their spread says too little about the next one
 
 
@@ -58,3 +61,20 @@ def is_real(gains: np.ndarray, rows: Examples, confidence: float) -> bool:
 def doubt(sums: np.ndarray, sizes: np.ndarray, confidence: float = CONFIDENCE) -> float:
     """Return how far a mean on test rows may be off, or NaN if their blocks are too few to tell."""
     return margin(sums, sizes, confidence) if can_tell(sizes) else np.nan
+
+
+def supported_share(
+    losses_at: Callable[[float], np.ndarray], rows: Examples, confidence: float
+) -> float:
+    """Return how much of a correction to take, from 0 to 1, given each row's loss at any share.
+
+    The best share on these rows is shrunk by how much of its gain could be noise. At the best share
+    the gain is half of the slope, which is what the James-Stein estimate sets against its error.
+    """
+    best = min(_SHARES, key=lambda share: float(rows.mean(losses_at(share))))
+    _, block = np.unique(rows.block, return_inverse=True)
+    sums = np.bincount(block, (losses_at(0) - losses_at(best)) * rows.weight)
+    sizes = np.bincount(block, rows.weight)
+    if not (gain := sums.sum() / sizes.sum()) > 0:
+        return 0
+    return float(best * max(1 - (margin(sums, sizes, confidence) / (2 * gain)) ** 2, 0))

@@ -5,7 +5,7 @@ import copy
 import pytest
 
 from personas.config import Settings
-from personas.pool.regressors import REGRESSORS
+from personas.pool.built_in import REGRESSORS
 from personas.spark.training.progress import Progress, declared, in_effect
 from personas.stage import STAGES
 from personas.store.run_folder import RunFolder

@@ -29,10 +29,13 @@ class Signatures:
     by_features: bool = False  # up to format 3, a run kept no hash of a row's cells
 
     @classmethod
-    def of_rows(cls, rows: DataFrame, record: InputRecord) -> "Signatures":
-        """`rows` is the run's table of them."""
+    def of_rows(
+        cls, rows: DataFrame, record: InputRecord, is_complete: bool = False
+    ) -> "Signatures":
+        """`rows` is the run's table of them. A complete model has taken in the held ones too."""
         by_features = "content" not in rows.columns
-        known = rows.select(_signature(rows, record, by_features), _is_fitted().alias("is_fitted"))
+        is_fitted = _is_fitted() | F.lit(is_complete)
+        known = rows.select(_signature(rows, record, by_features), is_fitted.alias("is_fitted"))
         return cls(known, record, by_features)
 
     @classmethod
@@ -55,16 +58,21 @@ class Signatures:
         return signed.join(known, "signature", "left")
 
 
-def seen_in(rows: DataFrame, record: InputRecord, count: int) -> model_files.Seen:
+def seen_in(
+    rows: DataFrame, record: InputRecord, count: int, is_complete: bool
+) -> model_files.Seen:
     """`rows` is the run's table of them, and has so many."""
-    keys = rows.where(_is_fitted()).select(row_key(record).alias("key"))
+    keys = rows.select(row_key(record).alias("key"), _is_fitted().alias("is_fitted"))
+    keys = keys if is_complete else keys.where("is_fitted")
     if count > _MOST_ROWS:
         keys = keys.where(F.col("key") < 2.0**63 * (2 * _MOST_ROWS / count - 1))
-    signatures, stored = Signatures.of_rows(rows, record), None
+    signatures, stored = Signatures.of_rows(rows, record, is_complete), None
     if count <= _MOST_ROWS and not signatures.by_features:
         signature, is_fitted = (each.to_numpy() for each in collect(signatures.known).columns)
         stored = {"fitted": np.sort(signature[is_fitted]), "held": np.sort(signature[~is_fitted])}
-    return model_files.Seen(np.sort(collect(keys)["key"].to_numpy()), count <= _MOST_ROWS, stored)
+    key, is_fitted = (each.to_numpy() for each in collect(keys).columns)
+    held = np.sort(key[~is_fitted]) if is_complete else None
+    return model_files.Seen(np.sort(key[is_fitted]), count <= _MOST_ROWS, stored, held)
 
 
 def _is_fitted() -> Column:

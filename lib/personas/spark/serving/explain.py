@@ -24,6 +24,7 @@ from personas.spark.ingest.identity import row_key
 from personas.spark.scratch import scratch_in
 from personas.spark.serving import batch
 from personas.spark.stages.select import new_rows
+from personas.spark.training.pool_rows import HELD
 from personas.store import model_files, results
 from personas.store.run_folder import RunFolder
 
@@ -39,6 +40,8 @@ def explain(
     decoder = predictor.decoder or Decoder(predictor.inputs.encoding, stored.spellings)
     if source is None:
         row = _row_of_the_run(rows, run, predictor, str(row_id))
+        if predictor.measured and row.split in HELD:  # it would be its own nearest neighbour
+            predictor = predictor.as_measured()
     else:
         row = _new_row(spark, run, predictor.inputs, source, str(row_id))
 

@@ -21,7 +21,7 @@ from personas.tasks.answers import Answer, Pick, Prediction
 
 
 def perform(context: Context) -> Facts:
-    errors, predictor = context.table("errors"), model_files.load(context.model).as_trained()
+    errors, predictor = context.table("errors"), model_files.load(context.model).as_measured()
     sums = _sums(context, errors, predictor)
     names = predictor.pool.names
     selector = predictor.selector
@@ -79,7 +79,7 @@ def _sums(context: Context, errors: DataFrame, predictor: Predictor) -> pd.DataF
             answers = {name: _answer(table[name], names) for name in given}
             known = samples.to_examples(table, task)
             for part in tallies(
-                model_files.load(model).as_trained().selector, known, answers, rules, singles
+                model_files.load(model).as_measured().selector, known, answers, rules, singles
             ):
                 yield pa.RecordBatch.from_pandas(part, preserve_index=False)
 

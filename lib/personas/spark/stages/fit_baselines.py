@@ -5,10 +5,14 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
+from personas.config import Settings
 from personas.ensemble.baselines import baseline_names, fit_baselines
 from personas.ensemble.decision import Baseline
+from personas.methods import method_for
 from personas.methods.deciding import baseline_answers
+from personas.pool.built_in import BOOSTED
 from personas.spark.frames import algorithms, array_column
 from personas.spark.training import samples
 from personas.spark.training.context import Context, Facts
@@ -18,22 +22,40 @@ from personas.tasks.answers import Answer, Pick
 from personas.tasks.examples import Examples
 
 
+def resolved(settings: Settings) -> Facts:
+    return {"evaluate.rivals": baseline_names(settings, method_for(settings).task)}
+
+
 def perform(context: Context) -> Facts:
-    data, baselines = OnSpark(context), {}
-    answers = samples.in_split(data.errors, "test").select("row_id")
-    if baseline_names(context.settings, data.task):
-        train = data.sample(context.settings.evaluate.max_rows)
-        tuned = context.current["fit"]["parameters"].get("catboost", {})
-        single_best, pool = (
+    data, settings, baselines = OnSpark(context), context.settings, {}
+    test, names = samples.in_split(data.errors, "test"), baseline_names(settings, data.task)
+    member = _better_boosted_member(data) if "tuned_boosting" in names else None
+    answers = test.select("row_id")
+    if names := [name for name in names if not (member and name == "tuned_boosting")]:
+        train, pool = data.sample(settings.evaluate.max_rows), context.run.part("pool_rows").get()
+        single_best, own = (
             data.task.single_best(data.reference),
-            context.run.part("pool_rows").get(),
+            pool[:0] if settings.pool.cross_fit else pool,
         )
-        own = pool[:0] if context.settings.pool.cross_fit else pool
-        baselines = fit_baselines(data, train, own, single_best, tuned, context.settings, data.task)
+        baselines = fit_baselines(names, data, train, own, single_best, settings, data.task)
         answers = _answers(data, baselines, train[:1])
+    if member:
+        boosted = test.select("row_id", F.col("predictions")[member].alias("tuned_boosting"))
+        answers = answers.join(boosted, "row_id", "inner") if baselines else boosted
     context.write_table("rivals", answers)
     context.write_part("rivals", baselines)
     return {}
+
+
+def _better_boosted_member(data: OnSpark) -> str | None:
+    """Name it, provided that the pool has both and that they learnt from every train row."""
+    context, names = data.context, algorithms(data.errors)
+    settings = context.settings
+    has_every_row = settings.pool.cross_fit and context.rows_in("train") <= settings.split.pool_rows
+    if not (has_every_row and set(BOOSTED) <= set(names) & set(settings.built_in)):
+        return None
+    errors = dict(zip(names, data.reference.errors_in_use(), strict=True))
+    return min(BOOSTED, key=errors.__getitem__)
 
 
 def _answers(data: OnSpark, baselines: dict[str, Baseline], example: Examples) -> DataFrame:

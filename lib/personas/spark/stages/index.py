@@ -4,32 +4,41 @@ import logging
 from dataclasses import replace
 
 import numpy as np
-from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
 from personas.errors import SettingsError
 from personas.filesystem import files
+from personas.methods.completing import with_held_rows
 from personas.methods.fitting import fit_selector
+from personas.model.measured import Measured
 from personas.model.predictor import Predictor
 from personas.model.selector import Selector
+from personas.neighbours.index import NeighbourIndex
+from personas.neighbours.neighbourhoods import IndexedRows
 from personas.neighbours.novelty import Novelty
 from personas.spark.frames import algorithms
+from personas.spark.ingest.identity import row_key
 from personas.spark.monitoring import drift, late_table, signatures
-from personas.spark.training import pricing
+from personas.spark.training import pricing, samples
 from personas.spark.training.context import Context, Facts
 from personas.spark.training.embeddings import embed, indexed_rows
 from personas.spark.training.personas import with_personas
+from personas.spark.training.pool_rows import HELD
 from personas.spark.training.succession import Successor
 from personas.spark.training.training_rows import OnSpark
 from personas.store import model_files, publishing
 
 log = logging.getLogger(__name__)
 
+_COMPLETED_ROWS = 400_000  # a larger index is not built twice for a quarter more rows
+
 
 def perform(context: Context) -> Facts:
     run, inputs, data = context.run, context.inputs, OnSpark(context)
     embeddings = context.write_table("embeddings", embed(data.errors, run.part("space")))
     prices, decoder = _prices(context, algorithms(data.errors)), run.part("decoder").get()
-    selector, facts = _fit_selector(data, embeddings, np.array(list(prices.values())))
+    vectors, indexed = indexed_rows(context, embeddings)
+    selector, facts = _fit_selector(data, vectors, indexed, np.array(list(prices.values())))
     if not data.task.has_predictions:  # new rows come without costs
         inputs = inputs.model_copy(update={"raw": ()})
         selector = pricing.with_budgeting(selector, context)
@@ -38,7 +47,7 @@ def perform(context: Context) -> Facts:
         monitor = monitor.with_errors(data.validation.examples)
     selector = replace(with_personas(selector, data, decoder), monitor=monitor)
     trained = Predictor(inputs, run.part("pool").get(), selector, decoder)
-    stored = _store(context, trained, prices, facts)
+    stored = _store(context, _completed(data, trained, vectors), prices, facts)
     decided = {"serves": selector.decision.serves, "validation_losses": selector.decision.losses}
     return {"fell_back": selector.policy.pick is None, **decided, **stored, **facts}
 
@@ -51,10 +60,9 @@ def _prices(context: Context, pool: list[str]) -> dict[str, float]:
 
 
 def _fit_selector(
-    data: OnSpark, embeddings: DataFrame, prices: np.ndarray
+    data: OnSpark, vectors: np.ndarray, indexed: IndexedRows, prices: np.ndarray
 ) -> tuple[Selector, Facts]:
     context, run = data.context, data.context.run
-    vectors, indexed = indexed_rows(context, embeddings)
     baselines = run.part("rivals").get() if run.has_part("rivals") else {}
     encoding = context.inputs.encoding
     novelty = Novelty(watched=encoding.blocks.numbers, text_lengths=encoding.text_lengths)
@@ -66,14 +74,43 @@ def _fit_selector(
     if pick := selector.policy.pick:
         log.info(f"Picking by {pick.rule} among {pick.k} neighbours")
     else:
-        log.warning(
-            "Validation shows no gain beyond its noise, so every row falls back to the "
-            f"single best model, {fallback}"
+        log.log(
+            logging.INFO if context.method.sees_predictions else logging.WARNING,
+            "Validation shows no gain from picking beyond its noise, so every row's pick falls "
+            f"back to the single best model, {fallback}",
         )
-    if context.method.sees_predictions and selector.policy.blend is None:
-        log.warning(f"The blend shows no gain beyond its noise, so it is {fallback}")
+    if context.method.sees_predictions:
+        log.info(
+            f"The blend takes {selector.policy.neighbour_share:.0%} of the neighbours' correction"
+        )
     log.info(f"estimate serves {selector.decision.serves}")
     return selector, facts
+
+
+def _completed(data: OnSpark, model: Predictor, vectors: np.ndarray) -> Predictor:
+    """Take in the validation and test rows, now that every choice has been made."""
+    run, selector = data.context.run, model.selector
+    pool = run.part("refitted_pool").get() if run.has_part("refitted_pool") else None
+    whole = _with_held_rows(data, selector, vectors)
+    if not (pool or whole):
+        return model
+    assert isinstance(selector.index, NeighbourIndex)
+    measured = Measured(pool and model.pool, (selector.index, selector.indexed) if whole else None)
+    return replace(
+        model, pool=pool or model.pool, selector=whole or selector, measured=lambda: measured
+    )
+
+
+def _with_held_rows(data: OnSpark, selector: Selector, vectors: np.ndarray) -> Selector | None:
+    context, count = data.context, sum(map(data.context.rows_in, HELD))
+    most = min(context.settings.index.max_rows, _COMPLETED_ROWS)
+    if not data.task.has_predictions or context.rows_in("train") + count > most:
+        return None
+    rows = data.errors.where(F.col("split").isin(*HELD))
+    columns = samples.example_columns(rows, row_key(context.inputs).alias("key"))
+    table = samples.sample(columns, count, data.width)
+    held, keys = samples.to_examples(table, data.task), table["key"].to_numpy()
+    return with_held_rows(selector, vectors, held, keys, context.settings, data.parallel_map)
 
 
 def _store(context: Context, trained: Predictor, prices: dict[str, float], facts: Facts) -> Facts:
@@ -83,7 +120,9 @@ def _store(context: Context, trained: Predictor, prices: dict[str, float], facts
     target, stamp = late_table.target_of(target, settings.has_classes), late_table.version(run)
     penalties = {name: settings.select.cost_weight * price for name, price in prices.items()}
     table = late_table.LateTable(context.spark, run, target, inputs.id).read()
-    successor = Successor(context, trained, run.part("holdout").get(), penalties, table)
+    successor = Successor(
+        context, trained.as_measured(), run.part("holdout").get(), penalties, table
+    )
     described = {
         "origin": files.stamp([context.origin, stamp]) if stamp else context.origin,
         "target": target,
@@ -93,9 +132,9 @@ def _store(context: Context, trained: Predictor, prices: dict[str, float], facts
         "settings": settings.model_dump(mode="json"),
         "late_labels": stamp,
     }
-    predictor = successor.late.added_to(trained, settings) if successor.late else trained
+    predictor = successor.with_late_labels(trained)
     count = sum(context.current["prepare"]["splits"].values())
-    seen = signatures.seen_in(context.table("rows"), context.inputs, count)
+    seen = signatures.seen_in(context.table("rows"), context.inputs, count, bool(trained.measured))
     version = model_files.save(run.models, predictor, seen, described)
     for file in model_files.all_files(model_files.manifest(run.models, version)):
         context.note(file)

@@ -25,7 +25,7 @@ _PAIRS_A_KIND = 400
 def perform(context: Context) -> Facts:
     from personas.report.page import render  # matplotlib is slow to import
 
-    run, shown = context.run, _gather(context, model_files.load(context.model).as_trained())
+    run, shown = context.run, _gather(context, model_files.load(context.model).as_measured())
     page = render(shown, dict(context.current), context.settings)
     context.withdraw()
     version, published = model_files.version_of(context.model), model_files.published(run.models)

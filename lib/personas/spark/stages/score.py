@@ -15,7 +15,7 @@ from pyspark.sql import functions as F
 
 from personas.features.inputs import InputRecord
 from personas.ingest.packing import bytes_column
-from personas.pool.algorithms import Pool
+from personas.pool.pool import Pool
 from personas.spark.frames import algorithms, label_number, matrix, raw_array, raw_column
 from personas.spark.ingest.reading import is_finite
 from personas.spark.ingest.splits import fold_of

@@ -34,8 +34,8 @@ _OWN_COLUMNS = {
 
 def perform(context: Context, all_predictions: bool = False) -> Facts:
     rows, passed = in_split(context.table("rows"), "test"), id_column(context.inputs)
-    # Test rows may be among the late labels, which the whole model remembers.
-    chosen = select(rows, context.model, passed, all_predictions, as_trained=True)
+    # The model that is served has learnt from the test rows.
+    chosen = select(rows, context.model, passed, all_predictions, as_measured=True)
     context.write_table("selections", chosen)
     return {"rows": context.rows_in("test"), "all_predictions": all_predictions}
 
@@ -46,7 +46,7 @@ def select(
     passed: Sequence[tuple[str, str]],
     all_predictions: bool,
     constraints: Constraints = _UNCONSTRAINED,
-    as_trained: bool = False,
+    as_measured: bool = False,
 ) -> DataFrame:
     """`rows` has `row_id` and `features`. `passed` pairs other columns with their output names."""
     predictor = model_files.load(model)
@@ -60,7 +60,7 @@ def select(
     def decide(batches: Iterable[tuple[pd.Series, pd.DataFrame]]) -> Iterator[pd.DataFrame]:
         for features, raw in batches:
             loaded = replace(model_files.load(model), limits=limits)
-            loaded = loaded.as_trained() if as_trained else loaded
+            loaded = loaded.as_measured() if as_measured else loaded
             chosen = loaded.select(matrix(features), raw, all_predictions)
             yield chosen.rename(columns=slots)[fields]
 

@@ -29,7 +29,7 @@ _FEWEST_TELLING_ROWS, _TELLING = 5, 2  # so few rows count only if the loss is t
 @dataclass(frozen=True)
 class Successor:
     context: Context
-    model: Predictor  # as trained
+    model: Predictor  # as measured
     holdout: Holdout
     penalties: dict[str, float]
     table: DataFrame | None  # the late labels
@@ -41,6 +41,14 @@ class Successor:
     @cached_property
     def late(self) -> Late | None:
         return self._late_for(Signatures.of_rows(self.context.table("rows"), self.model.inputs))
+
+    def with_late_labels(self, served: Predictor) -> Predictor:
+        """Add the late labels that the model to be served has not learnt from."""
+        rows = self.context.table("rows")
+        late = self.late
+        if late and served.measured:
+            late = self._late_for(Signatures.of_rows(rows, served.inputs, is_complete=True))
+        return late.added_to(served, self.context.settings) if late else served
 
     def compare(self, published: StoredFile) -> Comparison | None:
         return self._on_late_rows(published) or self._on_holdout(published)
@@ -55,7 +63,7 @@ class Successor:
     def _on_late_rows(self, published: StoredFile) -> Comparison | None:
         """Each model gets all the late labels but the newest, and is tried on those."""
         context, ours = self.context, self.late
-        if ours is None or (old := model_files.load(published)).selector.indexed.labels is None:
+        if ours is None or (old := _comparable(published)).selector.indexed.labels is None:
             return None
         theirs = self._late_for(
             Signatures.of_model(context.spark, context.run, published, context.scratch)
@@ -92,9 +100,9 @@ class Successor:
         if holdout.can_try(inputs):
             # Rows that the old model learnt from would flatter it.
             keys = own_keys(holdout, inputs, context.spark, context.scratch)
-            fair = model_files.never_learnt(published, keys, holdout.keys)
+            fair = model_files.never_learnt(published, keys, holdout.keys, as_measured=True)
             if fair.sum() >= _FEWEST_FAIR_ROWS:
-                theirs = self._holdout_losses(model_files.load(published))
+                theirs = self._holdout_losses(_comparable(published))
                 means = holdout.mean(theirs, fair), holdout.mean(self.losses, fair)
                 return Comparison(*means, int(fair.sum()))
         if facts.get("loss", "absolute") != (context.settings.loss or "absolute"):
@@ -109,3 +117,9 @@ class Successor:
 
     def _holdout_losses(self, model: Predictor) -> np.ndarray:
         return self.holdout.losses(model, self.model.selector.space.task, self.penalties)
+
+
+def _comparable(published: StoredFile) -> Predictor:
+    """The new model is tried as it was measured, so the old one must not have more rows either."""
+    model = model_files.load(published)
+    return model.as_measured() if model.measured else model

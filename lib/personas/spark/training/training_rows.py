@@ -16,6 +16,7 @@ from personas.embedding.mining import Draw
 from personas.embedding.pair_rules import KINDS, Limits
 from personas.embedding.training_data import Pack, TrainingData
 from personas.ingest.packing import bytes_column, from_bytes
+from personas.pool.pool import Pool
 from personas.spark.frames import algorithms, matrix
 from personas.spark.parallel import on_executors
 from personas.spark.stages.pairs import may_be_paired
@@ -28,7 +29,7 @@ from personas.tasks.examples import Examples, Validation
 from personas.tasks.task import Task
 
 _VALIDATION_PAIRS = 10_000
-_KNOWN_ROWS = 250_000
+_KNOWN_ROWS, _TEST_ROWS = 250_000, 50_000
 
 
 @dataclass
@@ -74,6 +75,22 @@ class OnSpark(TrainingData):
         held = samples.example_columns(samples.in_split(self.errors, "validation"), "unit")
         table = self.context.sample("validation", held, samples.VALIDATION_ROWS, self.width)
         return samples.to_validation(table, self.task)
+
+    @cached_property
+    def test(self) -> Examples:
+        held = samples.example_columns(samples.in_split(self.errors, "test"))
+        return samples.to_examples(
+            self.context.sample("test", held, _TEST_ROWS, self.width), self.task
+        )
+
+    @property
+    def weights(self) -> np.ndarray | None:
+        pool: Pool = self.context.run.part("pool").get()
+        return pool.weights
+
+    @property
+    def is_built_in(self) -> bool:
+        return set(algorithms(self.errors)) <= set(self.context.settings.built_in)
 
     @cached_property
     def known(self) -> Examples:

@@ -28,4 +28,5 @@ def state(stored: dict[str, Any]) -> dict[str, Any]:
         positions = tuple(range(len(found.get("classes_", ()))))  # its classes went by position
         found.setdefault("member_classes_", dict.fromkeys(pool, positions))
         found.setdefault("corrections_", {})
+        found.setdefault("pool_", None)
     return found

@@ -17,7 +17,7 @@ from personas.features.inputs import InputRecord
 from personas.filesystem.files import StoredFile
 from personas.model.selector import Selector
 from personas.neighbours.neighbourhoods import IndexedRows
-from personas.pool.algorithms import Pool
+from personas.pool.pool import Pool
 from personas.segments.descriptions import Description, best_clause
 from personas.store.legacy import format2_pickles as pickles
 from personas.tasks.examples import Examples, SingleBest

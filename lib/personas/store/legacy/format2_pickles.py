@@ -28,13 +28,14 @@ from personas.neighbours.neighbourhoods import IndexedRows
 from personas.neighbours.novelty import Novelty
 from personas.neighbours.rules import NeighbourRule
 from personas.neighbours.space import EncoderInputs, Space
-from personas.pool.algorithms import Pool
 from personas.pool.custom import FittedModel
+from personas.pool.fitted import Regressor
 from personas.pool.forest import Forest
 from personas.pool.labelled import PoolRows
+from personas.pool.pool import Pool
 from personas.pool.preparation import Preparation
-from personas.pool.regressors import Regressor
 from personas.segments.personas import Personas, Profiler
+from personas.store.legacy import format3
 from personas.store.stored_names import KINDS
 from personas.tasks.examples import SingleBest
 from personas.tasks.losses import AbsoluteError
@@ -150,7 +151,7 @@ def _preparation(prepare: Any) -> Preparation:
         return Preparation(vars(prepare)["means_"])
     (_, numbers, _), (_, one_hot, discrete), *_ = prepare.steps[-1][1].transformers_
     means = numbers.steps.pop(0)[1].means_
-    return Preparation(means, numbers, one_hot if discrete else None, tuple(discrete))
+    return format3.preparation(means, numbers, one_hot, tuple(discrete))
 
 
 def _pool_rows(level_counts: list[int], **rows: Any) -> PoolRows:

@@ -1,10 +1,58 @@
-"""Complete a model of format 3. Its files are laid out as today's are."""
+"""Complete a model of format 3, and read the parts of it that are stored otherwise now."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
+import numpy as np
+import pandas as pd
+
+from personas.features.blocks import Blocks
+from personas.features.encoding import MISSING
 from personas.model.selector import Selector
+from personas.pool.preparation import Preparation, Scaling
+from personas.pool.teaching import ask
+from personas.tasks.answers import Prediction
+from personas.tasks.probabilities import over_all_classes, with_doubt
+
+_DOUBT = 1e-5  # left for a class that it has not met
 
 
 def selector(stored: Selector) -> Selector:
-    """It stored the labels, and not their range."""
+    """Add the range of the labels, which it did not store."""
     return replace(stored, novelty=stored.with_label_range().novelty)
+
+
+def preparation(
+    level_means: dict[int, np.ndarray],
+    scaler: Any = None,
+    one_hot: Any = None,
+    discrete: tuple[int, ...] = (),
+) -> Preparation:
+    """Take the numbers out of its pickled transformers."""
+    if scaler is None:
+        return Preparation(level_means)
+    (_, imputer), (_, standardiser), _ = scaler.steps
+    return Preparation(level_means, Scaling.of(imputer, standardiser, one_hot, list(discrete)))
+
+
+@dataclass(frozen=True)
+class TunedBoosting:
+    """This was its baseline `tuned_boosting`, which a model may serve."""
+
+    model: Any
+    blocks: Blocks
+    centre: float = 0
+    scale: float = 1
+    known: np.ndarray | None = None  # the classes that it has met
+    classes: int = 0
+
+    needs_predictions: ClassVar[bool] = False
+
+    def answer(self, features: np.ndarray, predictions: Any = None) -> Prediction:
+        table = pd.DataFrame(np.where(features == MISSING, np.nan, features))
+        for position, levels in self.blocks.categories.items():
+            table[position] = (table[position] * max(levels, 1) + 1).fillna(0).round().astype(int)
+        if self.known is None:
+            return Prediction(ask(self.model, "predict", table) * self.scale + self.centre)
+        given = ask(self.model, "predict_proba" if hasattr(self.model, "fit") else "predict", table)
+        return Prediction(with_doubt(over_all_classes(given, self.known, self.classes), _DOUBT))

@@ -1,0 +1,78 @@
+"""Estimate a number by the weighted mean of the pool, and by trees on what that leaves."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from personas.pool import boosting
+from personas.tasks.examples import Examples
+from personas.tasks.losses import AbsoluteError, NumberLoss, Pinball
+from personas.tasks.significance import supported_share
+
+_TREES = {"learning_rate": 0.08, "num_leaves": 63}
+_ROBUST = {"objective": "huber", "alpha": 0.3, "learning_rate": 0.2, "num_leaves": 127}
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """The trees see the features and the members' answers, so they can shift weight row by row."""
+
+    weights: np.ndarray  # by member
+    shown: np.ndarray  # the positions of the members that the trees see
+    scale: float  # the single best's usual error
+    residual_models: list[Any]  # one without each fold, or none
+    residual_share: float = 0
+
+    def with_trees(
+        self,
+        train: Examples,
+        validation: Examples,
+        loss: NumberLoss,
+        rounds: int,
+        seed: int,
+        confidence: float,
+    ) -> "Ensemble":
+        """Fit the trees, and keep as much of their answer as the validation rows support."""
+        mean = self._mean(train.predictions)
+        inputs, residual = self._inputs(train.features, train.predictions), train.label - mean
+        models = boosting.cross_fit(inputs, residual / self.scale, train, _aim(loss), rounds, seed)
+        whole = replace(self, residual_models=models, residual_share=1)
+        start = self._mean(validation.predictions)
+        step = whole.estimate(validation.features, validation.predictions) - start
+        share = supported_share(
+            lambda share: loss(validation.label, start + share * step), validation, confidence
+        )
+        return replace(whole, residual_share=share) if share else self
+
+    def estimate(
+        self, features: np.ndarray, predictions: np.ndarray, fold: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Estimate the label. Only train rows have a `fold`."""
+        mean = self._mean(predictions)
+        if not self.residual_models:
+            return mean
+        left = boosting.held_out(self.residual_models, self._inputs(features, predictions), fold)
+        return np.asarray(mean + self.residual_share * self.scale * left[:, 0])
+
+    def expect(
+        self, features: np.ndarray, predictions: np.ndarray | None, fold: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Return the expected `label - prediction` of each member."""
+        assert predictions is not None
+        return np.asarray(self.estimate(features, predictions, fold)[:, None] - predictions)
+
+    def _mean(self, predictions: np.ndarray) -> np.ndarray:
+        return np.asarray((predictions * self.weights).sum(axis=1))
+
+    def _inputs(self, features: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        mean = self._mean(predictions)[:, None]
+        answers = np.hstack([mean, predictions[:, self.shown] - mean]) / self.scale
+        return np.hstack([features, answers], dtype=np.float32)
+
+
+def _aim(loss: NumberLoss) -> dict[str, Any]:
+    """For the median, Huber's loss learns sooner than the absolute error, which then judges it."""
+    if isinstance(loss, AbsoluteError):
+        return _ROBUST | {"metric": "l1"}
+    return _TREES | (loss.lightgbm if isinstance(loss, Pinball) else {"objective": "l2"})

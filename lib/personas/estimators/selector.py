@@ -1,0 +1,110 @@
+"""Learn which algorithm to use from a table of costs, in memory."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from personas.embedding.training_data import InMemory
+from personas.errors import InputError, SettingsError
+from personas.estimators.arguments import aligned, as_frame, as_weights
+from personas.estimators.base import Estimator, settings_for
+from personas.features.frame_columns import FrameColumns
+from personas.methods.fitting import fit
+from personas.methods.route import RouteByErrors
+from personas.routing.schedules import Schedules
+from personas.tasks.task import PerformanceTable
+
+_FEWEST_COST_ROWS = 8
+
+
+class PersonaSelector(Estimator):
+    """Learn which algorithm to use for a row, from a table of what each one cost.
+
+    `costs` has one column an algorithm, and the index of `features`. With `maximise` they are
+    scores. A missing or infinite value is a failed run. With under eight rows, or no feature
+    that varies, every row gets the algorithm that is best on average.
+
+    With a `cutoff` the costs are runtimes. One that reaches it is a timeout, and costs ten cutoffs.
+    """
+
+    def __init__(
+        self, maximise: bool = False, random_state: Any = 0, cutoff: float | None = None
+    ) -> None:
+        self.maximise = maximise
+        self.random_state = random_state
+        self.cutoff = cutoff
+
+    def fit(self, features: pd.DataFrame, costs: pd.DataFrame, sample_weight: Any = None) -> Self:
+        if self.cutoff is not None and (self.maximise or not 0 < self.cutoff < np.inf):
+            raise SettingsError("cutoff must be above 0, and cannot go with maximise")
+        features, costs = as_frame(features, "features"), as_frame(costs, "costs")
+        costs = aligned(costs, features.index, "costs")
+        if costs.shape[1] < 2 or not costs.columns.is_unique:
+            raise InputError("costs needs two or more columns, one an algorithm, each named once")
+        try:
+            values = costs.astype(float).to_numpy() * (-1 if self.maximise else 1)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"costs must be numbers: {error}") from error
+        values[~np.isfinite(values)] = np.nan
+        weight = as_weights(sample_weight, features)
+        if not (ran := ~np.isnan(values).all(axis=1) & (weight > 0)).any():
+            raise InputError("costs holds no finite number")
+
+        task, best = PerformanceTable(cutoff=self.cutoff), np.nanmin(values[ran], axis=1)
+        regrets = task.errors(values[ran], best)
+        self.algorithms_ = costs.columns.to_numpy()
+        self.overall_ranking_ = (weight[ran] @ regrets).argsort(kind="stable")
+        self.inputs_ = FrameColumns.of(features[ran]).learnt()
+        self.selector_ = None
+        if len(regrets) >= _FEWEST_COST_ROWS and self.inputs_.encoding.features:
+            encoded, zeros = self.inputs_.read(features[ran])[0], np.zeros(len(regrets), int)
+            text = [each.column.name for each in self.inputs_.encoding.texts]
+            training = {"min_steps": 200, "epochs": 1.5, "batch_pairs": 64, "layers": [64, 16]}
+            settings = settings_for(
+                self.random_state,
+                train=training,
+                select={"k": 128 if text else 32},
+                data={"text": text, "costs": ["*"], "cutoff": self.cutoff},
+            )
+            rows = task.examples(
+                encoded,
+                values[ran],
+                best,
+                errors=regrets,
+                fold=zeros,
+                block=zeros,
+                weight=weight[ran],
+            )
+            self.selector_ = fit(
+                RouteByErrors(task, settings), InMemory(rows, None, settings, task.formula)
+            )
+        return self
+
+    def rank(self, features: pd.DataFrame) -> pd.DataFrame:
+        """Return each row's algorithms, best first, in columns 1, 2 and so on."""
+        check_is_fitted(self)
+        features = as_frame(features, "features")
+        ranking = np.tile(self.overall_ranking_, (len(features), 1))
+        if self.selector_ and len(features):
+            ranking = self.selector_.decide(self.inputs_.read(features)[0], None).ranking
+        places = range(1, len(self.algorithms_) + 1)
+        return pd.DataFrame(self.algorithms_[ranking], features.index, places)
+
+    def predict(self, features: pd.DataFrame) -> pd.Series:
+        """Return the name of each row's algorithm."""
+        return self.rank(features)[1].rename("algorithm")
+
+    def schedule(self, features: pd.DataFrame) -> pd.Series:
+        """Return each row's turns within the cutoff, each an `algorithm` and its `seconds`."""
+        if not self.cutoff:
+            raise SettingsError("a schedule needs the cutoff; give it to PersonaSelector")
+        check_is_fitted(self)
+        shape = (len(as_frame(features, "features")), 1)
+        found = Schedules(
+            np.full(shape, self.overall_ranking_[0]), np.full(shape, float(self.cutoff))
+        )
+        if self.selector_ and len(features):
+            found = self.selector_.schedules(self.inputs_.read(features)[0])
+        return pd.Series(found.named(self.algorithms_), features.index, object, "schedule")

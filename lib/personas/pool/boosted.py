@@ -1,0 +1,134 @@
+"""Fit the pool's two boosted members. They aim at the loss in different ways, to err apart."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from personas.pool import boosting
+from personas.pool.preparation import level_codes
+from personas.pool.problem import Learnt, Problem, Sample
+from personas.pool.teaching import ask
+from personas.tasks.losses import Pinball
+
+MOST_ROUNDS = 3_000
+
+_PATIENCE = 100
+_SMALL, _MEDIUM = 5_000, 10_000  # rows
+
+
+@dataclass(frozen=True)
+class CatBoostModel:
+    """Hand CatBoost its categories as codes, from which it takes statistics of its own."""
+
+    model: Any
+    categories: dict[int, int]  # by position, the number of levels
+
+    def predict(self, features: np.ndarray) -> np.ndarray:
+        return ask(self.model, "predict", self.table(features))
+
+    def predict_proba(self, features: np.ndarray) -> np.ndarray:
+        return ask(self.model, "predict_proba", self.table(features))
+
+    def table(self, features: np.ndarray) -> Any:
+        features = np.asfortranarray(features)  # it would lay out the columns itself, but slowly
+        if not self.categories:
+            return features
+        codes = {at: level_codes(features[:, at], count) for at, count in self.categories.items()}
+        return pd.DataFrame({at: codes.get(at, column) for at, column in enumerate(features.T)})
+
+
+@dataclass(frozen=True)
+class CatBoost:
+    """For a number it aims at the mean, which it learns far sooner than the median."""
+
+    most_rounds: int = MOST_ROUNDS
+    length_parameter: str = "iterations"
+
+    def check(self, parameters: dict[str, Any]) -> None:
+        from catboost import CatBoostClassifier
+
+        CatBoostClassifier(**parameters)
+
+    def learn(self, parameters: dict[str, Any], problem: Problem) -> Learnt:
+        from catboost import CatBoostClassifier, CatBoostRegressor, Pool
+
+        kind = CatBoostClassifier if problem.classes else CatBoostRegressor
+        categories = {at: count for at, count in problem.categories.items() if count > 2}
+        fitted = CatBoostModel(kind().set_params(**self._usual(problem) | parameters), categories)
+
+        def pool(rows: Sample) -> Any:
+            return Pool(fitted.table(rows.inputs), rows.target, [*categories], weight=rows.weight)
+
+        if problem.held is None:
+            fitted.model.fit(pool(problem.train))
+            return Learnt(fitted)
+        watched = pool(problem.held)
+        fitted.model.fit(pool(problem.train), eval_set=watched, early_stopping_rounds=_PATIENCE)
+        return Learnt(fitted, fitted.model.tree_count_)
+
+    def _usual(self, problem: Problem) -> dict[str, Any]:
+        usual = {
+            "iterations": self.most_rounds,
+            "depth": 6 if problem.rows < _MEDIUM else 7,
+            "learning_rate": 0.05 if problem.rows < _SMALL else 0.08,
+            "one_hot_max_size": 32,
+            "random_seed": problem.seed,
+            "thread_count": boosting.threads(),
+            "verbose": False,
+            "allow_writing_files": False,
+        }
+        if problem.classes > 2:  # a round costs as much as one for each class
+            rounds = self.most_rounds // 3 + 1
+            return usual | {"iterations": rounds, "depth": 6, "learning_rate": 0.2}
+        if problem.classes:  # a row says only one bit, so few rows support few splits
+            shallow = {"depth": 4, "learning_rate": 0.05}
+            return usual | (shallow if problem.rows < _MEDIUM else {"depth": 6})
+        aim = problem.loss.catboost if isinstance(problem.loss, Pinball) else "RMSE"
+        judge = "RMSE" if problem.loss.lowest == 0 else problem.loss.catboost  # no link is fitted
+        return usual | {"loss_function": aim, "eval_metric": judge}
+
+
+@dataclass(frozen=True)
+class LightGBM:
+    """It aims at the run's own loss."""
+
+    most_rounds: int = MOST_ROUNDS
+    length_parameter: str = "n_estimators"
+
+    def check(self, parameters: dict[str, Any]) -> None:
+        from lightgbm import LGBMModel
+
+        if unknown := sorted(parameters.keys() - LGBMModel().get_params().keys()):
+            raise ValueError(f"LightGBM's estimators have no parameter {unknown[0]!r}")
+
+    def learn(self, parameters: dict[str, Any], problem: Problem) -> Learnt:
+        import lightgbm
+
+        settings = self._usual(problem) | parameters
+        rounds, train = settings.pop(self.length_parameter), problem.train
+        rows = lightgbm.Dataset(train.inputs, train.target, weight=train.weight)
+        if problem.held is None:
+            return Learnt(lightgbm.train(settings, rows, rounds))
+        stop = lightgbm.early_stopping(_PATIENCE, verbose=False)
+        watched = [rows.create_valid(*problem.held)]
+        model = lightgbm.train(settings, rows, rounds, watched, callbacks=[stop])
+        return Learnt(model, model.current_iteration())
+
+    def _usual(self, problem: Problem) -> dict[str, Any]:
+        is_deep = problem.rows >= _MEDIUM and not problem.classes
+        return {
+            **boosting.objective(problem.loss, problem.classes),
+            **boosting.REPEATABLE,
+            "n_estimators": self.most_rounds,
+            "learning_rate": 0.1 if problem.classes > 2 else 0.05 if is_deep else 0.025,
+            "num_leaves": 127 if is_deep else 31,
+            "min_child_samples": int(np.clip(problem.rows // 100, 2, 20)),
+            "colsample_bytree": 0.6,
+            "subsample": 0.8,
+            "subsample_freq": 1,
+            "reg_lambda": 1,  # it keeps the steps of a rare class from overshooting
+            "random_state": problem.seed,
+            "num_threads": boosting.threads(),
+        }

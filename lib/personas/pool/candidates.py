@@ -1,0 +1,98 @@
+"""Define one point of an algorithm's grid, and the figures by which it is judged."""
+
+import math
+import warnings
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import r2_score
+from sklearn.model_selection import ParameterGrid
+
+from personas.errors import SettingsError
+from personas.pool.custom import CustomEstimator
+from personas.pool.labelled import PoolRows
+from personas.pool.problem import Learnt
+from personas.pool.recipes import Recipe
+from personas.tasks.examples import has_answer
+from personas.tasks.losses import Correction
+from personas.tasks.task import Regression, Task
+
+Grid = dict[str, list[Any]]
+
+_MOST_GROWTH = 1.4
+
+
+class Figures(NamedTuple):
+    """These figures are of a model on rows that it has not seen. Classes have only a `loss`."""
+
+    loss: float
+    mae: float = np.nan
+    r2: float = np.nan
+
+    @classmethod
+    def of(cls, rows: PoolRows, predicted: np.ndarray, task: Task) -> "Figures":
+        """Compute them on the rows that have a prediction."""
+        if (answered := has_answer(predicted)).sum() < 2:
+            raise ValueError("it gives no predictions, or only NaN")
+        rows, predicted = rows[answered], predicted[answered]
+        loss = float(task.loss(rows.label, predicted) @ rows.shares)
+        if predicted.ndim > 1:
+            return cls(loss)
+        r2 = r2_score(rows.label, predicted, sample_weight=rows.weight)
+        return cls(loss, np.abs(rows.label - predicted) @ rows.shares, r2)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    algorithm: str
+    parameters: dict[str, Any]
+    recipe: Recipe | CustomEstimator
+    correction: Correction = field(default_factory=Correction)
+
+    def fit(self, rows: PoolRows, task: Task, held: PoolRows | None = None) -> Learnt:
+        with warnings.catch_warnings():
+            # A model is judged by its held-out error, converged or not.
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            warnings.filterwarnings("ignore", "Only one sample available")  # of a rare class
+            model, length = self.recipe.fit(self.parameters, rows, task, held)
+        return Learnt(model.corrected(self.correction), length)
+
+    def trial(self, rows: PoolRows, held: PoolRows, task: Task) -> Figures:
+        """Fit it, and judge it on the held rows as corrected for the loss."""
+        predicted = self.fit(rows, task, held).model.predict(held.features)
+        return Figures.of(held, self.learning(held, predicted, task).correction(predicted), task)
+
+    def learning(self, held: PoolRows, predicted: np.ndarray, task: Task) -> "Candidate":
+        """Learn its correction from held-out predictions. A user's regressor is never shifted."""
+        if not isinstance(task, Regression):
+            return self
+        found = Correction()
+        if has_answer(predicted).all():
+            found = task.loss.correction(held.label, predicted, held.shares)
+        floor = found.floor
+        if floor is None and np.isfinite(task.loss.lowest):
+            floor = task.loss.lowest
+        shift = found.shift if isinstance(self.recipe, Recipe) else 0
+        return replace(self, correction=Correction(shift, floor))
+
+    def lasting(self, lengths: list[int | None], growth: float) -> "Candidate":
+        """Fix its length from where it stopped early, for `growth` times as many rows."""
+        if not (found := [each for each in lengths if each]):
+            return self
+        length = math.ceil(np.mean(found) * min(growth**0.6, _MOST_GROWTH))
+        return replace(
+            self, parameters=self.parameters | {str(self.recipe.length_parameter): length}
+        )
+
+
+def grid_points(name: str, grid: Grid, recipe: Recipe | CustomEstimator) -> list[Candidate]:
+    try:
+        points = [Candidate(name, parameters, recipe) for parameters in ParameterGrid(grid)]
+        for point in points:
+            recipe.check(point.parameters)
+    except (TypeError, ValueError) as error:
+        key = f"pool.grids.{name}" if isinstance(recipe, Recipe) else f"pool.regressors.{name}"
+        raise SettingsError(f"{key}: {' '.join(str(error).split())}") from error
+    return points

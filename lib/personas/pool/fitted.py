@@ -1,0 +1,79 @@
+"""Hold a fitted member of the pool: its preparation, its model, and how its answers are read."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from personas.pool.preparation import Preparation, PreparedModel
+from personas.pool.teaching import ask, class_positions
+from personas.tasks.losses import Correction
+from personas.tasks.probabilities import DOUBT, over_all_classes, with_doubt
+
+
+@dataclass(frozen=True)
+class Regressor(PreparedModel):
+    preparation: Preparation
+    estimator: Any
+    label_mean: float = 0
+    label_scale: float = 1
+    positions: list[int] | None = None
+    lowest: float | None = None  # under a loss that allows no prediction below it
+
+    def predict_prepared(self, prepared: np.ndarray) -> np.ndarray:
+        values = ask(self.estimator, "predict", prepared).ravel()
+        values = values * self.label_scale + self.label_mean
+        return values if self.lowest is None else values.clip(self.lowest)
+
+    def corrected(self, by: Correction) -> "Regressor":
+        return replace(self, label_mean=self.label_mean + by.shift, lowest=by.floor)
+
+
+@dataclass(frozen=True)
+class Classifier(PreparedModel):
+    preparation: Preparation
+    estimator: Any
+    known: np.ndarray  # the positions of the classes that it has met
+    classes: int
+    doubt: float
+    positions: list[int] | None = None
+    taught: tuple[Any, ...] = ()  # what it calls the `known`, if not 0, 1 and so on
+
+    def predict_prepared(self, prepared: np.ndarray) -> np.ndarray:
+        return probabilities(
+            self.estimator, prepared, self.known, self.classes, self.doubt, self.taught
+        )
+
+    def corrected(self, by: Correction) -> "Classifier":
+        return self
+
+
+@dataclass(frozen=True)
+class Bag:
+    """Average the models of the folds, each of which has not seen its own."""
+
+    models: list[Regressor | Classifier]
+
+    def predict(self, features: np.ndarray) -> np.ndarray:
+        return np.asarray(np.mean([model.predict(features) for model in self.models], axis=0))
+
+
+def doubt_after(rows: int) -> float:
+    """Return the probability that a classifier keeps back for what so many rows never showed."""
+    return max(1 / (rows + 1), DOUBT)
+
+
+def probabilities(
+    model: Any,
+    inputs: Any,
+    known: np.ndarray,
+    classes: int,
+    doubt: float = DOUBT,
+    taught: tuple[Any, ...] = (),
+) -> np.ndarray:
+    """Return all classes' probabilities. The model has met those `known`, and may only name one."""
+    given = ask(model, "predict_proba" if hasattr(model, "predict_proba") else "predict", inputs)
+    if hasattr(model, "fit") and not hasattr(model, "predict_proba"):
+        names = taught or tuple(getattr(model, "classes_", range(len(known))))
+        given = np.eye(len(known))[class_positions(given.ravel(), names)]
+    return with_doubt(over_all_classes(given, known, classes), doubt)

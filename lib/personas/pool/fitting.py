@@ -1,0 +1,159 @@
+"""Fit the pool: search any grids, fit each member without each fold, and refit it on more rows.
+
+Every step is a list of independent fits, which Spark or a loop may run.
+"""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from personas.pool.candidates import Candidate, Figures
+from personas.pool.labelled import PoolRows
+from personas.pool.problem import Learnt
+from personas.tasks.task import Task
+
+log = logging.getLogger(__name__)
+
+# Like `map`, for fits that may change the rows that they are given.
+Run = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
+
+_ENOUGH_JUDGED_ROWS = 10_000  # what these cannot tell apart is not worth another fold
+_CLOSE_BEHIND = 1.03
+
+
+@dataclass(frozen=True)
+class Failure:
+    cause: str
+
+
+@dataclass(frozen=True)
+class CrossFitted:
+    """Hold one member's models by fold, and what they showed on the rows that they had not seen."""
+
+    candidate: Candidate  # with its correction
+    models: list[Any]
+    lengths: list[int | None]
+    taught_rows: float  # a model's, on average
+    predictions: np.ndarray  # in the order of the rows
+    figures: Figures
+
+    def for_refit(self, rows: int) -> Candidate:
+        return self.candidate.lasting(self.lengths, rows / self.taught_rows)
+
+
+@dataclass
+class PoolFitter:
+    task: Task
+    run: Run
+    failures: dict[str, str] = field(default_factory=dict)  # by algorithm, the latest cause
+
+    def search(self, grid: list[Candidate], rows: PoolRows, folds: int) -> list[Candidate]:
+        """Return each algorithm's best point. One that has only one is not tried."""
+        sizes = Counter(point.algorithm for point in grid)
+        losses: dict[int, list[float]] = {
+            at: [] for at, point in enumerate(grid) if sizes[point.algorithm] > 1
+        }
+        splits = rows.trials(folds, _ENOUGH_JUDGED_ROWS) if losses else []
+        if splits:
+            log.info(f"{len(losses)} grid points, judged on {len(splits)} of the folds")
+        for number, (taught, held) in enumerate(splits):
+            if number:
+                means = {at: float(np.mean(own)) for at, own in losses.items()}
+                losses = {at: losses[at] for at in worth_another_fold(grid, means)}
+            trial = partial(Candidate.trial, rows=rows[taught], held=rows[held], task=self.task)
+            outcomes = self.attempts(trial, [grid[at] for at in losses])
+            for at, outcome in zip(list(losses), outcomes, strict=True):
+                if self._worked(grid[at], outcome):
+                    losses[at].append(outcome.loss)
+                else:
+                    del losses[at]
+        worst_first = sorted(losses, key=lambda at: (np.mean(losses[at]), at), reverse=True)
+        best = {grid[at].algorithm: at for at in worst_first}.values()
+        return [point for at, point in enumerate(grid) if sizes[point.algorithm] == 1 or at in best]
+
+    def cross_fit(
+        self, candidates: list[Candidate], rows: PoolRows, folds: Sequence[int]
+    ) -> dict[str, CrossFitted]:
+        """Fit each candidate without each of these folds, which stops it early and judges it."""
+        work = partial(_without_fold, rows, self.task)
+        outcomes = iter(self.attempts(work, list(product(candidates, folds))))
+        fitted = {}
+        for candidate in candidates:
+            own = [next(outcomes) for _ in folds]
+            if all(self._worked(candidate, each) for each in own):
+                joined = attempt(partial(self._joined, candidate, rows, folds), own)
+                if self._worked(candidate, joined):
+                    fitted[candidate.algorithm] = joined
+        return fitted
+
+    def refit(self, members: dict[str, CrossFitted], rows: PoolRows) -> dict[str, Any]:
+        """Fit each member once on these rows, for as long as its folds call for."""
+        candidates = [each.for_refit(len(rows)) for each in members.values()]
+        outcomes = self.attempts(partial(Candidate.fit, rows=rows, task=self.task), candidates)
+        return {
+            candidate.algorithm: outcome.model
+            for candidate, outcome in zip(candidates, outcomes, strict=True)
+            if self._worked(candidate, outcome)
+        }
+
+    def attempts(self, fit: Callable[[Any], Any], parts: Sequence[Any]) -> list[Any]:
+        """Return the fit's result for each part, or its `Failure`."""
+        return self.run(partial(attempt, fit), parts)
+
+    def _joined(
+        self,
+        candidate: Candidate,
+        rows: PoolRows,
+        folds: Sequence[int],
+        fits: list[tuple[Learnt, np.ndarray]],
+    ) -> CrossFitted:
+        held = rows[np.isin(rows.fold, folds)]
+        predicted = np.concatenate([each for _, each in fits])
+        predicted = predicted[np.argsort(held.fold, kind="stable").argsort()]
+        candidate = candidate.learning(held, predicted, self.task)
+        predicted = candidate.correction(predicted)
+        return CrossFitted(
+            candidate,
+            [learnt.model.corrected(candidate.correction) for learnt, _ in fits],
+            [learnt.length for learnt, _ in fits],
+            len(rows) - len(held) / len(folds),
+            predicted,
+            Figures.of(held, predicted, self.task),
+        )
+
+    def _worked(self, candidate: Candidate, outcome: Any) -> bool:
+        if isinstance(outcome, Failure):
+            self.failures[candidate.algorithm] = outcome.cause
+        return not isinstance(outcome, Failure)
+
+
+def attempt(fit: Callable[[Any], Any], part: Any) -> Any:
+    try:
+        return fit(part)
+    except Exception as error:  # one bad algorithm must not sink the others
+        return Failure(" ".join(f"{type(error).__name__}: {error}".split())[:300])
+
+
+def worth_another_fold(grid: list[Candidate], losses: dict[int, float]) -> list[int]:
+    """Keep each algorithm's better half of the points, and any that is close behind its best."""
+    loss = pd.Series(losses, dtype=float)
+    own = loss.groupby([grid[at].algorithm for at in losses])
+    is_kept = (loss <= own.transform("median")) | (loss <= _CLOSE_BEHIND * own.transform("min"))
+    return list(loss.index[is_kept])
+
+
+def _without_fold(
+    rows: PoolRows, task: Task, part: tuple[Candidate, int]
+) -> tuple[Learnt, np.ndarray]:
+    candidate, fold = part
+    held, taught = rows[rows.fold == fold], rows[rows.fold != fold]
+    # With a seed of its own for each fold, their mean also averages out the luck of the draw.
+    learnt = candidate.fit(taught.seeded(rows.seed + fold), task, held)
+    return learnt, learnt.model.predict(held.features)

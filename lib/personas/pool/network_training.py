@@ -1,0 +1,172 @@
+"""Train the pool's neural network, and keep a moving average of its weights.
+
+The learning rate is constant, so that the number of steps can be found on held rows and then be
+used without them.
+"""
+
+import copy
+import math
+from collections.abc import Iterator
+from itertools import islice, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from personas.embedding.network import Curves
+from personas.pool.boosting import threads
+from personas.pool.network import NetworkInputs, NetworkModel, NetworkSettings
+from personas.pool.problem import Learnt, Problem, Sample
+from personas.tasks.losses import AbsoluteError, Pinball
+
+_MOST_STEPS = 8_000
+_SMALL_ROWS, _WIDE_COLUMNS = 3_000, 100
+_CURVE_RATE = 5  # a bin sees few rows, so the curves learn this many times faster
+_AVERAGED_STEPS = 100
+_PATIENCE, _PATIENT_SHARE = 10, 0.25  # in checks, and of the steps so far
+_WATCHED_ROWS = 4_000
+_ROUNDED_OFF = 0.02  # of the label's spread: the absolute error is smooth this near to zero
+
+
+class _Rows(NamedTuple):
+    places: Tensor
+    plain: Tensor
+    target: Tensor
+    weight: Tensor
+
+    @classmethod
+    def of(cls, rows: Sample, inputs: NetworkInputs, has_classes: bool) -> "_Rows":
+        weight = np.ones(len(rows.target)) if rows.weight is None else rows.weight
+        places, plain = map(torch.tensor, inputs.of(rows.inputs))
+        target = torch.tensor(rows.target, dtype=torch.long if has_classes else torch.float32)
+        return cls(places, plain, target, torch.tensor(weight, dtype=torch.float32))
+
+    def take(self, rows: Tensor | slice) -> "_Rows":
+        return _Rows(*(part[rows] for part in self))
+
+
+class _Networks(nn.Module):
+    """Run several networks as one, since a small table's steps are too short to fill a core."""
+
+    def __init__(self, rows: _Rows, outputs: int, count: int, settings: NetworkSettings) -> None:
+        super().__init__()
+        numbers = rows.places.shape[1]
+        channels = 4 if numbers <= _WIDE_COLUMNS else 1
+        self.count, self.dropout = count, settings.dropout
+        self.curves = Curves(numbers, count * channels)
+        for each in self.curves.parameters():  # nearly flat, so that noise stays unbent
+            nn.init.normal_(each, std=0.05)
+        first = numbers * channels + rows.plain.shape[1]
+        shapes = list(pairwise([first, *np.ravel(settings.hidden_layer_sizes).tolist(), outputs]))
+        self.weights = nn.ParameterList(_uniform(count, a, b) / a**0.5 for a, b in shapes)
+        self.biases = nn.ParameterList(_uniform(count, 1, b) / a**0.5 for a, b in shapes)
+
+    def forward(self, rows: _Rows) -> Tensor:
+        """Return (networks, rows, outputs)."""
+        curved = self.curves(rows.places).unflatten(1, (rows.places.shape[1], self.count, -1))
+        plain = rows.plain.expand(self.count, -1, -1)
+        values = torch.cat([curved.permute(2, 0, 1, 3).flatten(2), plain], dim=2)
+        for layer, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+            if layer:
+                values = values.relu()
+            if layer and self.training:  # one mask for them all is far cheaper to draw
+                values = (
+                    values * (torch.rand(values.shape[1:]) >= self.dropout) / (1 - self.dropout)
+                )
+            values = torch.baddbmm(bias, values, weight)
+        return values
+
+    def export(self, inputs: NetworkInputs) -> NetworkModel:
+        weights, biases = (
+            [x.detach().numpy() for x in part] for part in (self.weights, self.biases)
+        )
+        return NetworkModel(inputs, self.curves.heights().detach().numpy(), weights, biases)
+
+
+def train(settings: NetworkSettings, problem: Problem) -> Learnt:
+    torch.set_num_threads(threads())
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(problem.seed)
+        return _train(settings, problem)
+
+
+def _train(settings: NetworkSettings, problem: Problem) -> Learnt:
+    inputs = NetworkInputs.fit(problem.train.inputs, problem.categories)
+    rows, is_small = (
+        _Rows.of(problem.train, inputs, problem.classes > 0),
+        problem.rows < _SMALL_ROWS,
+    )
+    size = min(settings.batch_size or (64 if is_small else 256), problem.rows)
+    a_pass = problem.rows // size
+    most = settings.steps or min(_MOST_STEPS, (settings.max_iter or _MOST_STEPS) * a_pass)
+    networks = _Networks(rows, problem.classes or 1, 4 if is_small else 1, settings)
+    if problem.classes:  # start from each class's share, which a rare one would take long to reach
+        networks.biases[-1].data += (rows.target.bincount(rows.weight) / problem.rows + 1e-6).log()
+    averages = islice(_steps(networks, rows, size, settings, problem), most)
+    if problem.held is None:
+        *_, average = averages
+        return Learnt(average.export(inputs))
+
+    held = _Rows.of(problem.held, inputs, problem.classes > 0).take(slice(_WATCHED_ROWS))
+    between_checks, best, least, best_step = int(np.clip(a_pass, 25, 100)), networks, math.inf, 1
+    for step, average in enumerate(averages, 1):
+        if step % between_checks and step < most:
+            continue
+        if (loss := _held_loss(average, held, problem)) < least:
+            best, least, best_step = copy.deepcopy(average), loss, step
+        if step - best_step > _PATIENCE * between_checks + _PATIENT_SHARE * best_step:
+            break
+    return Learnt(best.export(inputs), best_step)
+
+
+def _steps(
+    networks: _Networks, rows: _Rows, size: int, settings: NetworkSettings, problem: Problem
+) -> Iterator[_Networks]:
+    """Train without end, and yield the moving average after every step."""
+    rate, average = settings.learning_rate_init, copy.deepcopy(networks).eval()
+    groups: list[dict[str, Any]] = [
+        {"params": list(networks.curves.parameters()), "lr": _CURVE_RATE * rate},
+        {"params": [*networks.weights, *networks.biases]},
+    ]
+    optimiser = torch.optim.AdamW(
+        groups, rate, (0.9, 0.99), weight_decay=settings.alpha, fused=True
+    )
+    pairs, step = list(zip(average.parameters(), networks.parameters(), strict=True)), 0
+    while True:
+        for chosen in torch.randperm(problem.rows).split(size)[: problem.rows // size]:
+            batch, step = rows.take(chosen), step + 1
+            optimiser.zero_grad()
+            (_losses(networks(batch), batch, problem).mean(dim=1)).sum().backward()
+            optimiser.step()
+            for old, new in pairs:  # at first it forgets sooner, since the start is random
+                old.data.lerp_(new.data, max(1 / _AVERAGED_STEPS, 8 / (step + 9)))
+            yield average
+
+
+@torch.no_grad()
+def _held_loss(networks: _Networks, held: _Rows, problem: Problem) -> float:
+    outputs = networks(held)
+    joint = outputs.log_softmax(dim=2).logsumexp(dim=0) if problem.classes else outputs.mean(dim=0)
+    return _losses(joint[None], held, problem).mean().item()
+
+
+def _losses(outputs: Tensor, rows: _Rows, problem: Problem) -> Tensor:
+    """Return each network's weighted loss on each row."""
+    target = rows.target.expand(len(outputs), -1)
+    if problem.classes:
+        return functional.cross_entropy(outputs.mT, target, reduction="none") * rows.weight
+    short = target - outputs[..., 0]
+    match problem.loss:
+        case Pinball(level=level):
+            losses = torch.maximum(level * short, (level - 1) * short)
+        case AbsoluteError():
+            losses = (short.square() + _ROUNDED_OFF**2).sqrt()
+        case _:
+            losses = short.square()
+    return losses * rows.weight
+
+
+def _uniform(*shape: int) -> Tensor:
+    return 2 * torch.rand(shape) - 1

@@ -1,0 +1,44 @@
+"""Define what a built-in algorithm learns from, and what it gives back."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from personas.tasks.losses import Loss
+
+
+class Sample(NamedTuple):
+    inputs: np.ndarray
+    target: np.ndarray  # a standardised number, or a class counted from 0
+    weight: np.ndarray | None  # with a mean of 1
+
+
+@dataclass(frozen=True)
+class Problem:
+    train: Sample
+    held: Sample | None  # rows on which to stop early
+    loss: Loss
+    classes: int  # 0 for a number
+    seed: int
+    categories: dict[int, int] = field(default_factory=dict)  # by position, the number of levels
+
+    @property
+    def rows(self) -> int:
+        return len(self.train.target)
+
+
+class Learnt(NamedTuple):
+    model: Any  # it has `predict` or `predict_proba`, and is stored without a pickle
+    length: int | None = None  # the rounds or steps at which it stopped early
+
+
+class Learner(Protocol):
+    @property
+    def length_parameter(self) -> str | None:
+        """Name the parameter that fixes how long it trains. Without that, it stops early."""
+
+    def check(self, parameters: dict[str, Any]) -> None:
+        """Raise a `TypeError` or a `ValueError` for a parameter that it does not have."""
+
+    def learn(self, parameters: dict[str, Any], problem: Problem) -> Learnt: ...

@@ -1,0 +1,93 @@
+"""Pose the pool's rows as a problem for a built-in learner, and make a member of its model."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+import numpy as np
+
+from personas.pool.classic import Linear
+from personas.pool.fitted import Classifier, Regressor, doubt_after
+from personas.pool.labelled import PoolRows
+from personas.pool.preparation import Preparation
+from personas.pool.problem import Learner, Learnt, Problem, Sample
+from personas.tasks.task import Classification, Task
+
+
+class View(Enum):
+    """Say what a learner sees of the feature matrix."""
+
+    FEATURES = auto()
+    WITH_LEVEL_MEANS = auto()
+    SCALED = auto()  # those, imputed and standardised, and one-hot columns
+
+
+@dataclass(frozen=True)
+class Recipe:
+    learner: Learner
+    view: View
+
+    @property
+    def length_parameter(self) -> str | None:
+        return self.learner.length_parameter
+
+    def check(self, parameters: dict[str, Any]) -> None:
+        self.learner.check(parameters)
+
+    def fit(
+        self, parameters: dict[str, Any], rows: PoolRows, task: Task, held: PoolRows | None = None
+    ) -> Learnt:
+        """The `held` rows stop it early, unless the parameters fix its length."""
+        if self.length_parameter is None or self.length_parameter in parameters:
+            held = None
+        if isinstance(task, Classification):
+            return self._classifier(parameters, rows, task, held)
+        # On a standardised label, one setting suits prices and rates alike. A count keeps its zero.
+        centre = 0.0 if task.loss.lowest == 0 else float(rows.label.mean())
+        scale = float(rows.label.std()) or 1.0
+        rows = rows.labelled((rows.label - centre) / scale)
+        held = held and held.labelled((held.label - centre) / scale)
+        preparation, problem = self._posed(rows, held, task, classes=0)
+        if not rows.label.std():  # the boosting libraries refuse a constant
+            return Learnt(Regressor(preparation, _constant(problem, rows.label[0]), centre, scale))
+        model, length = self.learner.learn(parameters, problem)
+        return Learnt(Regressor(preparation, model, centre, scale), length)
+
+    def _classifier(
+        self,
+        parameters: dict[str, Any],
+        rows: PoolRows,
+        task: Classification,
+        held: PoolRows | None,
+    ) -> Learnt:
+        known = np.unique(rows.label).astype(int)
+        held = held and held[np.isin(held.label, known)]
+        rows = rows.labelled(known.searchsorted(rows.label))
+        held = held and held.labelled(known.searchsorted(held.label))
+        preparation, problem = self._posed(rows, held, task, len(known))
+        is_one = len(known) == 1
+        model, length = (
+            Learnt(_constant(problem, 0)) if is_one else self.learner.learn(parameters, problem)
+        )
+        doubt = doubt_after(len(rows))
+        return Learnt(Classifier(preparation, model, known, len(task.classes), doubt), length)
+
+    def _posed(
+        self, rows: PoolRows, held: PoolRows | None, task: Task, classes: int
+    ) -> tuple[Preparation, Problem]:
+        categories = rows.blocks.categories
+        levels = {} if self.view is View.FEATURES else categories
+        # With more than two classes, a level's mean label would be a mean of their positions.
+        label = rows.label * (classes <= 2)
+        preparation, inputs = Preparation.fit(
+            rows.features, label, levels, self.view is View.SCALED
+        )
+        train = Sample(inputs, rows.label, rows.relative_weight)
+        watched = None
+        if held:
+            watched = Sample(preparation.transform(held.features), held.label, held.relative_weight)
+        return preparation, Problem(train, watched, task.loss, classes, rows.seed, categories)
+
+
+def _constant(problem: Problem, value: float) -> Linear:
+    return Linear(np.zeros((problem.train.inputs.shape[1], 1)), np.array([value], float))
