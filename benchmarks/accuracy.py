@@ -117,7 +117,7 @@ def main() -> None:
     run.add_argument("cases", nargs="*", default=list(CASES)[:5], help=", ".join(CASES))
     run.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     run.add_argument("--variants", nargs="+", choices=VARIANTS, default=["informed", "route"])
-    run.add_argument("--rivals", nargs="*", help="default: all")
+    run.add_argument("--rivals", nargs="*", help="default: those of a run")
     commands.add_parser("tables").add_argument("work", type=Path)
     arguments = parser.parse_args()
 

@@ -2,18 +2,14 @@
 
 import os
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import joblib
 import pandas as pd
 import pyarrow.parquet as pq
-from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.model_selection import GridSearchCV, ParameterGrid, PredefinedSplit
 
-from personas.ensemble.baselines import every_row
-from personas.ensemble.tuned_boosting import TunedBoosting
-from personas.pool import regressors
+from personas.ensemble.tuned_boosting import tuned_boosting
+from personas.pool.labelled import PoolRows
 from personas.spark import session
 from personas.spark.frames import matrix
 from personas.spark.training.samples import VALIDATION_ROWS
@@ -47,40 +43,18 @@ def copy(source, target):
     table.write.save(target, "delta", "overwrite")
 
 
-class BuiltIn(RegressorMixin, BaseEstimator):
-    def __init__(self, name, rows, parameters=None):
-        self.name, self.rows, self.parameters = name, rows, parameters
-
-    def fit(self, features, label):
-        rows = replace(self.rows, features=features, label=label)
-        self.fitted_ = regressors.REGRESSORS[self.name].fit(self.parameters, rows, Regression())
-        return self
-
-    def predict(self, features):
-        return self.fitted_.predict(features)
-
-
-def search(run):
-    stored = RunFolder.open(run)
-    rows, pool = stored.part("pool_rows").get(), stored.settings.pool
-    announce("search")
-    for name, recipe in regressors.REGRESSORS.items():
-        grid = {"parameters": list(ParameterGrid(pool.grids.get(name, recipe.grid)))}
-        model, folds = BuiltIn(name, rows[:0]), PredefinedSplit(rows.fold)
-        search = GridSearchCV(model, grid, scoring="neg_mean_absolute_error", cv=folds, n_jobs=-1)
-        search.fit(rows.features, rows.label)
-
-
 def boosting(run):
     """The `tuned_boosting` baseline by itself, on rows in memory."""
     stored, task = RunFolder.open(run), Regression()
     asked, pool = stored.settings.evaluate, stored.part("pool_rows").get()
     train, held = (examples_of(run, split, task) for split in ("train", "validation"))
     own = pool[:0] if stored.settled.pool.cross_fit else pool
-    rows = every_row(own, train[: asked.max_rows], is_weighted=False)
-    tuning = held[:VALIDATION_ROWS:2]  # as many as tune in a run
+    taught, tuning = (
+        PoolRows(each.features, each.label, each.fold, pool.blocks, pool.seed)
+        for each in (train[: asked.max_rows], held[:VALIDATION_ROWS:2])  # as many as tune in a run
+    )
     announce("boosting")
-    fitting = TunedBoosting.fitting(rows, tuning, task, asked.boosting_rounds)
+    fitting = tuned_boosting(own.joined(taught), tuning, task, asked.boosting_rounds)
     fitting.finish(joblib.Parallel(-1)(joblib.delayed(fit)() for fit in fitting.fits))
 
 

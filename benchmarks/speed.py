@@ -73,9 +73,6 @@ class Bench:
     def nightly_delta(self):
         return self._select(self.work / "copy")
 
-    def search(self):
-        return self._reference("search", self.work / "full")
-
     def script(self):
         command = [sys.executable, HERE / "single_process.py", self.source, self.work / "full"]
         return {"parts": watch(command)}

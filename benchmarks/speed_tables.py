@@ -58,7 +58,6 @@ def _ratios(parts):
         ),
         "default, to a copy": lambda: (whole("default"), one("copy", "copy")),
         "default, to tuned_boosting": lambda: (whole("default"), one("boosting", "boosting")),
-        "fit, to GridSearchCV": lambda: (one("informed", "fit"), one("search", "search")),
         "paper, to one process": lambda: (whole("paper", ["fit"]), whole("script")),
         "score, to bare predict": lambda: (one("informed", "score"), one("predict", "predict")),
         "select, to bare predict": lambda: (whole("nightly"), one("predict", "predict")),

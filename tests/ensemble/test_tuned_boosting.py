@@ -2,13 +2,11 @@ import numpy as np
 import pytest
 
 from personas.ensemble import tuned_boosting
-from personas.ensemble.tuned_boosting import TunedBoosting
 from personas.features.blocks import Blocks
 from personas.pool.labelled import PoolRows
 from personas.store import archive
 from personas.tasks.losses import loss_named
 from personas.tasks.task import Classification, Regression
-from support import examples
 
 RNG = np.random.default_rng(0)
 LEVEL, X = RNG.integers(30, size=3_000), np.where(RNG.random(3_000) < 0.2, -1, RNG.random(3_000))
@@ -17,10 +15,9 @@ FEATURES = np.column_stack([LEVEL / 30, X]).astype(np.float32)
 
 def answers(label, task):
     """For rows that it has not met, after being stored."""
-    train = PoolRows(FEATURES, label, LEVEL, Blocks((1,), (), {0: 30}), 0)[:2_000]
-    held = examples(FEATURES, np.zeros((3_000, 1)), label)[2_000:2_500]
-    baseline = TunedBoosting.fitting(train, held, task, 100).here()
-    return archive.loads(archive.dumps(baseline)).predict(FEATURES[2_500:])
+    rows = PoolRows(FEATURES, label, LEVEL, Blocks((1,), (), {0: 30}), 0)
+    baseline = tuned_boosting.tuned_boosting(rows[:2_000], rows[2_000:2_500], task, 200).here()
+    return archive.loads(archive.dumps(baseline)).answer(FEATURES[2_500:]).values
 
 
 @pytest.mark.parametrize("loss", ["absolute", "poisson"])

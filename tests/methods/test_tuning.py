@@ -8,7 +8,7 @@ from personas.config_loading import load_settings
 from personas.embedding.encoder import Encoder
 from personas.embedding.training_data import InMemory
 from personas.ensemble.baselines import Average
-from personas.ensemble.decision import choose
+from personas.ensemble.decision import choose, contradicting
 from personas.methods import deciding, method_for
 from personas.methods.fitting import fit_selector
 from personas.neighbours.neighbourhoods import IndexedRows
@@ -20,7 +20,7 @@ from personas.tasks.significance import is_real
 from support import examples, planted_experts
 
 
-def tuned(name, rows, held, costs=0, baselines=None, **select):
+def tuned(name, rows, held, costs=0, baselines=None, test=None, **select):
     """A selector whose encoder passes the first input through."""
     settings = load_settings(
         flags={"method": name, "select": select | {"cost_weight": int(np.any(costs))}}
@@ -29,7 +29,7 @@ def tuned(name, rows, held, costs=0, baselines=None, **select):
     inputs = EncoderInputs(method.task.single_best(rows), method.sees_predictions)
     width = inputs.of(rows.features, rows.predictions).shape[1]
     space = Space(method.task, inputs, Encoder([np.eye(1, width)], [np.zeros(1)]), None, np.eye(4))
-    data = InMemory(rows, Validation(held, position % 2 == 1), settings, "riip_mpre")
+    data = InMemory(rows, Validation(held, position % 2 == 1), settings, "riip_mpre", test)
     embeddings, *indexed = space.entries(rows)
     return fit_selector(
         method, data, space, embeddings, IndexedRows(*indexed), costs, (), baselines
@@ -42,11 +42,14 @@ def without_pattern(rows):
 
 
 @pytest.mark.parametrize("method", ["route", "informed"])
-def test_noise_gives_the_single_best_and_one_persona(method):
+def test_noise_gives_no_pick_and_one_persona(method):
     rows, new = without_pattern(planted_experts(4_000)), without_pattern(planted_experts(2_000, 1))
     selector = tuned(method, rows, new)
     assert selector.policy.pick is None
-    assert selector.decision.serves in ("single_best", "constant")
+    if method == "informed":
+        assert selector.policy.neighbour_share < 0.1
+    else:
+        assert selector.decision.serves in ("single_best", "constant")
     assert len(find_personas(selector, rows, new, [0, 1, 2, 3], 0).best) == 1
     assert set(selector.decide(new.features, new.predictions).ranking[:, 0]) == {0}
 
@@ -128,17 +131,13 @@ def test_two_periods_must_agree_closely():
     assert not is_real(np.repeat([1.0, 0.3], 100), period, 0.9)
 
 
-@pytest.mark.parametrize("informed", [True, False])
-def test_a_base_model_never_sees_the_label_of_the_row_it_estimates(informed):
+def test_a_base_model_never_sees_the_label_of_the_row_it_estimates():
     rows = without_pattern(planted_experts(900))
-    base_model = NumberBaseModel.fit(
-        rows, SingleBest(0, 1), AbsoluteError(), informed, rounds=30, seed=0
-    )
+    base_model = NumberBaseModel.fit(rows, SingleBest(0, 1), AbsoluteError(), rounds=30, seed=0)
     base_model = replace(base_model, second_weight=0.5)
-    seen = rows.predictions if informed else None
 
     def agreement(fold):
-        return np.corrcoef(base_model.expect(rows.features, seen, fold)[:, 0], rows.label)[0, 1]
+        return np.corrcoef(base_model.expect(rows.features, None, fold)[:, 0], rows.label)[0, 1]
 
     assert agreement(rows.fold) < 0.15 < 0.3 < agreement(None)
 
@@ -149,3 +148,26 @@ def test_a_baseline_is_not_served_over_a_pick_that_does_better():
     assert choose(losses, rows, 0.9) == "single_best"
     assert choose(losses | {"average": np.full(200, 9.7)}, rows, 0.9) == "personas"
     assert choose(losses | {"average": np.full(200, 9.3)}, rows, 0.9) == "average"
+
+
+def test_a_blend_is_served_unless_something_beats_it_beyond_the_noise():
+    rows, swing = in_blocks(np.arange(200)), np.tile([-3.0, 3], 100)
+    blend = {"blend": np.full(200, 10.0)}
+    assert choose(blend | {"single_best": 9.9 + swing}, rows, 0.9) == "blend"
+    assert choose(blend | {"single_best": 9.0 + swing}, rows, 0.9) == "single_best"
+
+
+def test_test_rows_overrule_only_beyond_the_noise_and_with_enough_blocks():
+    rows, swing = in_blocks(np.arange(200)), np.tile([-3.0, 3], 100)
+    losses = {"blend": np.full(200, 10.0), "single_best": 9.0 + swing}
+    assert contradicting("blend", losses, rows) == "single_best"
+    assert contradicting("blend", losses | {"single_best": 9.7 + swing}, rows) is None
+    assert contradicting("blend", losses, in_blocks(np.arange(200) // 50)) is None
+
+
+def test_what_the_test_rows_contradict_is_not_served():
+    rows, held, test = (planted_experts(900, seed) for seed in range(3))
+    assert tuned("route", rows, held, test=test).decision.serves == "personas"
+    turned = examples(1 - test.features, test.predictions, test.label)
+    decision = tuned("route", rows, held, test=turned).decision
+    assert decision.overruled == "personas" != decision.serves

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 from catboost import CatBoostClassifier, CatBoostRegressor
 
-from personas.pool.boosted import CATBOOST
 from personas.pool.oblivious import ObliviousTrees
 
 
@@ -13,7 +12,7 @@ def test_the_arrays_answer_as_catboost_does(classes):
     kind, method = (
         (CatBoostClassifier, "predict_proba") if classes else (CatBoostRegressor, "predict")
     )
-    model = kind(iterations=20, **CATBOOST).fit(
+    model = kind(iterations=20, verbose=False, allow_writing_files=False).fit(
         features, label.round() % classes if classes else label
     )
     ours, theirs = (getattr(each, method)(features) for each in (ObliviousTrees.of(model), model))

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from personas import load
 from personas.spark import session, tables
+from personas.store import model_files
 from support import TINY_SETTINGS, facts, personas, table, two_regimes
 
 SPREAD_OUT = {
@@ -28,7 +28,8 @@ SETTINGS = {
 CONSTANTS = {
     "spark.ingest.reading._SAMPLE_ROWS": 1_000,
     "spark.stages.prepare._SAMPLE_ROWS": 1_000,
-    "spark.stages.fit._SEARCH_ROWS": 500,
+    "spark.stages.fit.WEIGHED_ROWS": 300,
+    "spark.training.training_rows._TEST_ROWS": 300,
     "spark.stages.fit._PROBE_ROWS": 100,
     "spark.stages.score._SURVEYED_ROWS": 1_000,
     "spark.stages.pairs._PROBE_PAIRS": 2_000,
@@ -65,5 +66,11 @@ def test_a_run_on_seven_partitions_with_every_cap_lowered(spark, tmp_path, monke
     losses = table(run / "metrics").set_index("selector")["loss"]
     assert losses["estimate"] < 0.8 * losses["single_best"]
     selected = table(run / "selections")
-    in_memory = load(run).predict(rows.set_index("Loan id").loc[selected["row_id"]].reset_index())
-    np.testing.assert_allclose(in_memory["estimate"], selected["estimate"], rtol=1e-5, atol=1e-6)
+    model = model_files.load(model_files.manifest(f"{run}/models"))
+    tested = rows.set_index("Loan id").loc[selected["row_id"]]
+    measured, served = (
+        each.select(*model.inputs.read(tested)) for each in (model.as_measured(), model)
+    )
+    np.testing.assert_allclose(measured["estimate"], selected["estimate"], rtol=1e-5, atol=1e-6)
+    assert not np.allclose(served["estimate"], measured["estimate"])  # its members were refitted
+    assert np.abs(served["estimate"] - tested["y"].to_numpy()).mean() < 0.8 * losses["single_best"]

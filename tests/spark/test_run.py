@@ -2,6 +2,8 @@
 
 import json
 import shutil
+from dataclasses import replace
+from zipfile import ZipFile
 
 import faiss
 import numpy as np
@@ -19,7 +21,12 @@ def by_algorithm(column):
 
 @pytest.fixture(scope="module", params=["informed", "route", "paper"])
 def any_run(request, run, rerun):
-    return run if request.param == "informed" else rerun(request.param, "--method", request.param)
+    asked = ("--set", "evaluate.rivals=true") if request.param == "route" else ()
+    return (
+        run
+        if request.param == "informed"
+        else rerun(request.param, "--method", request.param, *asked)
+    )
 
 
 def test_all_eight_regressors_score_every_row_outside_the_pool(run):
@@ -31,13 +38,17 @@ def test_all_eight_regressors_score_every_row_outside_the_pool(run):
     pd.testing.assert_frame_equal(by_algorithm(errors["errors"]), expected)
 
 
-def test_only_train_rows_are_paired_and_indexed(run):
+def test_only_train_rows_are_paired_and_held_rows_are_indexed_last(run, model):
     rows, pairs = table(run / "rows"), table(run / "pairs")
     train = set(rows[rows["split"] == "train"]["row_id"])
     assert {*pairs["left_id"], *pairs["right_id"]} <= train
     embeddings = table(run / "embeddings")
     assert set(embeddings["row_id"]) == train
-    index = faiss.read_index(str(run / "models/1/index.faiss"))
+    assert (
+        faiss.read_index(str(run / "models/1/index.faiss")).ntotal
+        == (rows["split"] != "pool").sum()
+    )
+    index = model.as_measured().selector.index.index
     indexed = index.reconstruct_n(0, index.ntotal).tolist()
     assert sorted(indexed) == sorted(vector.tolist() for vector in embeddings["embedding"])
 
@@ -62,7 +73,9 @@ def test_metrics_follow_from_the_selections(any_run):
     ].tolist() == pytest.approx(
         [gain / best, gain / (best - oracle.mean()), (ours == oracle).mean()]
     )
-    assert {*BASELINES, *REGRESSORS} < set(metrics.index)
+    assert set(REGRESSORS) < set(metrics.index)
+    by_default = {"informed": {"tuned_boosting"}, "paper": {"tuned_boosting", "error_forest"}}
+    assert set(BASELINES) & set(metrics.index) == by_default.get(any_run.name, set(BASELINES))
     shares = table(any_run / "pick_shares").query("selector == 'personas' and share > 0")
     expected = chosen["algorithm"].value_counts(normalize=True).to_dict()
     assert shares.set_index("algorithm")["share"].to_dict() == pytest.approx(expected)
@@ -97,6 +110,26 @@ def test_the_estimate_is_what_the_verdict_names(any_run):
     assert chosen["expected_loss"].mean() == pytest.approx(missed, rel=0.35)
     titles = BASELINES | {"blend": "the blend", "personas": "the per-row pick"}
     assert f"use {titles[decided['serves']]}" in facts(any_run, "evaluate")["verdict"]
+
+
+def test_members_without_weight_are_not_run_and_change_no_answer(run, model, source):
+    weights = table(run / "regressors").set_index("algorithm")["weight"]
+    assert weights.sum() == pytest.approx(1)
+    idle = {model.pool.names[at] for at in model.selector.policy.idle}
+    assert set() < idle <= set(weights.index[weights == 0])
+    features, raw = model.inputs.read(pd.read_csv(source, nrows=300))
+    with_all = model.select(features, raw, all_predictions=True)
+    broken = {name: replace(model.pool.models[name], estimator=None) for name in idle}
+    without = replace(model, pool=replace(model.pool, models=model.pool.models | broken))
+    chosen = without.select(features, raw)
+    pd.testing.assert_frame_equal(chosen, with_all[chosen.columns])
+
+
+def test_built_in_members_are_stored_without_pickles(run):
+    assert not list(run.glob("models/1/*.pkl"))
+    assert not [
+        name for name in ZipFile(run / "models/1/measured.zip").namelist() if ".pkl" in name
+    ]
 
 
 def test_ranks_count_each_regressors_places(run):

@@ -1,7 +1,7 @@
 """Every kind of stored member answers alike before and after it is saved, under every loss."""
 
+import inspect
 import json
-from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +9,7 @@ import pytest
 
 from personas.config_loading import load_settings
 from personas.embedding.training_data import InMemory
-from personas.ensemble.baselines import fit_baselines
-from personas.ensemble.tuned_boosting import Rows, TunedBoosting, _Search
+from personas.ensemble.baselines import baseline_names, fit_baselines
 from personas.features.blocks import Blocks
 from personas.methods import method_for
 from personas.pool import members
@@ -33,7 +32,9 @@ def reloaded(value):
 
 @pytest.fixture(params=[name.replace("quantile", "quantile:0.9") for name in LOSSES])
 def method(request):
-    settings = load_settings(read_config("quick"), flags={"loss": request.param})
+    settings = load_settings(
+        read_config("quick"), ["evaluate.rivals=true"], {"loss": request.param}
+    )
     return method_for(settings, ("a", "b", "c") if settings.has_classes else ())
 
 
@@ -48,11 +49,7 @@ def test_every_name_that_was_ever_stored_is_still_read():
     stored = json.loads(Path(__file__).with_name("stored_names.json").read_text())
     today = {}
     for name, kind in stored_names.KINDS.items():
-        own = (
-            [each.name for each in fields(kind.cls)]
-            if is_dataclass(kind.cls)
-            else kind.cls.model_fields
-        )
+        own = getattr(kind.cls, "model_fields", None) or inspect.signature(kind.cls).parameters
         today[name] = {kind.field_names.get(each, each) for each in own} | set(kind.retired)
     assert today == {name: set(names.split()) for name, names in stored.items()}
 
@@ -60,9 +57,7 @@ def test_every_name_that_was_ever_stored_is_still_read():
 def test_the_pool_and_the_baselines(method, rows):
     settings, task = method.settings, method.task
     points = {each.algorithm: each for each in members.to_fit(settings, {})}
-    small = {"iterations": 30}
-    points["catboost"] = replace(points["catboost"], parameters=small)
-    pool = [each.fit(rows, task) for each in points.values()]
+    pool = [each.fit(rows, task).model for each in points.values()]
     predictions = np.stack([each.predict(FEATURES) for each in pool], axis=1)
     assert len(pool) == 8
     again = np.stack([each.predict(FEATURES) for each in reloaded(pool)], axis=1)
@@ -70,22 +65,15 @@ def test_the_pool_and_the_baselines(method, rows):
 
     train = examples(FEATURES, predictions, rows.label, task)
     data, single_best = InMemory(train, None, settings, task.formula), task.single_best(train)
-    baselines = fit_baselines(data, train, rows[:0], single_best, small, settings, task)
+    baselines = fit_baselines(
+        baseline_names(settings, task), data, train, rows[:0], single_best, settings, task
+    )
     for name, baseline in reloaded(baselines).items():
         before, after = (
             each.answer(FEATURES, predictions).on(train).predicted(train)
             for each in (baselines[name], baseline)
         )
         np.testing.assert_allclose(after, before, rtol=1e-9)
-
-
-def test_each_boosted_model_that_the_search_may_keep(method, rows):
-    classes = len(getattr(method.task, "classes", ()))
-    empty = TunedBoosting(None, BLOCKS, known=np.arange(3) if classes else None, classes=classes)
-    taught = Rows(empty._table(FEATURES), rows.label, np.ones(len(rows)))
-    for fit in _Search(taught, [], method.task.loss, classes, 20, 0).fits():
-        baseline = replace(empty, model=fit(taught))
-        np.testing.assert_allclose(reloaded(baseline).predict(FEATURES), baseline.predict(FEATURES))
 
 
 def test_a_model_with_a_link_is_not_taken_for_a_sum_of_leaves():

@@ -71,7 +71,7 @@ class CatBoost:
     def _usual(self, problem: Problem) -> dict[str, Any]:
         usual = {
             "iterations": self.most_rounds,
-            "depth": 6 if problem.rows < _MEDIUM else 7,
+            "depth": 6,
             "learning_rate": 0.05 if problem.rows < _SMALL else 0.08,
             "one_hot_max_size": 32,
             "random_seed": problem.seed,
@@ -81,10 +81,9 @@ class CatBoost:
         }
         if problem.classes > 2:  # a round costs as much as one for each class
             rounds = self.most_rounds // 3 + 1
-            return usual | {"iterations": rounds, "depth": 6, "learning_rate": 0.2}
+            return usual | {"iterations": rounds, "learning_rate": 0.2}
         if problem.classes:  # a row says only one bit, so few rows support few splits
-            shallow = {"depth": 4, "learning_rate": 0.05}
-            return usual | (shallow if problem.rows < _MEDIUM else {"depth": 6})
+            return usual | ({"depth": 4, "learning_rate": 0.05} if problem.rows < _MEDIUM else {})
         aim = problem.loss.catboost if isinstance(problem.loss, Pinball) else "RMSE"
         judge = "RMSE" if problem.loss.lowest == 0 else problem.loss.catboost  # no link is fitted
         return usual | {"loss_function": aim, "eval_metric": judge}

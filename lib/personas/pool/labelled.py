@@ -77,8 +77,8 @@ class PoolRows:
         if self.period is not None:
             periods, position = np.unique(self.period, return_inverse=True)
             part = position * folds // len(periods)
-            return [(part < at, part == at) for at in range(1, folds)]
-        needed = (k for k in range(folds) if (self.fold < k).sum() < enough)
+            return [(part < at, part == at) for at in np.unique(part)[1:]]
+        needed = (k for k in np.unique(self.fold) if (self.fold < k).sum() < enough)
         return [(self.fold != k, self.fold == k) for k in needed]
 
     def scored(self, predictions: np.ndarray, task: Task) -> Examples:

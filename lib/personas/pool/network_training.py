@@ -21,7 +21,7 @@ from personas.pool.network import NetworkInputs, NetworkModel, NetworkSettings
 from personas.pool.problem import Learnt, Problem, Sample
 from personas.tasks.losses import AbsoluteError, Pinball
 
-_MOST_STEPS = 8_000
+_MOST_STEPS = 6_000
 _SMALL_ROWS, _WIDE_COLUMNS = 3_000, 100
 _CURVE_RATE = 5  # a bin sees few rows, so the curves learn this many times faster
 _AVERAGED_STEPS = 100

@@ -1,12 +1,9 @@
 """One contract for every stage."""
 
-import copy
-
 import pytest
 
 from personas.config import Settings
-from personas.pool.built_in import REGRESSORS
-from personas.spark.training.progress import Progress, declared, in_effect
+from personas.spark.training.progress import Progress, declared
 from personas.stage import STAGES
 from personas.store.run_folder import RunFolder
 from support import ROOT, personas
@@ -45,9 +42,3 @@ def test_it_records_its_settings_and_any_other_value_outdates_it(stage, run):
 def test_every_setting_that_shapes_a_result_belongs_to_a_stage():
     used = {key for stage in STAGES.values() for key in declared(stage, Settings())}
     assert set(Settings().leaves()) - used == {"device"}
-
-
-def test_a_changed_built_in_grid_outdates_the_pool(monkeypatch):
-    before = copy.deepcopy(in_effect(STAGES["fit"], RunFolder("", Settings())))
-    monkeypatch.setitem(REGRESSORS["lasso"].grid, "alpha", [1])
-    assert in_effect(STAGES["fit"], RunFolder("", Settings())) != before

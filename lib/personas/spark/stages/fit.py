@@ -47,7 +47,7 @@ def perform(context: Context) -> Facts:
     rows, raw = pool_rows(context)
     grid = members.to_fit(context.settings, custom, context.inputs.encoding)
     # A pool with rows of its own needs one fold only, to find where to stop.
-    folds = range(settings.folds if settings.cross_fit else 1)
+    folds = np.unique(rows.fold)[: None if settings.cross_fit else 1].tolist()
     fitted = fits.cross_fit(fits.search(grid, rows, settings.folds), rows, folds)
     final_rows = every_row(context, rows) if settings.cross_fit and fitted else rows
     refitted = fits.refit(fitted, final_rows)
@@ -63,9 +63,11 @@ def perform(context: Context) -> Facts:
     fold_pools = []
     if settings.cross_fit and fitted:
         pool = Pool({name: Bag(each.models) for name, each in fitted.items()} | given)
-        fold_pools = [
-            Pool({n: each.models[k] for n, each in fitted.items()} | given) for k in folds
-        ]
+        without = {
+            fold: Pool({name: each.models[at] for name, each in fitted.items()} | given)
+            for at, fold in enumerate(folds)
+        }
+        fold_pools = [without.get(fold, pool) for fold in range(settings.folds)]
     if fits.task.has_predictions:
         out_of_fold = (rows, _out_of_fold(fitted, given, rows, raw)) if fold_pools else None
         pool = replace(pool, weights=_weights(context, pool, out_of_fold))

@@ -14,6 +14,8 @@ from personas.spark.training.context import Context
 
 HELD = ("validation", "test")
 
+_FEWEST_FOLDS = 3  # few groups or periods may leave the others empty
+
 
 def drawn_rows(context: Context, splits: Sequence[str], most: int) -> tuple[PoolRows, pd.DataFrame]:
     """Return rows of these splits in random order, and the columns that users' models read."""
@@ -48,10 +50,10 @@ def pool_rows(context: Context) -> tuple[PoolRows, pd.DataFrame]:
         ), pd.DataFrame()
     own = "train" if settings.pool.cross_fit else "pool"
     drawn, raw = drawn_rows(context, [own], settings.split.pool_rows)
-    if (folds := len(np.unique(drawn.fold))) < settings.pool.folds:
+    if len(np.unique(drawn.fold)) < (needed := min(settings.pool.folds, _FEWEST_FOLDS)):
         raise InputError(
-            f"the pool has too few groups, periods or distinct rows for {settings.pool.folds} "
-            f"folds, and fills {folds}; raise split.pool_share or lower pool.folds"
+            f"the pool has too few groups, periods or distinct rows for {needed} folds; "
+            "raise split.pool_share or lower pool.folds"
         )
     return drawn, raw
 

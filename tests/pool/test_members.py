@@ -1,19 +1,26 @@
 """One contract for all eight regressors, and one for all eight classifiers."""
 
 from dataclasses import replace
+from io import BytesIO
+from zipfile import ZipFile
 
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from personas.config_loading import load_settings
 from personas.features.blocks import Blocks
 from personas.pool.built_in import CLASSIFIERS, REGRESSORS
 from personas.pool.candidates import Candidate, grid_points
-from personas.pool.fitting import worth_another_fold
+from personas.pool.classic import Classic
+from personas.pool.fitting import PoolFitter, worth_another_fold
 from personas.pool.labelled import PoolRows
 from personas.pool.pool import Pool
-from personas.pool.preparation import Preparation
+from personas.pool.preparation import Preparation, Scaling
+from personas.pool.teaching import ask
 from personas.store import archive
 from personas.tasks.losses import loss_named
 from personas.tasks.task import Classification, Regression
@@ -34,17 +41,22 @@ def rows(count):
 
 
 def candidate(name, recipes=REGRESSORS):
-    return grid_points(name, GRIDS.get(name, recipes[name].grid), recipes[name])[-1]
+    return grid_points(name, GRIDS.get(name, {}), recipes[name])[-1]
+
+
+def fitter(task):
+    return PoolFitter(task, lambda fit, parts: list(map(fit, parts)))
 
 
 def check_the_contract(point, pool_rows, task, rtol=1e-12):
-    model = point.fit(pool_rows, task)
+    model = point.fit(pool_rows, task).model
     predicted = model.predict(ODD)
     assert np.isfinite(predicted).all()
-    np.testing.assert_array_equal(point.fit(pool_rows, task).predict(ODD), predicted)
+    np.testing.assert_array_equal(point.fit(pool_rows, task).model.predict(ODD), predicted)
     np.testing.assert_allclose(model.predict(ODD[2:]), predicted[2:], rtol=rtol)
     stored = archive.dumps(model)
     assert b"personas." not in stored
+    assert not [name for name in ZipFile(BytesIO(stored)).namelist() if name.endswith(".pkl")]
     np.testing.assert_array_equal(archive.loads(stored).predict(ODD), predicted)
     assert np.isfinite(point.trial(pool_rows[:12], pool_rows[12:18], task).loss)
     return predicted
@@ -61,10 +73,9 @@ def test_a_regressor(name):
 def test_a_regressor_aims_at_the_quantile(name):
     task, noisy = Regression(loss_named("quantile:0.9")), rows(1_500)
     noisy = replace(noisy, label=noisy.label + np.random.default_rng(1).normal(0, 1e4, 1_500))
-    shifted = replace(
-        candidate(name), shift=candidate(name).trial(noisy[:500], noisy[500:1_000], task).shift
-    )
-    predicted = shifted.fit(noisy[:500], task).predict(noisy.features[1_000:])
+    fits = fitter(task)
+    fitted = fits.cross_fit([candidate(name)], noisy[:1_000], range(3))
+    predicted = fits.refit(fitted, noisy[:1_000])[name].predict(noisy.features[1_000:])
     assert (noisy.label[1_000:] < predicted).mean() == pytest.approx(0.9, abs=0.05)
 
 
@@ -93,8 +104,8 @@ def test_in_time_a_trial_is_fitted_only_on_earlier_rows():
 
 def test_shared_preprocessing_runs_once_and_changes_no_prediction(monkeypatch):
     pool_rows = rows(300)
-    models = {name: candidate(name).fit(pool_rows, Regression()) for name in REGRESSORS}
-    models["other rows"] = candidate("lasso").fit(pool_rows[:200], Regression())
+    models = {name: candidate(name).fit(pool_rows, Regression()).model for name in REGRESSORS}
+    models["other rows"] = candidate("lasso").fit(pool_rows[:200], Regression()).model
     pool = Pool({name: archive.loads(archive.dumps(model)) for name, model in models.items()})
     alone = np.column_stack([model.predict(pool_rows.features) for model in models.values()])
 
@@ -103,13 +114,13 @@ def test_shared_preprocessing_runs_once_and_changes_no_prediction(monkeypatch):
         Preparation, "transform", lambda *given: calls.append(1) or transform(*given)
     )
     np.testing.assert_array_equal(pool.predict(pool_rows.features, pd.DataFrame()), alone)
-    assert len(calls) == 3  # for the trees, for the others, and for the one of other rows
+    assert len(calls) == 4  # for each of the three views, and for the one of other rows
 
 
 def test_level_means_hide_a_rows_own_label():
     label = np.random.default_rng(0).normal(size=600)
     features = (np.arange(600) // 2 / 300)[:, None]
-    means = Preparation.fit(features, label, {0: 300}, is_tree=True)[1][:, 1]
+    means = Preparation.fit(features, label, {0: 300}, scales=False)[1][:, 1]
     assert abs(np.corrcoef(means, label)[0, 1]) < 0.15
 
 
@@ -140,11 +151,47 @@ def test_the_prepared_inputs_are_those_of_the_fitted_transformers():
     features = np.column_stack(
         [rng.random(400), rng.geometric(0.3, 400), rng.integers(3, size=400)]
     )
-    features[::7, 0], label = -1, features[:, 0] + features[:, 2] + rng.normal(0, 0.1, 400)
-    preparation, _ = Preparation.fit(features[:300], label[:300], {}, is_tree=False)
-    new = features[300:] + np.array([0, 0, 1])
-    theirs = [preparation.scaler.transform(new), preparation.one_hot.transform(new[:, 1:])]
-    np.testing.assert_array_equal(preparation.transform(new), np.hstack(theirs))
+    features[::7, 0] = -1
+    known, new = features[:300], features[300:] + np.array([0, 0, 1])
+    numbers = make_pipeline(SimpleImputer(missing_values=-1, add_indicator=True), StandardScaler())
+    one_hot = OneHotEncoder(
+        handle_unknown="infrequent_if_exist", min_frequency=10, sparse_output=False
+    )
+    theirs = [numbers.fit(known).transform(new), one_hot.fit(known[:, 1:]).transform(new[:, 1:])]
+    np.testing.assert_array_equal(Scaling.fit(known, [1, 2]).transform(new), np.hstack(theirs))
+
+
+@pytest.mark.parametrize("classes", [0, 2, 3])
+def test_the_arrays_answer_as_scikit_learn_does(classes):
+    inputs = np.random.default_rng(0).normal(size=(300, 3))
+    label = inputs[:, 0] + np.square(inputs[:, 1])
+    label, method = (label.round() % classes, "predict_proba") if classes else (label, "predict")
+    learners = [each.learner for each in (CLASSIFIERS if classes else REGRESSORS).values()]
+    classic = [each for each in learners if isinstance(each, Classic)]
+    assert len(classic) == 5
+    for learner in classic:
+        theirs = learner.make(0).fit(inputs[:200], label[:200])
+        ours = learner.freeze(theirs)
+        answers = ask(ours, method if hasattr(ours, method) else "predict", inputs[200:])
+        np.testing.assert_allclose(answers.squeeze(), ask(theirs, method, inputs[200:]), atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["catboost", "gradient_boosting", "mlp"])
+def test_a_strong_member_stops_early_on_noise_and_its_refit_lasts_as_long(name):
+    noise = replace(rows(300), label=np.random.default_rng(1).normal(size=300))
+    [point] = grid_points(name, {}, REGRESSORS[name])
+    fitted = fitter(Regression()).cross_fit([point], noise, range(3))[name]
+    assert abs(fitted.figures.r2) < 0.05
+    [length] = fitted.for_refit(300).parameters.values()
+    assert np.mean(fitted.lengths) <= length <= 1.4 * np.mean(fitted.lengths) + 1 < 300
+
+
+def test_only_a_grid_with_several_points_is_searched():
+    grid = grid_points("lasso", {"alpha": [5, 0.001, -1]}, REGRESSORS["lasso"])
+    grid += grid_points("sgd", {"alpha": [-1]}, REGRESSORS["sgd"])
+    best = (fits := fitter(Regression())).search(grid, rows(300), folds=3)
+    assert [each.parameters["alpha"] for each in best] == [0.001, -1]
+    assert list(fits.failures) == ["lasso"]
 
 
 @pytest.mark.parametrize(("enough", "judging"), [(100, [0]), (101, [0, 1]), (1_000, [0, 1, 2])])
