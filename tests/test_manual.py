@@ -52,6 +52,11 @@ def test_the_recipes(tmp_path):
     sales[:700].to_csv("sales.csv", index=False)
     sales[700:].assign(day="2021-03-01").to_csv("new_sales.csv", index=False)
     sales[["regime", "x"]].assign(churned=sales["price"] > 1).to_csv("customers.csv", index=False)
+    days = sales.rename(
+        columns={"price": "departures", "model_old": "forecast_a", "model_new": "forecast_b"}
+    )
+    days[:800].to_csv("departures.csv", index=False)
+    days[800:].drop(columns="departures").to_csv("tomorrow.csv", index=False)
     prompts(600).to_parquet("results.parquet")
     prompts(50, 1)[["id", "prompt"]].to_parquet("prompts.parquet")
     solver_runs(600).to_csv("runtimes.csv", index=False)
