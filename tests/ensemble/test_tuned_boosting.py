@@ -16,7 +16,7 @@ FEATURES = np.column_stack([LEVEL / 30, X]).astype(np.float32)
 def answers(label, task):
     """For rows that it has not met, after being stored."""
     rows = PoolRows(FEATURES, label, LEVEL, Blocks((1,), (), {0: 30}), 0)
-    baseline = tuned_boosting.tuned_boosting(rows[:2_000], rows[2_000:2_500], task, 200).here()
+    baseline = tuned_boosting.tuned_boosting(rows[:2_000], rows[2_000:2_500], task, 700).here()
     return archive.loads(archive.dumps(baseline)).answer(FEATURES[2_500:]).values
 
 

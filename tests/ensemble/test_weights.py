@@ -43,12 +43,14 @@ def test_class_weights_undo_overconfidence_and_leave_out_noise():
 
 
 def test_a_correction_is_taken_as_far_as_the_rows_support_it():
-    rng, rows = np.random.default_rng(0), with_errors(np.zeros((400, 1)))
+    rng = np.random.default_rng(0)
 
     def share(signal):
         step = rng.normal(size=400)
         residual = signal * step + rng.normal(size=400)
-        return supported_share(lambda at: np.square(residual - at * step), rows, 0.9)
+        return supported_share(
+            lambda at: np.square(residual - at * step), np.ones(400), np.arange(400), 0.9
+        )
 
     assert share(0.6) == pytest.approx(0.6, abs=0.1)
     assert np.mean([share(0) == 0 for _ in range(100)]) > 0.8

@@ -168,6 +168,6 @@ def test_test_rows_overrule_only_beyond_the_noise_and_with_enough_blocks():
 def test_what_the_test_rows_contradict_is_not_served():
     rows, held, test = (planted_experts(900, seed) for seed in range(3))
     assert tuned("route", rows, held, test=test).decision.serves == "personas"
-    turned = examples(1 - test.features, test.predictions, test.label)
+    turned = examples((test.features + 1 / 3) % 1, test.predictions, test.label)
     decision = tuned("route", rows, held, test=turned).decision
     assert decision.overruled == "personas" != decision.serves

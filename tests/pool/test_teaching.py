@@ -21,7 +21,7 @@ NOISE = np.random.default_rng(0).random((600, 2), np.float32)
 
 def fitted(estimator, label, task, weight=None):
     rows = PoolRows(NOISE, label, np.arange(600) % 3, Blocks((0, 1)), 0, weight)
-    return CustomEstimator(estimator).fit({}, rows, task)
+    return CustomEstimator(estimator).fit({}, rows, task).model
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from mlflow import pyfunc
 import freezing_3
 import program_3
 from personas import load
+from personas.errors import PersonasError
 from support import contents, personas, table
 
 
@@ -108,6 +109,15 @@ def test_pickled_estimators_load(frozen, expected, new):
     estimators = pickle.loads((frozen / "estimators.pkl").read_bytes())
     for name, found in freezing_3.estimator_answers(estimators, new).items():
         assert_close(found, expected["estimators"][name])
+
+
+def test_its_pickles_are_refused_under_another_scikit_learn(frozen, new, tmp_path):
+    manifest = shutil.copytree(frozen / "classes", tmp_path / "run") / "models/1/model.json"
+    record = json.loads(manifest.read_text())
+    record["libraries"]["scikit-learn"] = "0.24.2"
+    manifest.write_text(json.dumps(record))
+    with pytest.raises(PersonasError, match=r"scikit-learn 0\.24\.2"):
+        load(tmp_path / "run", 1).predict(new)
 
 
 def test_the_program_in_memory(rows):

@@ -173,12 +173,14 @@ def test_a_pandas_frame_of_any_types_trains_and_predicts_alike(spark, new_york, 
     run = api.run(frame, label="y", id="Loan id", output=tmp_path, config="quick", settings=small)
     assert facts(tmp_path, "prepare")["left_out"] == {"nothing": "empty"}
     chosen = table(tmp_path / "selections")
-    predicted = run.predict(frame.set_index("Loan id").loc[chosen["row_id"]])
-    np.testing.assert_allclose(predicted["remoteness"], chosen["remoteness"])
+    tested = frame.set_index("Loan id").loc[chosen["row_id"]]
+    measured = model_files.load(model_files.manifest(f"{tmp_path}/models")).as_measured()
+    again = measured.select(*measured.inputs.read(tested))
+    np.testing.assert_allclose(again["remoteness"], chosen["remoteness"])
 
     new = spark.createDataFrame(to_arrow(frame, {name: name for name in frame}))
     selected = run.select(new).toPandas().set_index("row_id").loc[chosen["row_id"]]
-    np.testing.assert_allclose(selected["remoteness"], chosen["remoteness"])
+    np.testing.assert_allclose(selected["remoteness"], run.predict(tested)["remoteness"])
 
 
 @pytest.mark.parametrize("method", ["informed", "route"])

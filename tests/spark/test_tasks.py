@@ -91,13 +91,12 @@ def test_classes_from_training_to_late_labels(spark, tmp_path, capsys):
     assert table(tmp_path / "figures")["labelled"].tolist() == [150]
 
 
-def test_a_quantile_with_weights_forward_in_time_serves_the_baseline_that_wins(spark, tmp_path):
+def test_a_quantile_with_weights_forward_in_time_blends_errors_that_cancel(spark, tmp_path):
     frame, rng = two_regimes(2_000), np.random.default_rng(0)
     noise = rng.normal(0, 3, 2_000)
     frame = frame.assign(y=frame["y"] + noise, w=rng.integers(4, size=2_000))
-    # Their errors cancel, which no pick or neighbour can match.
-    apart = rng.normal(0, 30, 2_000)
-    frame = frame.assign(up=frame["y"] + 0.1 + apart, down=frame["y"] + 0.1 - apart)
+    apart, both = rng.normal(0, 30, 2_000), frame["y"] + rng.normal(0, 0.1, 2_000)
+    frame = frame.assign(up=both + apart, down=both - apart)
     roles = {
         "label": "y",
         "id": "Loan id",
@@ -108,10 +107,11 @@ def test_a_quantile_with_weights_forward_in_time_serves_the_baseline_that_wins(s
     settings = {"evaluate.rivals": ["average"], "train.min_steps": 16, "train.anchor": False}
     run = api.run(frame, **roles, loss="quantile:0.9", output=tmp_path, settings=settings)
     assert facts(tmp_path, "prepare")["rows_without_weight"] == (frame["w"] == 0).sum()
-    assert "use the plain average of the pool" in run.verdict
+    assert "use the blend" in run.verdict
+    assert table(tmp_path / "regressors")["weight"].tolist() == pytest.approx([0.5, 0.5])
 
     chosen = table(tmp_path / "selections").merge(frame)
-    np.testing.assert_allclose(chosen["estimate"], chosen["y"] + 0.1)
+    np.testing.assert_allclose(chosen["estimate"], chosen["y"] + 0.13, atol=0.5)
     copies = chosen.loc[chosen.index.repeat(chosen["w"])]
     blend = table(tmp_path / "metrics").set_index("selector").loc["blend"]
     assert blend["loss"] == pytest.approx(

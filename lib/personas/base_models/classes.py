@@ -45,7 +45,7 @@ class ClassBaseModel:
         def losses(share: float) -> np.ndarray:
             return LogLoss()(validation.label, softmax(plain + share * (corrected - plain), axis=1))
 
-        share = supported_share(losses, validation, confidence)
+        share = supported_share(losses, validation.weight, validation.block, confidence)
         return replace(whole, tree_share=share) if share else self
 
     def expect(

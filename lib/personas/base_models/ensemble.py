@@ -41,7 +41,10 @@ class Ensemble:
         start = self._mean(validation.predictions)
         step = whole.estimate(validation.features, validation.predictions) - start
         share = supported_share(
-            lambda share: loss(validation.label, start + share * step), validation, confidence
+            lambda share: loss(validation.label, start + share * step),
+            validation.weight,
+            validation.block,
+            confidence,
         )
         return replace(whole, residual_share=share) if share else self
 

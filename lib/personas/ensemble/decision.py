@@ -66,13 +66,14 @@ def choose(losses: Mapping[str, np.ndarray], rows: Examples, confidence: float) 
             _ahead_of("blend", losses, rows, confidence), key=means.__getitem__, default="blend"
         )
     plain = chosen = min((name for name in PLAIN if name in means), key=means.__getitem__)
-    for group in (["personas"], [name for name in means if name not in (*PLAIN, "personas")]):
+    pick = [name for name in means if name == "personas"]
+    for group in (pick, [name for name in means if name not in (*PLAIN, "personas")]):
         best = min(group, key=means.__getitem__, default=chosen)
         gains = (losses[other] - losses[best] for other in {plain, chosen})
         if all(is_real(each, rows, corrected(confidence, len(group))) for each in gains):
             chosen = best
     # Once a baseline has shown that there is a gain, it cannot keep out what does better still.
-    return plain if chosen == plain else min([chosen, "personas"], key=means.__getitem__)
+    return plain if chosen == plain else min([chosen, *pick], key=means.__getitem__)
 
 
 def contradicting(served: str, losses: Mapping[str, np.ndarray], test: Examples) -> str | None:

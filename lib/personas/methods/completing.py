@@ -1,15 +1,20 @@
 """Let a selector learn from its validation and test rows too, once they have done their work."""
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
 from personas.config import Settings
-from personas.model.selector import Selector
+from personas.model.selector import Selection, Selector
+from personas.neighbours import intervals
 from personas.neighbours.indexing import RECALL_QUERIES, build_index
-from personas.neighbours.neighbourhoods import IndexedRows
+from personas.neighbours.neighbourhoods import IndexedRows, OfNumbers
 from personas.parallel import ParallelMap
 from personas.tasks.examples import Examples
+from personas.tasks.task import Classification
+
+_CALIBRATING_ROWS = 10_000  # of more, half of the validation rows are enough
 
 
 def with_held_rows(
@@ -35,4 +40,28 @@ def with_held_rows(
         settings.device,
         parallel_map,
     )
+    selector = _recalibrated(selector, held) if len(held) <= _CALIBRATING_ROWS else selector
     return replace(selector, index=index, indexed=selector.indexed.joined(more))
+
+
+def _recalibrated(selector: Selector, held: Examples) -> Selector:
+    """Size the interval or the set on every held row. Coverage from few rows is a lottery."""
+    space, policy, decision = selector.space, selector.policy, selector.decision
+    chunks = list(selector.look_up(held.features, held.predictions))
+    if isinstance(task := space.task, Classification):
+        answers = selector.own_answers(Selection.joined(list(map(selector.read, chunks))), held)
+        if decision.baseline:
+            answers[decision.serves] = decision.baseline.answer(held.features, held.predictions).on(
+                held
+            )
+        estimate = decision.calibrated(answers[decision.serves].predicted(held))
+        least = task.least_probability(estimate, held, policy.coverage)
+        return replace(selector, decision=replace(decision, least_probability=least))
+    if not space.inputs.sees_predictions:
+        return selector
+    reach, every = (
+        intervals.reaches(cast(list[OfNumbers], chunks), policy),
+        np.ones(len(held), bool),
+    )
+    policy = intervals.calibrated(policy, reach, held, every, space.single_best.scale, task)
+    return replace(selector, policy=policy)

@@ -13,9 +13,9 @@ import numpy as np
 from personas.neighbours.neighbourhoods import Neighbourhoods
 from personas.neighbours.policy import Policy
 from personas.neighbours.rules import NeighbourRule
+from personas.neighbours.shares import neighbour_share
 from personas.tasks.examples import Validation
-from personas.tasks.losses import ClassLoss, LogLoss
-from personas.tasks.significance import corrected, is_real, supported_share
+from personas.tasks.significance import corrected, is_real
 
 
 @dataclass(frozen=True)
@@ -39,13 +39,11 @@ class Trial:
     def with_blend(self, options: list[NeighbourRule], confidence: float) -> Self:
         """Choose the blend's rule, and how far the neighbours move it from the ensemble."""
         rows, loss = self.validation.examples, self.chunks[0].loss
-        start = self.but(neighbour_share=0).blends(options[0])
         rule, _ = self._choose(options, lambda by: loss(rows.label, self.blends(by)), confidence)
-        step = self.blends(rule) - start
-        smooth = (
-            LogLoss() if isinstance(loss, ClassLoss) else loss
-        )  # a count of errors is too rough
-        share = supported_share(lambda at: smooth(rows.label, start + at * step), rows, confidence)
+        policy = self.policy.but(blend=rule)
+        share = neighbour_share(
+            self.chunks, policy, rows.label, rows.weight, rows.block, confidence
+        )
         return self.but(blend=rule, neighbour_share=share)
 
     def picks(self, by: NeighbourRule | None) -> np.ndarray:

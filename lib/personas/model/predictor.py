@@ -64,9 +64,8 @@ class Predictor:
         model = self.as_trained()
         if self.measured is None:
             return model
-        parts, selector = self.measured(), model.selector
-        if parts.neighbours:
-            selector = replace(selector, index=parts.neighbours[0], indexed=parts.neighbours[1])
+        parts = self.measured()
+        selector = parts.selector(model.selector)
         return replace(model, pool=parts.pool or self.pool, selector=selector, measured=None)
 
     def as_trained(self) -> "Predictor":

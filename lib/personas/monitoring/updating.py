@@ -22,6 +22,7 @@ from personas.monitoring.score_window import ScoreWindow, recency
 from personas.neighbours import intervals
 from personas.neighbours.indexing import build_index
 from personas.neighbours.neighbourhoods import IndexedRows, Neighbourhoods, OfNumbers
+from personas.neighbours.shares import neighbour_share
 from personas.tasks.examples import has_answer
 from personas.tasks.significance import margin
 from personas.tasks.task import Classification
@@ -46,7 +47,11 @@ def updated(
     overlay, late = _remembered(base, late, np.flatnonzero(replaced), settings)
     if not len(late):
         return base.with_overlay(overlay if replaced.any() else None)
-    if replay := _Replay.of(base.with_overlay(overlay), late):
+    replay = _Replay.of(base.with_overlay(overlay), late)
+    if replay and (share := replay.neighbour_share()) > overlay.policy.neighbour_share:
+        overlay = replace(overlay, policy=overlay.policy.but(neighbour_share=share))
+        replay = _Replay.of(base.with_overlay(overlay), late)
+    if replay:
         overlay = replay.calibrated(overlay)
     return base.with_overlay(overlay)
 
@@ -126,6 +131,14 @@ class _Replay:
             return np.asarray(weight * (self.fold != without))
         return weight * recency(self.fold, len(self.chunks) if without is None else without)
 
+    def neighbour_share(self) -> float:
+        """Once the world has moved, late neighbours may know what the ensemble does not."""
+        policy, rows = self.model.selector.policy, self.rows
+        if policy.blend is None or policy.neighbour_share == 1:
+            return policy.neighbour_share
+        chunks = [near for fold in self.chunks for near, _ in fold]
+        return neighbour_share(chunks, policy, rows.label, self.weight(), rows.block, _CONFIDENCE)
+
     def calibrated(self, overlay: Overlay) -> Overlay:
         corrector, chunks = self._corrected()
         trained, task = self.model.as_measured(), self.model.selector.space.task
@@ -142,7 +155,7 @@ class _Replay:
         has_sets = isinstance(task, Classification)
         if not (has_sets or trained.selector.space.inputs.sees_predictions):
             return overlay
-        monitor, policy = trained.selector.monitor, trained.selector.policy
+        monitor, policy = trained.selector.monitor, overlay.policy
         assert monitor
         validation = list(trained.uncorrected(monitor.features, monitor.columns))
         usual = _scores(trained, validation, monitor.label, is_corrected=False)

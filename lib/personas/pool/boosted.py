@@ -16,6 +16,7 @@ MOST_ROUNDS = 3_000
 
 _PATIENCE = 100
 _SMALL, _MEDIUM = 5_000, 10_000  # rows
+_WIDE_COLUMNS = 100
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class CatBoost:
 
     def _usual(self, problem: Problem) -> dict[str, Any]:
         usual = {
-            "iterations": self.most_rounds,
+            "iterations": _rounds(self.most_rounds, problem),
             "depth": 6,
             "learning_rate": 0.05 if problem.rows < _SMALL else 0.08,
             "one_hot_max_size": 32,
@@ -79,8 +80,10 @@ class CatBoost:
             "verbose": False,
             "allow_writing_files": False,
         }
+        if (columns := problem.train.inputs.shape[1]) > _WIDE_COLUMNS:  # or each split tries all
+            usual |= {"rsm": _WIDE_COLUMNS / 2 / columns, "border_count": 64}
         if problem.classes > 2:  # a round costs as much as one for each class
-            rounds = self.most_rounds // 3 + 1
+            rounds = _rounds(self.most_rounds // 3 + 1, problem)
             return usual | {"iterations": rounds, "learning_rate": 0.2}
         if problem.classes:  # a row says only one bit, so few rows support few splits
             return usual | ({"depth": 4, "learning_rate": 0.05} if problem.rows < _MEDIUM else {})
@@ -120,7 +123,7 @@ class LightGBM:
         return {
             **boosting.objective(problem.loss, problem.classes),
             **boosting.REPEATABLE,
-            "n_estimators": self.most_rounds,
+            "n_estimators": _rounds(self.most_rounds, problem),
             "learning_rate": 0.1 if problem.classes > 2 else 0.05 if is_deep else 0.025,
             "num_leaves": 127 if is_deep else 31,
             "min_child_samples": int(np.clip(problem.rows // 100, 2, 20)),
@@ -131,3 +134,8 @@ class LightGBM:
             "random_state": problem.seed,
             "num_threads": boosting.threads(),
         }
+
+
+def _rounds(most: int, problem: Problem) -> int:
+    """Where a few rows can be learnt by heart, the held loss would never stop falling."""
+    return min(most, 200 + 3 * problem.rows)

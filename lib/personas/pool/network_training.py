@@ -26,6 +26,7 @@ _SMALL_ROWS, _WIDE_COLUMNS = 3_000, 100
 _CURVE_RATE = 5  # a bin sees few rows, so the curves learn this many times faster
 _AVERAGED_STEPS = 100
 _PATIENCE, _PATIENT_SHARE = 10, 0.25  # in checks, and of the steps so far
+_LEAST_PATIENCE = 250  # steps
 _WATCHED_ROWS = 4_000
 _ROUNDED_OFF = 0.02  # of the label's spread: the absolute error is smooth this near to zero
 
@@ -101,7 +102,12 @@ def _train(settings: NetworkSettings, problem: Problem) -> Learnt:
     size = min(settings.batch_size or (64 if is_small else 256), problem.rows)
     a_pass = problem.rows // size
     most = settings.steps or min(_MOST_STEPS, (settings.max_iter or _MOST_STEPS) * a_pass)
-    networks = _Networks(rows, problem.classes or 1, 4 if is_small else 1, settings)
+    networks = _Networks(
+        rows,
+        problem.classes or 1,
+        4 if is_small and len(inputs.numbers) <= _WIDE_COLUMNS else 1,
+        settings,
+    )
     if problem.classes:  # start from each class's share, which a rare one would take long to reach
         networks.biases[-1].data += (rows.target.bincount(rows.weight) / problem.rows + 1e-6).log()
     averages = islice(_steps(networks, rows, size, settings, problem), most)
@@ -110,13 +116,16 @@ def _train(settings: NetworkSettings, problem: Problem) -> Learnt:
         return Learnt(average.export(inputs))
 
     held = _Rows.of(problem.held, inputs, problem.classes > 0).take(slice(_WATCHED_ROWS))
-    between_checks, best, least, best_step = int(np.clip(a_pass, 25, 100)), networks, math.inf, 1
+    between_checks, best, least, best_step = int(np.clip(a_pass, 5, 100)), networks, math.inf, 1
     for step, average in enumerate(averages, 1):
         if step % between_checks and step < most:
             continue
         if (loss := _held_loss(average, held, problem)) < least:
             best, least, best_step = copy.deepcopy(average), loss, step
-        if step - best_step > _PATIENCE * between_checks + _PATIENT_SHARE * best_step:
+        if (
+            step - best_step
+            > max(_PATIENCE * between_checks, _LEAST_PATIENCE) + _PATIENT_SHARE * best_step
+        ):
             break
     return Learnt(best.export(inputs), best_step)
 

@@ -64,17 +64,20 @@ def doubt(sums: np.ndarray, sizes: np.ndarray, confidence: float = CONFIDENCE) -
 
 
 def supported_share(
-    losses_at: Callable[[float], np.ndarray], rows: Examples, confidence: float
+    losses_at: Callable[[float], np.ndarray],
+    weight: np.ndarray,
+    block: np.ndarray,
+    confidence: float,
 ) -> float:
     """Return how much of a correction to take, from 0 to 1, given each row's loss at any share.
 
     The best share on these rows is shrunk by how much of its gain could be noise. At the best share
     the gain is half of the slope, which is what the James-Stein estimate sets against its error.
     """
-    best = min(_SHARES, key=lambda share: float(rows.mean(losses_at(share))))
-    _, block = np.unique(rows.block, return_inverse=True)
-    sums = np.bincount(block, (losses_at(0) - losses_at(best)) * rows.weight)
-    sizes = np.bincount(block, rows.weight)
+    best = min(_SHARES, key=lambda share: float(losses_at(share) @ weight))
+    _, block = np.unique(block, return_inverse=True)
+    sums = np.bincount(block, (losses_at(0) - losses_at(best)) * weight)
+    sizes = np.bincount(block, weight)
     if not (gain := sums.sum() / sizes.sum()) > 0:
         return 0
     return float(best * max(1 - (margin(sums, sizes, confidence) / (2 * gain)) ** 2, 0))

@@ -43,10 +43,14 @@ def select(arguments, tmp_path):
     return selected
 
 
-def test_known_rows_get_the_picks_of_the_run(run, source, select):
-    chosen = table(run / "selections")
-    again = select(pd.read_csv(source, dtype=str))
-    pd.testing.assert_frame_equal(again.merge(chosen[["row_id"]]), chosen)
+def test_known_rows_get_the_answers_of_the_model_in_memory(run, model, source, select):
+    rows = pd.read_csv(source, dtype=str)
+    test_rows = table(run / "selections")
+    for chosen, answering in ((select(rows), model), (test_rows, model.as_measured())):
+        expected = answering.select(
+            *model.inputs.read(rows.set_index("Loan id").loc[chosen["row_id"]])
+        )
+        pd.testing.assert_frame_equal(chosen[expected.columns], expected, check_dtype=False)
 
 
 def test_order_case_locale_extras_and_batches_change_nothing(spark, select):
@@ -122,12 +126,12 @@ def test_a_changed_number_in_the_manifest_is_named(run, arguments, capsys, tmp_p
     assert "model.json is damaged" in refusal(capsys, *arguments(NEW), "--run", tmp_path / "copy")
 
 
-def test_another_library_version_is_named(run, arguments, capsys, tmp_path):
+def test_built_in_members_outlive_a_version_of_scikit_learn(run, tmp_path):
     manifest = shutil.copytree(run, tmp_path / "copy") / "models/1/model.json"
     record = json.loads(manifest.read_text())
     record["libraries"]["scikit-learn"] = "0.24.2"
     manifest.write_text(json.dumps(record))
-    assert "scikit-learn 0.24.2" in refusal(capsys, *arguments(NEW), "--run", tmp_path / "copy")
+    pd.testing.assert_frame_equal(load(tmp_path / "copy").predict(NEW), load(run).predict(NEW))
 
 
 def test_a_dataframe_gets_the_picks_of_pandas_in_any_time_zone(spark, new_york, run):

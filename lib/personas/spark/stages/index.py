@@ -13,7 +13,6 @@ from personas.methods.fitting import fit_selector
 from personas.model.measured import Measured
 from personas.model.predictor import Predictor
 from personas.model.selector import Selector
-from personas.neighbours.index import NeighbourIndex
 from personas.neighbours.neighbourhoods import IndexedRows
 from personas.neighbours.novelty import Novelty
 from personas.spark.frames import algorithms
@@ -94,8 +93,7 @@ def _completed(data: OnSpark, model: Predictor, vectors: np.ndarray) -> Predicto
     whole = _with_held_rows(data, selector, vectors)
     if not (pool or whole):
         return model
-    assert isinstance(selector.index, NeighbourIndex)
-    measured = Measured(pool and model.pool, (selector.index, selector.indexed) if whole else None)
+    measured = Measured.of(pool and model.pool, selector, has_own_index=bool(whole))
     return replace(
         model, pool=pool or model.pool, selector=whole or selector, measured=lambda: measured
     )
