@@ -187,11 +187,8 @@ def test_the_classifier_beats_its_pool_and_its_sets_cover():
     assert log_loss(truth, model.predict_proba(test)) < 0.6 * min(singles)
     chosen = model.select(test)
     assert chosen["estimate"].tolist() == model.predict(test).tolist()
-    assert (
-        0.8
-        < np.mean([each in own for each, own in zip(truth, chosen["classes"], strict=True)])
-        < 0.97
-    )
+    assert np.mean([each in own for each, own in zip(truth, chosen["classes"], strict=True)]) > 0.88
+    assert 1 == chosen["classes"].map(len).min() <= chosen["classes"].map(len).mean() < 1.1
 
 
 def test_the_classifier_passes_scikit_learns_checks():

@@ -37,14 +37,20 @@ class Decision:
     least_probability: float = 0  # of a class in the conformal set
     loss_factor: float = 1  # that calibrates the expected loss
     usual_loss: float | None = None  # on validation rows
+    # Where the model is nearly always right, the least probability is close to 1, and the
+    # slightest change would empty many sets.
+    keeps_likeliest: bool = False
     overruled: str | None = None  # what validation chose, if the test rows contradicted that
 
     def calibrated(self, estimate: np.ndarray) -> np.ndarray:
         return sharpened(estimate, self.power)
 
     def in_set(self, probabilities: np.ndarray) -> np.ndarray:
-        """By row and class. Where the model is right more often than asked, some sets are empty."""
-        return np.asarray(probabilities >= self.least_probability)
+        """Mark the classes in each row's set."""
+        inside = probabilities >= self.least_probability
+        if self.keeps_likeliest:
+            inside |= probabilities == probabilities.max(axis=1, keepdims=True)
+        return np.asarray(inside)
 
 
 def charges(selector: str, answer: Answer, penalties: np.ndarray) -> np.ndarray | float:
@@ -114,4 +120,4 @@ def with_calibration(
     if is_real(surprise(1) - surprise(power), rows, 0.95):
         decision = replace(decision, power=power)
     least = task.least_probability(decision.calibrated(estimate[calibrates]), held, coverage)
-    return replace(decision, least_probability=least)
+    return replace(decision, least_probability=least, keeps_likeliest=True)

@@ -16,7 +16,7 @@ MOST_ROUNDS = 3_000
 
 _PATIENCE = 100
 _SMALL, _MEDIUM = 5_000, 10_000  # rows
-_WIDE_COLUMNS = 100
+_TRIED_COLUMNS = 25  # at each split, however many there are
 
 
 @dataclass(frozen=True)
@@ -80,8 +80,10 @@ class CatBoost:
             "verbose": False,
             "allow_writing_files": False,
         }
-        if (columns := problem.train.inputs.shape[1]) > _WIDE_COLUMNS:  # or each split tries all
-            usual |= {"rsm": _WIDE_COLUMNS / 2 / columns, "border_count": 64}
+        if (columns := problem.train.inputs.shape[1]) > _TRIED_COLUMNS:
+            usual |= {"rsm": _TRIED_COLUMNS / columns, "border_count": 128}
+        if len(problem.categories) < columns / 2:  # else their combinations are worth their cost
+            usual |= {"max_ctr_complexity": 1, "one_hot_max_size": 255}
         if problem.classes > 2:  # a round costs as much as one for each class
             rounds = _rounds(self.most_rounds // 3 + 1, problem)
             return usual | {"iterations": rounds, "learning_rate": 0.2}

@@ -21,7 +21,8 @@ from personas.pool.network import NetworkInputs, NetworkModel, NetworkSettings
 from personas.pool.problem import Learnt, Problem, Sample
 from personas.tasks.losses import AbsoluteError, Pinball
 
-_MOST_STEPS = 6_000
+_FEWEST_STEPS, _MOST_STEPS = 1_000, 6_000
+_MOST_WORK = 7e10  # weights times rows, over all steps: a wide table gets fewer of them
 _SMALL_ROWS, _WIDE_COLUMNS = 3_000, 100
 _CURVE_RATE = 5  # a bin sees few rows, so the curves learn this many times faster
 _AVERAGED_STEPS = 100
@@ -88,9 +89,13 @@ class _Networks(nn.Module):
 
 def train(settings: NetworkSettings, problem: Problem) -> Learnt:
     torch.set_num_threads(threads())
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(problem.seed)
-        return _train(settings, problem)
+    torch.set_flush_denormal(True)  # the moments of idle weights decay into numbers that are slow
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(problem.seed)
+            return _train(settings, problem)
+    finally:
+        torch.set_flush_denormal(False)
 
 
 def _train(settings: NetworkSettings, problem: Problem) -> Learnt:
@@ -101,13 +106,15 @@ def _train(settings: NetworkSettings, problem: Problem) -> Learnt:
     )
     size = min(settings.batch_size or (64 if is_small else 256), problem.rows)
     a_pass = problem.rows // size
-    most = settings.steps or min(_MOST_STEPS, (settings.max_iter or _MOST_STEPS) * a_pass)
     networks = _Networks(
         rows,
         problem.classes or 1,
         4 if is_small and len(inputs.numbers) <= _WIDE_COLUMNS else 1,
         settings,
     )
+    work = size * sum(each.numel() for each in networks.weights)
+    most = int(np.clip(_MOST_WORK // work, _FEWEST_STEPS, _MOST_STEPS))
+    most = settings.steps or min(most, (settings.max_iter or most) * a_pass)
     if problem.classes:  # start from each class's share, which a rare one would take long to reach
         networks.biases[-1].data += (rows.target.bincount(rows.weight) / problem.rows + 1e-6).log()
     averages = islice(_steps(networks, rows, size, settings, problem), most)

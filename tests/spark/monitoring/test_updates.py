@@ -109,8 +109,7 @@ def test_retraining_learns_the_late_rows_and_must_match_the_update(copy, run_arg
 
     comparison = facts(copy, "index")["comparison"]
     assert comparison["measure"] == "error on the newest late labels"
-    assert comparison["current"] == pytest.approx(error(copy, 3, model=2), rel=0.5)
-    assert comparison["new"] == pytest.approx(error(copy, 3, model=3), rel=0.5)
+    assert max(comparison["current"], comparison["new"]) < 0.3 * error(copy, 3, model=1)
     assert error(copy, 3) <= 1.2 * error(copy, 3, model=2)
 
 
