@@ -59,7 +59,8 @@ def test_classes_from_training_to_late_labels(spark, tmp_path, capsys):
         expected
     )
     assert metrics["mae"].isna().all()
-    assert 0.8 < inside < 0.98
+    assert inside > 0.88
+    assert 1 == chosen["classes"].map(len).min() <= chosen["classes"].map(len).mean() < 1.2
     assert "use the blend: its error is" in run.verdict
     assert run.explain(new["Loan id"][3], new).estimate == run.predict(new)["estimate"][3]
 
