@@ -48,7 +48,9 @@ class Decoder:
         """Return the values in the column's units, or a category's codes. NaN is an empty cell."""
         feature, coded = self.encoding.features[position], features[:, position].astype(float)
         span = feature.high - feature.low
-        digits = 0 if feature.column.kind == "category" else 6 - int(np.ceil(np.log10(span)))
+        digits = 6 - int(np.ceil(np.log10(span)))
+        if feature.column.kind == "category":
+            coded, digits = coded.clip(max=len(feature.levels) / span), 0
         return np.where(coded == MISSING, np.nan, (feature.low + coded * span).round(digits))
 
     def recoded(self, features: np.ndarray, other: Encoding) -> np.ndarray:

@@ -23,6 +23,8 @@ from personas.ingest.schema import Column, plain
 
 MISSING = -1.0
 MAX_LEVELS = 50_000
+_FINGERPRINTS, _FINGERPRINT_STEP = 2**18, 2.0**-23  # the least step from 1 in single precision
+_LONG_TAIL_LEVELS, _LONG_TAIL_SHARE = 50, 0.01  # of levels that only one row has
 _SENTINEL_GAP, _LONE_SENTINEL_GAP = 1_000, 50  # as multiples of the span of the other values
 _ID_NAME = re.compile(r"(^|[\W_])(id|key|uuid|index)$|^unnamed|^__index_level")
 
@@ -38,19 +40,28 @@ class Feature(BaseModel, frozen=True):
     high: float = 1
     levels: tuple[str, ...] = ()
     overshoot: float = 0.5
+    has_long_tail: bool = False
 
     def encode(self, cells: pa.ChunkedArray) -> np.ndarray:
-        if self.column.kind == "category":
-            # Rare and unseen levels share the code after the last.
-            codes = levels.codes(plain(cells), self.levels).to_numpy(zero_copy_only=False)
-            values = np.where(
-                np.isnan(codes) & cells.is_valid().to_numpy(), len(self.levels), codes
-            )
-        else:
-            values = _part(cells.to_numpy(), self.part)
+        is_category = self.column.kind == "category"
+        values = self._codes(plain(cells)) if is_category else _part(cells.to_numpy(), self.part)
         margin = self.overshoot * (self.high - self.low)
         bounded = values.clip(self.low - margin, self.high + margin)
         return np.where(np.isnan(values), MISSING, (bounded - self.low) / (self.high - self.low))
+
+    def _codes(self, text: pa.Array) -> np.ndarray:
+        """Rare and unseen levels share the code after the last.
+
+        In a long tail, one earlier row of a level says much about the next. So there each lies a
+        little beyond that code, by a hash that CatBoost can match.
+        """
+        codes = levels.codes(text, self.levels).to_numpy(zero_copy_only=False).astype(float)
+        is_rare = np.isnan(codes) & text.is_valid().to_numpy(zero_copy_only=False)
+        codes[is_rare] = len(self.levels)
+        if self.has_long_tail and is_rare.any():
+            steps = levels.fingerprints(text.filter(is_rare), _FINGERPRINTS).to_numpy()
+            codes[is_rare] += self.high * _FINGERPRINT_STEP * steps
+        return codes
 
 
 class Encoding(BaseModel, frozen=True):
@@ -146,6 +157,17 @@ class Encoding(BaseModel, frozen=True):
         return np.ascontiguousarray(np.array(encoded, dtype=np.float32).T)
 
 
+def level_codes(coded: np.ndarray, count: int) -> np.ndarray:
+    """Turn a category of `count` levels back into whole numbers, with 0 for an empty cell."""
+    return np.rint(coded * count).clip(-1, count).astype(int) + 1
+
+
+def identities(coded: np.ndarray, count: int) -> np.ndarray:
+    """Return `level_codes`, in which the rare levels of a long tail are told apart."""
+    beyond = np.rint((coded - 1) / _FINGERPRINT_STEP).clip(0).astype(int)
+    return np.asarray(level_codes(coded, count) + beyond)
+
+
 def _reason_to_leave_out(
     column: Column, filled: pd.Series, empty_share: float, total_rows: int
 ) -> str | None:
@@ -182,7 +204,8 @@ def _features_of(column: Column, filled: pd.Series) -> list[Feature]:
             )
         repeated = counts[counts > 1].sort_index()
         kept = _masked_if_rare(repeated.index.tolist(), repeated.to_numpy())
-        return [Feature(column=column, high=max(len(kept), 1), levels=kept)]
+        is_long = len(counts) - len(kept) >= max(_LONG_TAIL_LEVELS, _LONG_TAIL_SHARE * len(filled))
+        return [Feature(column=column, high=max(len(kept), 1), levels=kept, has_long_tail=is_long)]
 
     values = filled.to_numpy()
     parts: list[Part] = ["value"]

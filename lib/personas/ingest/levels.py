@@ -55,6 +55,16 @@ def codes(text: pa.Array, levels: tuple[str, ...]) -> pa.Array:
     return pc.coalesce(found, _find(pc.if_else(found.is_null(), text, None), hashes))
 
 
+def fingerprints(text: pa.Array, count: int) -> pa.Array:
+    """Hash each cell to a whole number below `count`. `2134` and `02134` get the same one."""
+
+    def of_each(distinct: pa.Array) -> pa.Array:
+        spelt = pc.coalesce(cells.as_number(distinct), distinct).to_pylist()
+        return pa.array([int(digest(each), 16) % count for each in spelt], pa.int32())
+
+    return cells.on_distinct(text, of_each)
+
+
 def as_learnt(text: pa.Array, levels: tuple[str, ...]) -> pa.Array:
     """Give a code back the spelling that it lost as a number: `2134` is the level `02134`."""
     (known, _, masked_numbers), text = _lookups(levels), text.cast(pa.string())

@@ -7,6 +7,7 @@ broken column does. So that breakage is repeated on validation rows, whose label
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -82,6 +83,8 @@ class Monitor:
         if len(features) < _FEWEST_ROWS:
             return Changes([], [])
         known, batch = map(_empty_as_nan, (np.vstack([self.usual, self.features]), features))
+        for coded, at in product((known, batch), inputs.encoding.blocks.categories):
+            coded[:, at] = coded[:, at].clip(max=1)  # the rare levels count as one
         found, moved, empty = [], [], damage.foreseen_empty(known, batch)
         for title, place in _places(inputs.encoding.features).items():
             first = inputs.encoding.features[place[0]]

@@ -6,16 +6,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from personas.features.encoding import identities
 from personas.pool import boosting
-from personas.pool.preparation import level_codes
 from personas.pool.problem import Learnt, Problem, Sample
 from personas.pool.teaching import ask
-from personas.tasks.losses import Pinball
+from personas.tasks.losses import AbsoluteError, Pinball
 
 MOST_ROUNDS = 3_000
 
 _PATIENCE = 100
 _SMALL, _MEDIUM = 5_000, 10_000  # rows
+_ROUNDED_OFF = 0.3  # of the mean absolute residual: nearer to zero, the loss is squared
 _TRIED_COLUMNS = 25  # at each split, however many there are
 
 
@@ -36,7 +37,7 @@ class CatBoostModel:
         features = np.asfortranarray(features)  # it would lay out the columns itself, but slowly
         if not self.categories:
             return features
-        codes = {at: level_codes(features[:, at], count) for at, count in self.categories.items()}
+        codes = {at: identities(features[:, at], count) for at, count in self.categories.items()}
         return pd.DataFrame({at: codes.get(at, column) for at, column in enumerate(features.T)})
 
 
@@ -122,7 +123,7 @@ class LightGBM:
 
     def _usual(self, problem: Problem) -> dict[str, Any]:
         is_deep = problem.rows >= _MEDIUM and not problem.classes
-        return {
+        usual = {
             **boosting.objective(problem.loss, problem.classes),
             **boosting.REPEATABLE,
             "n_estimators": _rounds(self.most_rounds, problem),
@@ -136,6 +137,27 @@ class LightGBM:
             "random_state": problem.seed,
             "num_threads": boosting.threads(),
         }
+        if not isinstance(problem.loss, AbsoluteError):
+            return usual
+        return usual | {
+            "objective": _reweighted,
+            "metric": "l1",
+            "colsample_bytree": 0.8,
+            "min_child_samples": min(usual["min_child_samples"], 5),  # no outlier can drag a leaf
+            "feature_pre_filter": False,  # with an objective of ours, it refuses to be left none
+        }
+
+
+def _reweighted(predicted: np.ndarray, rows: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return the slope and curvature of the absolute error, as reweighted least squares.
+
+    LightGBM's own objective splits on signs alone, and so takes far longer to settle.
+    """
+    residual, weight = predicted - rows.get_label(), rows.get_weight()
+    size = np.abs(residual)
+    near = max(_ROUNDED_OFF * np.average(size, weights=weight), 1e-9)
+    curvature = near / np.maximum(size, near) * (1 if weight is None else weight)
+    return residual * curvature, curvature
 
 
 def _rounds(most: int, problem: Problem) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import softmax
 
 from personas.embedding.encoder import Binning, bent
-from personas.pool.preparation import level_codes
+from personas.features.encoding import level_codes
 from personas.pool.problem import Learnt, Problem
 
 _CHUNK_ROWS = 512

@@ -9,7 +9,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.model_selection import KFold
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from personas.features.encoding import MISSING
+from personas.features.encoding import MISSING, level_codes
 
 _ONE_HOT_LEVELS = 40
 _FEW_VALUES = 24
@@ -131,8 +131,3 @@ def _level_means(
 def _extended(features: np.ndarray, means: dict[int, np.ndarray]) -> np.ndarray:
     extra = [mean[level_codes(features[:, at], len(mean) - 2)] for at, mean in means.items()]
     return np.column_stack([features, *extra]).astype(features.dtype)
-
-
-def level_codes(scaled: np.ndarray, levels: int) -> np.ndarray:
-    """Turn an encoded category back into whole numbers, with 0 for an empty cell."""
-    return np.rint(scaled * levels).clip(-1).astype(int) + 1
