@@ -6,7 +6,8 @@ import pyarrow as pa
 import pytest
 
 from personas.errors import InputError
-from personas.features.encoding import MAX_LEVELS, Encoding
+from personas.features.decoding import Decoder
+from personas.features.encoding import MAX_LEVELS, Encoding, identities, level_codes
 from personas.features.leaks import find_leaks
 from personas.ingest.column_kinds import adapt_schema, infer_schema
 from personas.ingest.levels import as_learnt, readable
@@ -152,3 +153,13 @@ def test_versions_are_no_dates_and_a_minus_is_a_grade_beside_a_plus():
     columns = {"a": ["1.2.10", "1.3.11", "2.1.12"] * 20, "b": ["-", "0", "+"] * 20}
     encoding, _ = learn(columns | {"c": ["-", "x", "y"] * 20})
     assert [len(each.levels) for each in encoding.features] == [3, 3, 2]
+
+
+@pytest.mark.parametrize(("lone", "told_apart"), [(10, 1), (100, 3)])
+def test_rare_levels_are_told_apart_only_in_a_long_tail(lone, told_apart):
+    encoding, encode = learn({"shop": ["a", "b", "c"] * 100 + [f"s{n}" for n in range(lone)]})
+    coded = encode({"shop": ["s1", "02134", "2134", "new", "new"]})
+    assert level_codes(coded[:, 0], 3).tolist() == [4] * 5
+    assert Decoder(encoding, {}).values(coded, 0).tolist() == [3] * 5
+    known = identities(coded[:, 0], 3)
+    assert (len(set(known)), known[1], known[3]) == (told_apart, known[2], known[4])

@@ -1,9 +1,12 @@
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
+from personas.features.frame_columns import FrameColumns
 from personas.monitoring import damage
 from personas.monitoring.harm import foresee
+from personas.monitoring.monitor import Monitor
 from support import two_regimes
 
 ROWS = two_regimes(400, seed=2)
@@ -64,3 +67,16 @@ def test_empty_cells_are_a_breakage_unless_other_columns_explain_them(fog, is_br
     empty = np.isnan(usual[:, 1]), np.isnan(batch[:, 1])
     assert damage.newly_common(*empty).any()
     assert damage.newly_common(*empty, foreseen_empty).any() == is_broken
+
+
+def test_a_long_tail_that_has_become_all_new_is_broken():
+    def shops(seed):
+        names = [f"shop {n % 200}" if n >= 60 else f"stall {seed}-{n}" for n in range(4_000)]
+        return pd.DataFrame({"shop": names})
+
+    inputs = FrameColumns.of(shops(0)).learnt(np.arange(4_000))
+    assert inputs.encoding.features[0].has_long_tail
+    usual, kept = (inputs.read(shops(seed))[0] for seed in (0, 1))
+    monitor = Monitor(kept, pa.table({}), np.zeros(4_000), np.ones(4_000), usual)
+    assert not monitor.changes(*inputs.read(shops(2)), inputs).broken
+    assert monitor.changes(*inputs.read(shops(2) + "!"), inputs).broken

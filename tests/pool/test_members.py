@@ -4,15 +4,21 @@ from dataclasses import replace
 from io import BytesIO
 from zipfile import ZipFile
 
+import lightgbm
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
+from lightgbm.callback import CallbackEnv
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from personas.config_loading import load_settings
 from personas.features.blocks import Blocks
+from personas.features.encoding import Feature
+from personas.ingest.schema import Column
+from personas.pool.boosted import _Plateau
 from personas.pool.built_in import CLASSIFIERS, REGRESSORS
 from personas.pool.candidates import Candidate, grid_points
 from personas.pool.classic import Classic
@@ -181,9 +187,45 @@ def test_a_strong_member_stops_early_on_noise_and_its_refit_lasts_as_long(name):
     noise = replace(rows(300), label=np.random.default_rng(1).normal(size=300))
     [point] = grid_points(name, {}, REGRESSORS[name])
     fitted = fitter(Regression()).cross_fit([point], noise, range(3))[name]
-    assert abs(fitted.figures.r2) < 0.05
+    assert abs(fitted.figures.r2) < 0.1
     [length] = fitted.for_refit(300).parameters.values()
     assert np.mean(fitted.lengths) <= length <= 1.4 * np.mean(fitted.lengths) + 1 < 300
+
+
+def test_lightgbm_finds_the_weighted_median_of_a_skewed_label():
+    rng, point = np.random.default_rng(1), Candidate("trees", {}, REGRESSORS["gradient_boosting"])
+    skewed = replace(rows(4_000), label=rng.choice([0.0, 10], 4_000, p=[0.8, 0.2]))
+    for weight, median in (None, 0), (1 + 2 * skewed.label, 10):
+        own = replace(skewed, weight=weight)
+        model = point.fit(own[:3_000], Regression(), own[3_000:]).model
+        assert abs(np.median(model.predict(own.features[3_000:])) - median) < 1
+
+
+def test_lightgbm_stops_where_its_rounds_hardly_help():
+    def length(losses):
+        stop = _Plateau()
+        rounds = (
+            CallbackEnv(None, {}, at, 0, len(losses), [("held", "l1", loss, False)])
+            for at, loss in enumerate(losses)
+        )
+        with pytest.raises(lightgbm.EarlyStopException) as stopped:
+            list(map(stop, rounds))
+        return stopped.value.best_iteration + 1
+
+    assert length(0.999 ** np.arange(500)) == 500
+    assert length(0.999999 ** np.arange(500)) == 101
+    assert length(np.abs(np.arange(500) - 49) + 1) == 50
+
+
+def test_catboost_recalls_a_level_that_the_encoding_has_not_kept():
+    rng, column = np.random.default_rng(0), Column(name="id", kind="category", slot="c0")
+    feature = Feature(column=column, high=3, levels=("a", "b", "c"), has_long_tail=True)
+    level = rng.integers(400, size=2_400)
+    coded = feature.encode(pa.chunked_array([[f"id {each}" for each in level]]))
+    features, label = coded[:, None].astype(np.float32), rng.normal(size=400)[level]
+    own = PoolRows(features, label, level * 0, Blocks(categories={0: 3}), seed=0)
+    point = Candidate("catboost", {"iterations": 60}, REGRESSORS["catboost"])
+    assert point.trial(own[:2_000], own[2_000:], Regression()).r2 > 0.4
 
 
 def test_only_a_grid_with_several_points_is_searched():

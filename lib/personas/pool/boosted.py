@@ -14,7 +14,7 @@ from personas.tasks.losses import AbsoluteError, Pinball
 
 MOST_ROUNDS = 3_000
 
-_PATIENCE = 100
+_PATIENCE, _LEAST_GAIN = 100, 0.001  # in rounds, and as a share of the held loss
 _SMALL, _MEDIUM = 5_000, 10_000  # rows
 _ROUNDED_OFF = 0.3  # of the mean absolute residual: nearer to zero, the loss is squared
 _TRIED_COLUMNS = 25  # at each split, however many there are
@@ -116,9 +116,8 @@ class LightGBM:
         rows = lightgbm.Dataset(train.inputs, train.target, weight=train.weight)
         if problem.held is None:
             return Learnt(lightgbm.train(settings, rows, rounds))
-        stop = lightgbm.early_stopping(_PATIENCE, verbose=False)
         watched = [rows.create_valid(*problem.held)]
-        model = lightgbm.train(settings, rows, rounds, watched, callbacks=[stop])
+        model = lightgbm.train(settings, rows, rounds, watched, callbacks=[_Plateau()])
         return Learnt(model, model.current_iteration())
 
     def _usual(self, problem: Problem) -> dict[str, Any]:
@@ -128,7 +127,7 @@ class LightGBM:
             **boosting.REPEATABLE,
             "n_estimators": _rounds(self.most_rounds, problem),
             "learning_rate": 0.1 if problem.classes > 2 else 0.05 if is_deep else 0.025,
-            "num_leaves": 127 if is_deep else 31,
+            "num_leaves": int(np.clip(problem.rows // 200, 63, 127)) if is_deep else 31,
             "min_child_samples": int(np.clip(problem.rows // 100, 2, 20)),
             "colsample_bytree": 0.6,
             "subsample": 0.8,
@@ -146,6 +145,23 @@ class LightGBM:
             "min_child_samples": min(usual["min_child_samples"], 5),  # no outlier can drag a leaf
             "feature_pre_filter": False,  # with an objective of ours, it refuses to be left none
         }
+
+
+class _Plateau:
+    """Stop LightGBM once rounds hardly help, since each tree also slows every later prediction."""
+
+    def __init__(self) -> None:
+        self.losses: list[float] = []
+
+    def __call__(self, state: Any) -> None:
+        from lightgbm import EarlyStopException
+
+        self.losses.append(state.evaluation_result_list[0][2])
+        best = int(np.argmin(self.losses))
+        earlier = min(self.losses[:-_PATIENCE], default=np.inf)
+        is_flat = earlier - self.losses[best] <= _LEAST_GAIN * abs(self.losses[best])
+        if is_flat or state.iteration == state.end_iteration - 1:
+            raise EarlyStopException(best, state.evaluation_result_list)
 
 
 def _reweighted(predicted: np.ndarray, rows: Any) -> tuple[np.ndarray, np.ndarray]:

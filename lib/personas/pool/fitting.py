@@ -5,7 +5,7 @@ Every step is a list of independent fits, which Spark or a loop may run.
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
@@ -102,6 +102,11 @@ class PoolFitter:
             for candidate, outcome in zip(candidates, outcomes, strict=True)
             if self._worked(candidate, outcome)
         }
+
+    def warn_of_failures(self, working: Container[str]) -> None:
+        for name, cause in self.failures.items():
+            fate = "is tuned without a grid point" if name in working else "is left out"
+            log.warning(f"{name} {fate}, because it failed: {cause}")
 
     def attempts(self, fit: Callable[[Any], Any], parts: Sequence[Any]) -> list[Any]:
         """Return the fit's result for each part, or its `Failure`."""

@@ -89,7 +89,7 @@ class NetworkSettings:
     """These are the parameters of `mlp`. Those that scikit-learn's has go by its names."""
 
     hidden_layer_sizes: tuple[int, ...] = (256, 128)
-    learning_rate_init: float = 0.0015
+    learning_rate_init: float | None = None  # by the size of a batch
     alpha: float = 0.1  # the weight decay
     dropout: float = 0.1
     batch_size: int | None = None  # by the number of rows

@@ -23,12 +23,14 @@ from personas.tasks.losses import AbsoluteError, Pinball
 
 _FEWEST_STEPS, _MOST_STEPS = 1_000, 6_000
 _MOST_WORK = 7e10  # weights times rows, over all steps: a wide table gets fewer of them
-_SMALL_ROWS, _WIDE_COLUMNS = 3_000, 100
+_SMALL_ROWS, _LARGE_ROWS, _WIDE_COLUMNS = 3_000, 8_000, 100
+_RATE, _LARGE_BATCH, _LARGE_BATCH_RATE = 0.0015, 512, 0.004
 _CURVE_RATE = 5  # a bin sees few rows, so the curves learn this many times faster
 _AVERAGED_STEPS = 100
 _PATIENCE, _PATIENT_SHARE = 10, 0.25  # in checks, and of the steps so far
 _LEAST_PATIENCE = 250  # steps
 _WATCHED_ROWS = 4_000
+_MASKS = 200_000
 _ROUNDED_OFF = 0.02  # of the label's spread: the absolute error is smooth this near to zero
 
 
@@ -49,6 +51,17 @@ class _Rows(NamedTuple):
         return _Rows(*(part[rows] for part in self))
 
 
+class _Dropout:
+    """Cut each mask from one long strip, since drawing them anew takes a quarter of a step."""
+
+    def __init__(self, share: float, largest: int) -> None:
+        self.strip = (torch.rand(largest + _MASKS) >= share) / (1 - share)
+
+    def __call__(self, values: Tensor) -> Tensor:
+        start = int(torch.randint(_MASKS, ()))
+        return values * self.strip[start : start + values[0].numel()].view_as(values[0])
+
+
 class _Networks(nn.Module):
     """Run several networks as one, since a small table's steps are too short to fill a core."""
 
@@ -56,7 +69,7 @@ class _Networks(nn.Module):
         super().__init__()
         numbers = rows.places.shape[1]
         channels = 4 if numbers <= _WIDE_COLUMNS else 1
-        self.count, self.dropout = count, settings.dropout
+        self.count = count
         self.curves = Curves(numbers, count * channels)
         for each in self.curves.parameters():  # nearly flat, so that noise stays unbent
             nn.init.normal_(each, std=0.05)
@@ -65,18 +78,14 @@ class _Networks(nn.Module):
         self.weights = nn.ParameterList(_uniform(count, a, b) / a**0.5 for a, b in shapes)
         self.biases = nn.ParameterList(_uniform(count, 1, b) / a**0.5 for a, b in shapes)
 
-    def forward(self, rows: _Rows) -> Tensor:
+    def forward(self, rows: _Rows, dropout: _Dropout | None = None) -> Tensor:
         """Return (networks, rows, outputs)."""
         curved = self.curves(rows.places).unflatten(1, (rows.places.shape[1], self.count, -1))
         plain = rows.plain.expand(self.count, -1, -1)
         values = torch.cat([curved.permute(2, 0, 1, 3).flatten(2), plain], dim=2)
         for layer, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
             if layer:
-                values = values.relu()
-            if layer and self.training:  # one mask for them all is far cheaper to draw
-                values = (
-                    values * (torch.rand(values.shape[1:]) >= self.dropout) / (1 - self.dropout)
-                )
+                values = dropout(values.relu()) if dropout else values.relu()
             values = torch.baddbmm(bias, values, weight)
         return values
 
@@ -100,11 +109,10 @@ def train(settings: NetworkSettings, problem: Problem) -> Learnt:
 
 def _train(settings: NetworkSettings, problem: Problem) -> Learnt:
     inputs = NetworkInputs.fit(problem.train.inputs, problem.categories)
-    rows, is_small = (
-        _Rows.of(problem.train, inputs, problem.classes > 0),
-        problem.rows < _SMALL_ROWS,
-    )
-    size = min(settings.batch_size or (64 if is_small else 256), problem.rows)
+    rows = _Rows.of(problem.train, inputs, problem.classes > 0)
+    is_small = problem.rows < _SMALL_ROWS
+    usual_size = 64 if is_small else 256 if problem.rows < _LARGE_ROWS else _LARGE_BATCH
+    size = min(settings.batch_size or usual_size, problem.rows)
     a_pass = problem.rows // size
     networks = _Networks(
         rows,
@@ -141,7 +149,8 @@ def _steps(
     networks: _Networks, rows: _Rows, size: int, settings: NetworkSettings, problem: Problem
 ) -> Iterator[_Networks]:
     """Train without end, and yield the moving average after every step."""
-    rate, average = settings.learning_rate_init, copy.deepcopy(networks).eval()
+    rate = settings.learning_rate_init or (_RATE if size < _LARGE_BATCH else _LARGE_BATCH_RATE)
+    average = copy.deepcopy(networks)
     groups: list[dict[str, Any]] = [
         {"params": list(networks.curves.parameters()), "lr": _CURVE_RATE * rate},
         {"params": [*networks.weights, *networks.biases]},
@@ -150,11 +159,12 @@ def _steps(
         groups, rate, (0.9, 0.99), weight_decay=settings.alpha, fused=True
     )
     pairs, step = list(zip(average.parameters(), networks.parameters(), strict=True)), 0
+    dropout = _Dropout(settings.dropout, size * max(each.shape[1] for each in networks.weights))
     while True:
         for chosen in torch.randperm(problem.rows).split(size)[: problem.rows // size]:
             batch, step = rows.take(chosen), step + 1
             optimiser.zero_grad()
-            (_losses(networks(batch), batch, problem).mean(dim=1)).sum().backward()
+            _losses(networks(batch, dropout), batch, problem).mean(dim=1).sum().backward()
             optimiser.step()
             for old, new in pairs:  # at first it forgets sooner, since the start is random
                 old.data.lerp_(new.data, max(1 / _AVERAGED_STEPS, 8 / (step + 9)))
