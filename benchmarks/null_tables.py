@@ -21,13 +21,13 @@ from personas.config_loading import load_settings
 from personas.embedding.training_data import InMemory
 from personas.ensemble.baselines import Average, RawNeighbours, Stack
 from personas.evaluation import verdict
-from personas.evaluation.metrics import Totals
 from personas.methods import method_for
-from personas.methods.deciding import baseline_answers
+from personas.methods.deciding import losses_on
 from personas.methods.fitting import fit_selector
 from personas.neighbours.neighbourhoods import IndexedRows
 from personas.pool import in_memory
 from personas.tasks.examples import FOLDS, Validation
+from personas.tasks.totals import Totals
 
 ROWS = 900
 POOL = {"ridge": Ridge(), "tree": DecisionTreeRegressor(), "near": KNeighborsRegressor(3)}
@@ -96,7 +96,7 @@ def judged(table, seed):
     )
     train, held, test = rows[is_train], rows[~is_train & (place < 0.8)], rows[place >= 0.8]
     halves = held.block if np.ptp(held.block) else np.arange(len(held))
-    data = InMemory(train, Validation(held, halves % 2 == 1), settings, task.formula)
+    data = InMemory(train, Validation(held, halves % 2 == 1), settings, task.formula, test)
 
     space, _ = method.fit_space(data)
     baselines = {
@@ -108,11 +108,7 @@ def judged(table, seed):
     selector, _ = fit_selector(
         method, data, space, embeddings, IndexedRows(*indexed), baselines=baselines
     )
-    answers = selector.own_answers(selector.decide(test.features, test.predictions), test)
-    answers |= baseline_answers(baselines, test)
-    losses = pd.DataFrame({name: each.losses(test, task) for name, each in answers.items()})
-    by_block = losses.groupby(test.block)
-    totals = Totals(by_block.sum(), by_block.size().to_numpy())
+    totals = Totals.of_rows(losses_on(selector, baselines, test), test)
     return verdict.judge(selector.decision, totals, "it", task, "block", is_priced=False)
 
 

@@ -19,7 +19,11 @@ class Stage:
 
     @property
     def code(self) -> ModuleType:
-        """It has `perform(context)`, and perhaps `resolved(settings)`: what unset settings mean."""
+        """Return its module, which has `perform(context)`.
+
+        It may also have `resolved(settings)`, for what unset settings mean, and
+        `also_after(settings)`, for the stages that only some settings make it read.
+        """
         return import_module(f"personas.spark.stages.{self.module or self.name}")
 
 
@@ -74,7 +78,7 @@ _IN_ORDER = (
     Stage(
         "train",
         "train the Siamese network",
-        after=("pairs",),
+        after=("score",),
         settings=("method", "train", "select.k"),
         counts="{steps:,} steps on {device}",
     ),
@@ -118,7 +122,11 @@ _IN_ORDER = (
         on_request=True,
     ),
     Stage(
-        "report", "write report.html", after=("evaluate",), settings=("mlflow",), module="reporting"
+        "report",
+        "write report.html",
+        after=("evaluate", "pairs"),
+        settings=("mlflow",),
+        module="reporting",
     ),
 )
 STAGES = {stage.name: stage for stage in _IN_ORDER}

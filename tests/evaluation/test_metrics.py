@@ -3,9 +3,10 @@ import pandas as pd
 import pytest
 
 from personas.ensemble.decision import Decision
-from personas.evaluation.metrics import Totals, compare
+from personas.evaluation.metrics import compare
 from personas.evaluation.verdict import judge
 from personas.tasks.task import Regression
+from personas.tasks.totals import Totals
 
 
 def totals(blocks=100, **levels):

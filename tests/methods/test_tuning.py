@@ -17,6 +17,7 @@ from personas.segments.clusters import find_personas
 from personas.tasks.examples import SingleBest, Validation
 from personas.tasks.losses import AbsoluteError
 from personas.tasks.significance import is_real
+from personas.tasks.totals import Totals
 from support import examples, planted_experts
 
 
@@ -158,11 +159,13 @@ def test_a_blend_is_served_unless_something_beats_it_beyond_the_noise():
 
 
 def test_test_rows_overrule_only_beyond_the_noise_and_with_enough_blocks():
-    rows, swing = in_blocks(np.arange(200)), np.tile([-3.0, 3], 100)
-    losses = {"blend": np.full(200, 10.0), "single_best": 9.0 + swing}
-    assert contradicting("blend", losses, rows) == "single_best"
-    assert contradicting("blend", losses | {"single_best": 9.7 + swing}, rows) is None
-    assert contradicting("blend", losses, in_blocks(np.arange(200) // 50)) is None
+    def overruling(level, blocks):
+        losses = {"blend": np.full(200, 10.0), "single_best": level + np.tile([-3.0, 3], 100)}
+        return contradicting("blend", losses, Totals.of_rows(losses, in_blocks(blocks)))
+
+    assert overruling(9.0, np.arange(200)) == "single_best"
+    assert overruling(9.7, np.arange(200)) is None
+    assert overruling(9.0, np.arange(200) // 50) is None
 
 
 def test_what_the_test_rows_contradict_is_not_served():

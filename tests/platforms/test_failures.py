@@ -16,7 +16,8 @@ import pytest
 
 from personas.spark.session import delta_package
 from personas.spark.stages import prepare
-from personas.stage import STAGES
+from personas.spark.training.progress import Progress
+from personas.store.run_folder import RunFolder
 from processes import environment, loans, spark_defaults
 from support import ROOT, TINY_SETTINGS, assert_same, facts, personas, refusal
 
@@ -117,7 +118,7 @@ def test_a_source_that_changes_is_never_used_quietly(command, run, tmp_path, mon
 
 @pytest.mark.lengthy
 def test_a_kill_in_every_stage(command, undisturbed, run):
-    for stage in (name for name, step in STAGES.items() if not step.on_request):
+    for stage in Progress(RunFolder.open(str(undisturbed))).order():
         job = (sys.executable, "-m", "personas", "run", *command, "--output", run)
         with started(*job, until=f"[{stage}]\n"):
             time.sleep(0.8 * facts(undisturbed, stage)["seconds"] * (stage != "report"))
@@ -151,7 +152,7 @@ def test_two_executor_processes_of_which_one_is_killed(command, undisturbed, run
         "SPARK_SCALA_VERSION": "2.13",
     }
     submit = ("spark-submit", ROOT / "jobs/run.py", *command, "--output", run)
-    with started(*submit, until="[pairs]", **variables) as job:
+    with started(*submit, until="[train]", **variables) as job:
         time.sleep(3)
         commands = {each: each.as_dict(["cmdline"])["cmdline"] for each in job.children(True)}
         first, _ = (each for each, line in commands.items() if "ExecutorBackend" in str(line))

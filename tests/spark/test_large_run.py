@@ -29,7 +29,6 @@ CONSTANTS = {
     "spark.ingest.reading._SAMPLE_ROWS": 1_000,
     "spark.stages.prepare._SAMPLE_ROWS": 1_000,
     "spark.stages.fit.WEIGHED_ROWS": 300,
-    "spark.training.training_rows._TEST_ROWS": 300,
     "spark.stages.fit._PROBE_ROWS": 100,
     "spark.stages.score._SURVEYED_ROWS": 1_000,
     "spark.stages.pairs._PROBE_PAIRS": 2_000,

@@ -12,6 +12,8 @@ import pytest
 
 from personas.evaluation.verdict import BASELINES
 from personas.pool.built_in import REGRESSORS
+from personas.spark.training.progress import Progress
+from personas.store.run_folder import RunFolder
 from support import facts, personas, refusal, table
 
 
@@ -159,7 +161,15 @@ def test_a_stage_refuses_stale_inputs(run, tmp_path, capsys):
     personas("normalize", "--run", copy)
     assert facts(copy, "normalize") == facts(run, "normalize")
     personas("normalize", "--run", copy, "--force")
-    assert "first run: personas pairs" in refusal(capsys, "index", "--run", copy)
+    assert "first run: personas pairs" in refusal(capsys, "report", "--run", copy)
+
+
+@pytest.mark.parametrize(("method", "waits"), [("informed", False), ("paper", True)])
+def test_the_model_waits_for_pairs_only_if_it_learns_from_them(run, method, waits):
+    folder = RunFolder.open(str(run))
+    folder.settings = folder.settings.model_copy(update={"method": method})
+    order = Progress(folder).order()
+    assert (order.index("pairs") < order.index("index")) == waits
 
 
 def test_status_names_what_is_stale_and_why(run, tmp_path, capsys):
@@ -170,7 +180,8 @@ def test_status_names_what_is_stale_and_why(run, tmp_path, capsys):
     assert "current" in lines["normalize"]
     assert "3,000 rows" in lines["prepare"]
     assert "the table pairs, which has since changed or gone" in lines["pairs"]
-    assert "is behind pairs" in lines["train"]
+    assert "is behind pairs" in lines["report"]
+    assert "current" in lines["train"]
     assert "published" in lines["1"]
     assert "scikit-learn" in lines["Libraries:"]
 

@@ -16,8 +16,10 @@ from personas.embedding import pair_rules, performance
 from personas.embedding.batches import pack_pairs
 from personas.embedding.mining import BatchPlan, Draw, by_shard, in_order
 from personas.tasks.examples import Examples, Validation
+from personas.tasks.totals import Totals
 
 Pack = Callable[[Examples], np.ndarray]  # from rows to what the network needs of each
+Losses = Callable[[Examples], dict[str, np.ndarray]]  # from rows to each selector's loss on each
 
 _WATCHED_ROWS = 1_000
 
@@ -43,9 +45,8 @@ class TrainingData(ABC):
         """Return the rows on which the single best is chosen."""
         return self.known
 
-    @property
-    def test(self) -> Examples | None:
-        """Return rows that choose nothing, unless they show the choice to be wrong."""
+    def tested(self, losses: Losses) -> Totals | None:
+        """Sum the losses over all test rows, which choose nothing but may refute a choice."""
         return None
 
     @property
@@ -92,9 +93,8 @@ class InMemory(TrainingData):
     member_weights: np.ndarray | None = None
     has_only_built_in: bool = False
 
-    @property
-    def test(self) -> Examples | None:
-        return self.test_rows
+    def tested(self, losses: Losses) -> Totals | None:
+        return Totals.of_rows(losses(self.test_rows), self.test_rows) if self.test_rows else None
 
     @property
     def weights(self) -> np.ndarray | None:

@@ -1,6 +1,6 @@
 """Decide what `estimate` serves. Validation rows choose, and the model stores their choice."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
@@ -11,8 +11,9 @@ from personas.tasks.answers import Answer, Pick, Prediction, Ranking
 from personas.tasks.examples import Examples, Validation
 from personas.tasks.losses import LogLoss
 from personas.tasks.probabilities import sharpened
-from personas.tasks.significance import CONFIDENCE, can_tell, corrected, is_real
+from personas.tasks.significance import CONFIDENCE, corrected, is_real
 from personas.tasks.task import Classification, Task
+from personas.tasks.totals import Totals
 
 PLAIN = ("single_best", "constant")
 PICKERS = ("raw_neighbours", "error_forest")  # the baselines that pick from the features alone
@@ -68,9 +69,9 @@ def choose(losses: Mapping[str, np.ndarray], rows: Examples, confidence: float) 
     """
     means = {name: float(rows.mean(each)) for name, each in losses.items()}
     if "blend" in losses:
-        return min(
-            _ahead_of("blend", losses, rows, confidence), key=means.__getitem__, default="blend"
-        )
+        strict = corrected(confidence, len(losses) - 1)
+        ahead = (name for name in losses if is_real(losses["blend"] - losses[name], rows, strict))
+        return min(ahead, key=means.__getitem__, default="blend")
     plain = chosen = min((name for name in PLAIN if name in means), key=means.__getitem__)
     pick = [name for name in means if name == "personas"]
     for group in (pick, [name for name in means if name not in (*PLAIN, "personas")]):
@@ -82,26 +83,14 @@ def choose(losses: Mapping[str, np.ndarray], rows: Examples, confidence: float) 
     return plain if chosen == plain else min([chosen, *pick], key=means.__getitem__)
 
 
-def contradicting(served: str, losses: Mapping[str, np.ndarray], test: Examples) -> str | None:
-    """Return what beats the served selector on test rows, by the verdict's own standard."""
-    _, block = np.unique(test.block, return_inverse=True)
-    if served not in losses or not can_tell(np.bincount(block, test.weight)):
-        return None
+def contradicting(served: str, others: Iterable[str], test: Totals) -> str | None:
+    """Return the best of the others that beat the served selector on test rows beyond the noise."""
+    others = [name for name in others if name != served and name in test.means]
+    strict, plain = corrected(CONFIDENCE, len(others)), [n for n in PLAIN if n in test.means]
+    ahead = [name for name in others if test.beats(name, served, strict)]
     # Nothing that fails to beat a constant is news, however it fares against an overfitted model.
-    credible = [_ahead_of(name, losses, test, CONFIDENCE) for name in PLAIN if name in losses]
-    ahead = [
-        name
-        for name in _ahead_of(served, losses, test, CONFIDENCE)
-        if name in PLAIN or all(name in each for each in credible)
-    ]
-    return min(ahead, key=lambda name: float(test.mean(losses[name])), default=None)
-
-
-def _ahead_of(
-    name: str, losses: Mapping[str, np.ndarray], rows: Examples, confidence: float
-) -> list[str]:
-    strict = corrected(confidence, len(losses) - 1)
-    return [other for other in losses if is_real(losses[name] - losses[other], rows, strict)]
+    ahead = [n for n in ahead if n in plain or all(test.beats(n, each, strict) for each in plain)]
+    return min(ahead, key=test.means.__getitem__, default=None)
 
 
 def with_calibration(

@@ -5,16 +5,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from personas.config import Settings
 from personas.embedding.training_data import InMemory
 from personas.ensemble.weights import ensemble_weights
 from personas.errors import InputError
 from personas.evaluation import verdict
-from personas.evaluation.metrics import Totals
 from personas.methods import fitting
 from personas.methods.completing import with_held_rows
+from personas.methods.deciding import losses_on
 from personas.methods.method import Method
 from personas.model.selector import Selector
 from personas.pool import members
@@ -23,6 +22,7 @@ from personas.pool.fitting import PoolFitter
 from personas.pool.labelled import PoolRows
 from personas.pool.pool import Pool
 from personas.tasks.examples import Examples, Validation
+from personas.tasks.totals import Totals
 
 FEWEST_ROWS = 250  # with fewer, no rows are held out and the best single member is served
 
@@ -66,7 +66,9 @@ def built_in_pool(method: Method, rows: PoolRows) -> tuple[Pool, np.ndarray]:
     if len(rows) < FEWEST_ROWS:  # the network would take nearly all of the time, and not win
         grid = [each for each in grid if each.algorithm != "mlp"]
     fitted = fits.cross_fit(grid, rows[is_train], np.unique(rows.fold[is_train]).tolist())
-    if not (refitted := fits.refit(fitted, rows)):
+    refitted = fits.refit(fitted, rows)
+    fits.warn_of_failures(refitted)
+    if not refitted:
         raise InputError(f"no algorithm can learn from these rows: {fits.failures}")
     answers = [fitted[name].predictions for name in refitted]
     if not is_train.all():
@@ -87,8 +89,7 @@ def selector_and_verdict(
     data = InMemory(train, validation, method.settings, task.formula, test, weights, is_built_in)
     selector = fitting.fit(method, data)
 
-    answers = selector.own_answers(selector.decide(test.features, test.predictions), test)
-    losses = pd.DataFrame({name: each.losses(test, task) for name, each in answers.items()})
+    losses = losses_on(selector, {}, test)
     best = names[selector.policy.overall_ranking[0]]
     said = verdict.judge(selector.decision, Totals.of_rows(losses, test), best, task, "row", False)
     embeddings = selector.space.entries(train)[0]

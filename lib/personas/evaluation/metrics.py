@@ -1,58 +1,9 @@
 """Compare selectors on the same rows. Intervals allow for rows of one block sharing their luck."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pandas as pd
 
-from personas.tasks.examples import Examples
-from personas.tasks.significance import CONFIDENCE, can_tell, doubt
-
-
-@dataclass(frozen=True)
-class Totals:
-    """Hold sums by block, with a column for each selector."""
-
-    losses: pd.DataFrame
-    sizes: np.ndarray
-
-    @classmethod
-    def of_rows(cls, losses: pd.DataFrame, rows: Examples) -> "Totals":
-        """`losses` has a column for each selector."""
-        sizes = pd.Series(rows.weight).groupby(rows.block).sum().to_numpy()
-        return cls(losses.mul(rows.weight, axis=0).groupby(rows.block).sum(), sizes)
-
-    @classmethod
-    def of(cls, sums: pd.DataFrame) -> "Totals":
-        """`sums` has `weight` and `loss` by `selector` and `block`."""
-        losses, sizes = (
-            sums.pivot(index="block", columns="selector", values=each)
-            for each in ("loss", "weight")
-        )
-        return cls(losses[sums["selector"].unique()], sizes.iloc[:, 0].to_numpy())
-
-    @property
-    def means(self) -> pd.Series:
-        return self.losses.sum() / self.sizes.sum()
-
-    @property
-    def can_tell(self) -> bool:
-        return can_tell(self.sizes)
-
-    def doubt(self, sums: pd.Series, confidence: float = CONFIDENCE) -> float:
-        return doubt(sums.to_numpy(), self.sizes, confidence)
-
-    def beats(self, one: str, other: str, confidence: float = CONFIDENCE) -> bool:
-        """Tell whether one selector is ahead of the other beyond the noise."""
-        gains = self.losses[other] - self.losses[one]
-        return bool(
-            gains.sum() / self.sizes.sum()
-            > self.doubt(gains, confidence) + 1e-12 * self.means[other]
-        )
-
-    def reduction(self, one: str, other: str) -> float:
-        means = self.means
-        return float(1 - means[one] / means[other]) if means[other] > 0 else 0.0
+from personas.tasks.totals import Totals
 
 
 def compare(totals: Totals) -> pd.DataFrame:

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from personas.ensemble.decision import PICKERS, PLAIN, Decision
-from personas.evaluation.metrics import Totals
-from personas.tasks.significance import CONFIDENCE, corrected
+from personas.ensemble.decision import PICKERS, PLAIN, Decision, contradicting
 from personas.tasks.task import Task
+from personas.tasks.totals import Totals
 
 BASELINES = {
     "raw_neighbours": "neighbours on the raw features",
@@ -58,13 +57,7 @@ def judge(
         )
 
     plain = [name for name in PLAIN if name in totals.means]
-    others = [name for name in decision.losses or plain if name != served and name in totals.means]
-    strict = corrected(CONFIDENCE, len(others))
-    ahead = [name for name in others if totals.beats(name, served, strict)]
-    # Nothing that fails to beat a constant is news, however it fares against an overfitted model.
-    ahead = [n for n in ahead if n in plain or all(totals.beats(n, each, strict) for each in plain)]
-    if ahead:
-        better = str(totals.means[ahead].idxmin())
+    if better := contradicting(served, decision.losses or plain, totals):
         return Verdict(
             "contradicted",
             f"{advice}, but the test rows contradict that: there {titles[better]} does better "

@@ -6,6 +6,7 @@ from typing import cast
 import numpy as np
 
 from personas.config import Settings
+from personas.methods.deciding import baseline_answers
 from personas.model.selector import Selection, Selector
 from personas.neighbours import intervals
 from personas.neighbours.indexing import RECALL_QUERIES, build_index
@@ -51,17 +52,13 @@ def _recalibrated(selector: Selector, held: Examples) -> Selector:
     if isinstance(task := space.task, Classification):
         answers = selector.own_answers(Selection.joined(list(map(selector.read, chunks))), held)
         if decision.baseline:
-            answers[decision.serves] = decision.baseline.answer(held.features, held.predictions).on(
-                held
-            )
+            answers |= baseline_answers({decision.serves: decision.baseline}, held)
         estimate = decision.calibrated(answers[decision.serves].predicted(held))
         least = task.least_probability(estimate, held, policy.coverage)
         return replace(selector, decision=replace(decision, least_probability=least))
     if not space.inputs.sees_predictions:
         return selector
-    reach, every = (
-        intervals.reaches(cast(list[OfNumbers], chunks), policy),
-        np.ones(len(held), bool),
-    )
+    reach = intervals.reaches(cast(list[OfNumbers], chunks), policy)
+    every = np.ones(len(held), bool)
     policy = intervals.calibrated(policy, reach, held, every, space.single_best.scale, task)
     return replace(selector, policy=policy)

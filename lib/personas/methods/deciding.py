@@ -33,6 +33,14 @@ def baseline_answers(baselines: Mapping[str, Baseline], rows: Examples) -> dict[
     }
 
 
+def losses_on(
+    selector: Selector, baselines: Mapping[str, Baseline], rows: Examples
+) -> dict[str, np.ndarray]:
+    """Look the rows up, and return the loss on each of whatever could be served."""
+    answers = selector.own_answers(selector.decide(rows.features, rows.predictions), rows)
+    return _losses(answers | baseline_answers(baselines, rows), rows, selector)
+
+
 def decide(
     selector: Selector,
     trial: Trial,
@@ -48,21 +56,16 @@ def decide(
         name: each for name, each in baselines.items() if runs_all or not each.needs_predictions
     }
 
-    def answered(some: Examples, selection: Selection) -> dict[str, Answer]:
-        return selector.own_answers(selection, some) | _asked(baselines, some, data.parallel_map)
-
     selection = Selection.joined(list(map(selector.read, trial.chunks)))
-    losses = _losses(answers := answered(rows, selection), rows, selector)
+    answers = selector.own_answers(selection, rows) | _asked(baselines, rows, data.parallel_map)
+    losses = _losses(answers, rows, selector)
+    losses = {name: each for name, each in losses.items() if np.isfinite(each).all()}
     chosen = serves = SERVED_BY_SETTING.get(settings.serve) or choose(
         losses, rows, settings.confidence
     )
-    if settings.serve == "auto" and (test := data.test):
-        tested = _losses(
-            answered(test, selector.decide(test.features, test.predictions)), test, selector
-        )
-        serves = (
-            contradicting(chosen, {n: tested[n] for n in losses if n in tested}, test) or chosen
-        )
+    if settings.serve == "auto" and (test := data.tested(partial(losses_on, selector, baselines))):
+        while better := contradicting(serves, losses, test):
+            serves = better
     decision = replace(
         selector.decision,
         serves=serves,
@@ -88,13 +91,12 @@ def decide(
 def _losses(
     answers: Mapping[str, Answer], rows: Examples, selector: Selector
 ) -> dict[str, np.ndarray]:
-    """Return each row's loss with any price, for the selectors that can be served."""
+    """Return each row's loss with any price, which is infinite for what cannot be served."""
     task, penalties = selector.space.task, np.array(selector.policy.penalties)
-    charged = {
+    return {
         name: answer.losses(rows, task) + charges(name, answer, penalties)
         for name, answer in answers.items()
     }
-    return {name: each for name, each in charged.items() if np.isfinite(each).all()}
 
 
 def _asked(

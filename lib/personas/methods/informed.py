@@ -52,6 +52,7 @@ class Informed:
 
     sees_predictions: ClassVar[bool] = True
     weighs_costs: ClassVar[bool] = False
+    learns_from_pairs: ClassVar[bool] = False
     rules: ClassVar[tuple[RuleName, ...]] = _RULES
     training_defaults: ClassVar[dict[str, Any]] = neighbour_learning.TRAINING_DEFAULTS
 
@@ -123,6 +124,7 @@ class InformedForClasses:
 
     sees_predictions: ClassVar[bool] = True
     weighs_costs: ClassVar[bool] = False
+    learns_from_pairs: ClassVar[bool] = False
     rules: ClassVar[tuple[RuleName, ...]] = _RULES
     training_defaults: ClassVar[dict[str, Any]] = neighbour_learning.TRAINING_DEFAULTS
 

@@ -20,6 +20,7 @@ class Method(Protocol):
 
     sees_predictions: ClassVar[bool]  # if so, every algorithm runs on every row
     weighs_costs: ClassVar[bool]
+    learns_from_pairs: ClassVar[bool]
     rules: ClassVar[tuple[RuleName, ...]]  # those that it tries, the preferred one first
     training_defaults: ClassVar[dict[str, Any]]
 

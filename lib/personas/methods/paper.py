@@ -33,6 +33,7 @@ class Paper:
 
     sees_predictions: ClassVar[bool] = False
     weighs_costs: ClassVar[bool] = False
+    learns_from_pairs: ClassVar[bool] = True
     rules: ClassVar[tuple[RuleName, ...]] = ("vote", "mean_error", "weighted")
     training_defaults: ClassVar[dict[str, Any]] = {
         "layers": [40, 20, 20, 8],

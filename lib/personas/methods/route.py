@@ -47,6 +47,7 @@ class Route:
 
     sees_predictions: ClassVar[bool] = False
     weighs_costs: ClassVar[bool] = True
+    learns_from_pairs: ClassVar[bool] = False
     rules: ClassVar[tuple[RuleName, ...]] = (
         "softmax_replay", "weighted_replay", "replay", "weighted", "mean_error"
     )  # fmt: skip
@@ -90,6 +91,7 @@ class RouteByErrors:
 
     sees_predictions: ClassVar[bool] = False
     weighs_costs: ClassVar[bool] = True
+    learns_from_pairs: ClassVar[bool] = True
     rules: ClassVar[tuple[RuleName, ...]] = ("weighted_anchor", "weighted", "mean_error")
     training_defaults: ClassVar[dict[str, Any]] = {
         "layers": [128, 128, 16],

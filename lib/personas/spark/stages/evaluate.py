@@ -18,6 +18,7 @@ from personas.spark.training.persona_table import persona_table
 from personas.spark.udfs import map_arrow
 from personas.store import model_files, results
 from personas.tasks.answers import Answer, Pick, Prediction
+from personas.tasks.totals import Totals
 
 
 def perform(context: Context) -> Facts:
@@ -27,9 +28,7 @@ def perform(context: Context) -> Facts:
     selector = predictor.selector
     overall = sums.drop(columns="block").groupby("selector", sort=False).sum(min_count=1)
     means = overall.div(overall["weight"], axis=0)
-    table = means[["mae"]].join(
-        [metrics.compare(metrics.Totals.of(sums)), means[["accuracy", "coverage"]]]
-    )
+    table = means[["mae"]].join([metrics.compare(Totals.of(sums)), means[["accuracy", "coverage"]]])
     picked = means.filter(like="picks").dropna().drop(index=list(map(selector_name, names)))
     shares = picked.set_axis(pd.Index(names, name="algorithm"), axis=1).stack().rename("share")
     found = persona_table(context, predictor)
@@ -40,7 +39,7 @@ def perform(context: Context) -> Facts:
 
     judged = verdict.judge(
         selector.decision,
-        metrics.Totals.of(sums.assign(loss=sums["charged"]).dropna(subset="loss")),
+        Totals.of(sums.assign(loss=sums["charged"]).dropna(subset="loss")),
         names[selector.policy.overall_ranking[0]],
         selector.space.task,
         context.current["prepare"]["resampled_by"],

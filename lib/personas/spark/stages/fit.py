@@ -1,7 +1,6 @@
 """Fit and weigh the pool of algorithms, with one Spark task for each fit."""
 
 import json
-import logging
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -22,8 +21,6 @@ from personas.spark.parallel import on_executors
 from personas.spark.training.context import Context, Facts
 from personas.spark.training.pool_rows import drawn_rows, every_row, pool_rows
 from personas.store import custom_models
-
-log = logging.getLogger(__name__)
 
 _PROBE_ROWS = 2_000
 _COLUMNS = ["algorithm", "loss", "r2", "mae", "weight", "microseconds", "parameters"]
@@ -57,7 +54,10 @@ def perform(context: Context) -> Facts:
     given = members.fitted_elsewhere(context.settings, custom, context.inputs)
     figures = {name: each.figures for name, each in fitted.items()} | _tried(given, *probe, fits)
     given = {name: model for name, model in given.items() if name in figures}
-    _report_failures(fits.failures, list(figures))
+    fits.warn_of_failures(figures)
+    if len(figures) < 2:
+        causes = "; ".join(f"{name}: {cause}" for name, cause in fits.failures.items())
+        raise InputError(f"fewer than two algorithms work ({causes or 'only one is given'})")
 
     pool = served = Pool(refitted | given)
     fold_pools = []
@@ -109,15 +109,6 @@ def _tried(
     found = {name: attempt(figures, name) for name in given}
     fits.failures |= {name: each.cause for name, each in found.items() if isinstance(each, Failure)}
     return {name: each for name, each in found.items() if not isinstance(each, Failure)}
-
-
-def _report_failures(failures: dict[str, str], working: list[str]) -> None:
-    for name, cause in failures.items():
-        fate = "is tuned without a grid point" if name in working else "is left out"
-        log.warning(f"{name} {fate}, because it failed: {cause}")
-    if len(working) < 2:
-        causes = "; ".join(f"{name}: {cause}" for name, cause in failures.items())
-        raise InputError(f"fewer than two algorithms work ({causes or 'only one is given'})")
 
 
 def _out_of_fold(

@@ -15,6 +15,10 @@ def resolved(settings: Settings) -> Facts:
     }
 
 
+def also_after(settings: Settings) -> tuple[str, ...]:
+    return ("pairs",) if method_for(settings).learns_from_pairs else ()
+
+
 def perform(context: Context) -> Facts:
     checkpoints = f"{context.run.work}/checkpoints"
     checkpoint = files.Slot(f"{checkpoints}/{context.origin}.pt")

@@ -79,7 +79,7 @@ def resume(location: str, stage: str) -> Iterator["Pipeline"]:
     """Claim a run for one stage, under its stored settings."""
     with RunFolder.for_training(location) as run:
         progress = Progress(run)
-        progress.require(*(each for each in STAGES[stage].after if not STAGES[each].part_of))
+        progress.require(*(each for each in progress.inputs(stage) if not STAGES[each].part_of))
         if input_change(run):
             log.warning("The input has changed since prepare; this goes on with the rows read then")
         spark = session.find_or_start(sources.size_of(run.table("rows")), [run.root])
@@ -103,9 +103,9 @@ class Pipeline:
     source: sources.Source | None = None  # the input, if it came from Python
 
     def run_all(self) -> None:
-        for name, stage in STAGES.items():
-            if not stage.on_request:
-                self.run_stage(name)
+        self.run_stage("prepare")  # it settles the kind of label, and so what the others read
+        for name in self.progress.order()[1:]:
+            self.run_stage(name)
         results.show_published(self.run)
 
     def run_command(self, name: str, force: bool = False, **options: Any) -> None:
@@ -126,10 +126,10 @@ class Pipeline:
             log.info(f"[{name}] is current")
             run.save()
             return
-        progress.require(*stage.after)
+        progress.require(*progress.inputs(name))
         log.info(f"[{name}]")
         settings = in_effect(stage, run)
-        inputs = {earlier: run.stages[earlier]["id"] for earlier in stage.after}
+        inputs = {earlier: run.stages[earlier]["id"] for earlier in progress.inputs(name)}
         current = {
             each: run.stages[each]
             for each in takewhile(name.__ne__, STAGES)

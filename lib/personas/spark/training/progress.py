@@ -30,6 +30,21 @@ class Progress:
     run: RunFolder
     intact: set[str] = field(default_factory=set)  # ids of records whose outputs were just checked
 
+    def inputs(self, name: str) -> tuple[str, ...]:
+        """Return the stages whose outputs this one reads under the run's settings."""
+        stage = STAGES[name]
+        more = stage.code.also_after(self.run.settled) if hasattr(stage.code, "also_after") else ()
+        return (*stage.after, *more)
+
+    def order(self) -> list[str]:
+        """Return the stages of a whole run. The model and its verdict wait for no others."""
+
+        def leading_to(name: str) -> list[str]:
+            return [*(each for earlier in self.inputs(name) for each in leading_to(earlier)), name]
+
+        usual = [name for name, stage in STAGES.items() if not stage.on_request]
+        return list(dict.fromkeys(leading_to("evaluate") + usual))
+
     def fault(self, name: str) -> str | None:
         """Tell why a stage is not current."""
         if (record := self.run.stages.get(name)) is None:
@@ -40,17 +55,15 @@ class Progress:
         now = in_effect(stage, self.run)
         if changed := [key for key, value in now.items() if then.get(key, value) != value]:
             return f"ran with other settings ({', '.join(changed)})"
-        for earlier in stage.after:
-            used = record["inputs"].get(earlier)  # none if that input is younger than the record
-            if used and (self.fault(earlier) or used != self.run.stages[earlier]["id"]):
+        for earlier, used in record["inputs"].items():
+            if self.fault(earlier) or used != self.run.stages[earlier]["id"]:
                 return f"is behind {earlier}"
         return None if record["id"] in self.intact else self._damage(record)
 
     def require(self, *names: str) -> None:
         """Refuse to build on a stage that is unfinished or out of date, naming the first such."""
         for name in names:
-            used = self.run.stages.get(name, {}).get("inputs", STAGES[name].after)
-            self.require(*(each for each in STAGES[name].after if each in used))
+            self.require(*self.run.stages.get(name, {}).get("inputs", self.inputs(name)))
             if fault := self.fault(name):
                 arguments = f"--run {self.run.root}" if STAGES[name].after else "..."
                 raise RunError(

@@ -14,10 +14,10 @@ from pyspark.sql import functions as F
 from personas.embedding.batches import pack_pairs
 from personas.embedding.mining import Draw
 from personas.embedding.pair_rules import KINDS, Limits
-from personas.embedding.training_data import Pack, TrainingData
+from personas.embedding.training_data import Losses, Pack, TrainingData
 from personas.ingest.packing import bytes_column, from_bytes
 from personas.pool.pool import Pool
-from personas.spark.frames import algorithms, matrix
+from personas.spark.frames import algorithms, collect, matrix, spread
 from personas.spark.parallel import on_executors
 from personas.spark.stages.pairs import may_be_paired
 from personas.spark.training import samples
@@ -27,9 +27,10 @@ from personas.spark.udfs import apply_to_groups, map_arrow
 from personas.store.pair_stream import SHARD_VALUES, PairStream
 from personas.tasks.examples import Examples, Validation
 from personas.tasks.task import Task
+from personas.tasks.totals import Totals, sums_by_block
 
 _VALIDATION_PAIRS = 10_000
-_KNOWN_ROWS, _TEST_ROWS = 250_000, 50_000
+_KNOWN_ROWS = 250_000
 
 
 @dataclass
@@ -76,12 +77,20 @@ class OnSpark(TrainingData):
         table = self.context.sample("validation", held, samples.VALIDATION_ROWS, self.width)
         return samples.to_validation(table, self.task)
 
-    @cached_property
-    def test(self) -> Examples:
-        held = samples.example_columns(samples.in_split(self.errors, "test"))
-        return samples.to_examples(
-            self.context.sample("test", held, _TEST_ROWS, self.width), self.task
+    def tested(self, losses: Losses) -> Totals:
+        shared, task = self.context.scratch.share(losses), self.task
+
+        def summed(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            for rows in (samples.to_examples(batch, task) for batch in batches):
+                sums = sums_by_block(shared.get()(rows), rows)
+                yield pa.RecordBatch.from_pandas(sums, preserve_index=False)
+
+        test = spread(samples.example_columns(samples.in_split(self.errors, "test")), "row_id")
+        parts = map_arrow(test, summed, "block int, weight double, loss double, selector string")
+        sums = parts.groupBy("selector", "block").agg(
+            *(F.sum(name).alias(name) for name in ("weight", "loss"))
         )
+        return Totals.of(collect(sums).to_pandas().sort_values(["selector", "block"]))
 
     @property
     def weights(self) -> np.ndarray | None:
