@@ -77,16 +77,23 @@ def export(location, folder):
     )
 
 
-def measure(file, variant, seed):
-    """Percent below the single best, on test rows."""
+def exported(file, flags):
+    """Return the method under these flags, and the train, validation and test rows."""
     stored = dict(np.load(file))
     split, calibrates = stored.pop("split"), stored.pop("calibrates")
     given, classes = json.loads(str(stored.pop("about")))
-    settings = load_settings(given, flags={"seed": seed, "method": "informed", **VARIANTS[variant]})
+    settings = load_settings(given, flags=flags)
     task = (method := method_for(settings, tuple(classes))).task
     rows = task.examples(stored.pop("features"), stored.pop("predictions").astype(float), **stored)
-    train, test, is_held = rows[split == "train"], rows[split == "test"], split == "validation"
-    validation = Validation(rows[is_held], calibrates[is_held])
+    validation = Validation(rows[split == "validation"], calibrates[split == "validation"])
+    return method, rows[split == "train"], validation, rows[split == "test"]
+
+
+def measure(file, variant, seed):
+    """Percent below the single best, on test rows."""
+    flags = {"seed": seed, "method": "informed", **VARIANTS[variant]}
+    method, train, validation, test = exported(file, flags)
+    task, settings = method.task, method.settings
     data = (Unmined if variant == "no-mining" else AsStored)(
         train, validation, settings, task.formula
     )

@@ -33,7 +33,6 @@ BIKES = "tables/bike_sharing_hour.csv.gz"
 BIKE_LEAKS = ("--drop", "casual,registered,instant")
 NO_BASELINES = ("--set", "evaluate.rivals=false")
 BY_DATE = ("--time", "date", "--set", "evaluate.rivals=[tuned_boosting]")
-SYNTHETIC_POOL = ("--config", str(Path(__file__).with_name("synthetic_pool.yaml")))
 # Set by the lender with the rate, or only known once the loan has been running.
 AFTER_APPLICATION = (
     "funded_amnt,funded_amnt_inv,installment,grade,sub_grade,loan_status,pymnt_plan,out_prncp,"
@@ -61,7 +60,7 @@ CASES = {
     "electricity": Case(
         "electricity.csv", "class", ("--time", "order", "--drop", "order", "--loss", "log")
     ),
-    "synthetic": Case("loans_400k.csv", "int_rate", (*SYNTHETIC_POOL, *NO_BASELINES)),
+    "synthetic": Case("loans_400k.csv", "int_rate", NO_BASELINES),
 }
 ABLATIONS = {
     "no-encoder": "train.space={learnt: 0, features: 1}",
@@ -83,16 +82,23 @@ VARIANTS = {
 }
 
 
+def source_of(name: str, data: Path, work: Path) -> Path:
+    file = CASES[name].file
+    if name not in ("flights", "electricity"):
+        return data / file
+    if name == "flights" and not (work / file).exists():
+        demo.nycflights13("flights.csv.zip").to_csv(work / file, index=False)
+    if name == "electricity" and not (work / file).exists():  # its order is time
+        pd.read_csv(data / "classes/electricity.csv.gz").to_csv(work / file, index_label="order")
+    return work / file
+
+
 def measure(data: Path, work: Path, name: str, seed: int, variant: str, baselines) -> None:
     result = work / "results" / f"{name}.{seed}.{variant}.json"
     if result.exists():
         return
     case, run = CASES[name], work / "runs" / f"{name}.{seed}"
-    source = data / case.file
-    if name == "flights" and not (source := work / case.file).exists():
-        demo.nycflights13("flights.csv.zip").to_csv(source, index=False)
-    if name == "electricity" and not (source := work / case.file).exists():  # its order is time
-        pd.read_csv(data / "classes/electricity.csv.gz").to_csv(source, index_label="order")
+    source = source_of(name, data, work)
     arguments = ["--input", str(source), "--label", case.label, "--output", str(run)]
     arguments += (
         ["--set", f"evaluate.rivals=[{','.join(baselines)}]"] if baselines is not None else []
