@@ -10,7 +10,7 @@ from personas.embedding.training_data import InMemory
 from personas.ensemble.baselines import Average
 from personas.ensemble.decision import choose, contradicting
 from personas.methods import deciding, method_for
-from personas.methods.fitting import fit_selector
+from personas.methods.fitting import fit, fit_selector
 from personas.neighbours.neighbourhoods import IndexedRows
 from personas.neighbours.space import EncoderInputs, Space
 from personas.segments.clusters import find_personas
@@ -174,3 +174,20 @@ def test_what_the_test_rows_contradict_is_not_served():
     turned = examples((test.features + 1 / 3) % 1, test.predictions, test.label)
     decision = tuned("route", rows, held, test=turned).decision
     assert decision.overruled == "personas" != decision.serves
+
+
+def test_forward_in_time_the_blend_follows_its_forecasters_to_a_new_level():
+    method = method_for(load_settings("{data: {time: day}, train: {min_steps: 80}}"))
+
+    def days(seed, rise=0):
+        rng = np.random.default_rng(seed)
+        series, day = rng.integers(8, size=1_200), np.arange(1_200) // 30
+        label = 10.0 * series + rise
+        forecasts = label[:, None] + rng.normal(size=(1_200, 2))
+        features = (series[:, None] / 8).astype(np.float32)
+        return method.task.examples(features, forecasts, label, fold=day % 3, block=day)
+
+    held, later = days(1), days(2, rise=20)
+    data = InMemory(days(0), Validation(held, held.block % 2 == 1), method.settings, "regret")
+    blend = fit(method, data).decide(later.features, later.predictions).blend
+    assert np.abs(blend - later.label).mean() < 2

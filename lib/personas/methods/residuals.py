@@ -60,9 +60,11 @@ def best_space(
     candidates = neighbour_learning.candidates(
         method, space, encoders, (train, known), (judged, asked)
     )
+    # Old labels may win one quiet stretch, but only residuals still hold once the level has moved.
+    shares = (1,) if method.settings.data.time else _BASE_SHARES
     for name, candidate in candidates.items():
         rule = method.neighbour_rules(candidate.space)[0]
-        for share in _BASE_SHARES:
+        for share in shares:
             residual = space.residual(train, known - (1 - share) * known_label)
             indexed = IndexedRows(train.errors, residual, train.weight)
             withheld = (1 - share) * asked_label

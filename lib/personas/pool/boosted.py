@@ -89,7 +89,7 @@ class CatBoost:
             rounds = _rounds(self.most_rounds // 3 + 1, problem)
             return usual | {"iterations": rounds, "learning_rate": 0.2}
         if problem.classes:  # a row says only one bit, so few rows support few splits
-            return usual | ({"depth": 4, "learning_rate": 0.05} if problem.rows < _MEDIUM else {})
+            return usual | ({"depth": 4, "learning_rate": 0.025} if problem.rows < _MEDIUM else {})
         aim = problem.loss.catboost if isinstance(problem.loss, Pinball) else "RMSE"
         judge = "RMSE" if problem.loss.lowest == 0 else problem.loss.catboost  # no link is fitted
         return usual | {"loss_function": aim, "eval_metric": judge}
