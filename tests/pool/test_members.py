@@ -201,6 +201,15 @@ def test_lightgbm_finds_the_weighted_median_of_a_skewed_label():
         assert abs(np.median(model.predict(own.features[3_000:])) - median) < 1
 
 
+@pytest.mark.parametrize("wild_row", [0, 1_499])
+def test_one_wild_label_does_not_spoil_lightgbm(wild_row):
+    sound, point = rows(2_000), Candidate("trees", {}, REGRESSORS["gradient_boosting"])
+    spoilt = replace(sound, label=np.where(np.arange(2_000) == wild_row, 1e10, sound.label))
+    model = point.fit(spoilt[:1_200], Regression(), spoilt[1_200:1_500]).model
+    missed = np.abs(model.predict(sound.features[1_500:]) - sound.label[1_500:])
+    assert missed.mean() < 0.03 * sound.label.std()
+
+
 def test_lightgbm_stops_where_its_rounds_hardly_help():
     def length(losses):
         stop = _Plateau()
@@ -213,7 +222,7 @@ def test_lightgbm_stops_where_its_rounds_hardly_help():
         return stopped.value.best_iteration + 1
 
     assert length(0.999 ** np.arange(500)) == 500
-    assert length(0.999999 ** np.arange(500)) == 101
+    assert length(np.r_[9, 0.999999 ** np.arange(499)]) == 102
     assert length(np.abs(np.arange(500) - 49) + 1) == 50
 
 

@@ -14,9 +14,10 @@ from personas.tasks.losses import AbsoluteError, Pinball
 
 MOST_ROUNDS = 3_000
 
-_PATIENCE, _LEAST_GAIN = 100, 0.001  # in rounds, and as a share of the held loss
+_PATIENCE, _LEAST_GAIN = 100, 0.001  # in rounds, and as a share of the held loss or its fall
 _SMALL, _MEDIUM = 5_000, 10_000  # rows
 _ROUNDED_OFF = 0.3  # of the mean absolute residual: nearer to zero, the loss is squared
+_WILD = 100  # times a large residual: one such label must not set the scale for all
 _TRIED_COLUMNS = 25  # at each split, however many there are
 
 
@@ -159,7 +160,9 @@ class _Plateau:
         self.losses.append(state.evaluation_result_list[0][2])
         best = int(np.argmin(self.losses))
         earlier = min(self.losses[:-_PATIENCE], default=np.inf)
-        is_flat = earlier - self.losses[best] <= _LEAST_GAIN * abs(self.losses[best])
+        # Noise, or one wild label, can make up most of the loss.
+        at_stake = min(abs(self.losses[best]), self.losses[0] - self.losses[best])
+        is_flat = earlier - self.losses[best] <= _LEAST_GAIN * at_stake
         if is_flat or state.iteration == state.end_iteration - 1:
             raise EarlyStopException(best, state.evaluation_result_list)
 
@@ -171,7 +174,8 @@ def _reweighted(predicted: np.ndarray, rows: Any) -> tuple[np.ndarray, np.ndarra
     """
     residual, weight = predicted - rows.get_label(), rows.get_weight()
     size = np.abs(residual)
-    near = max(_ROUNDED_OFF * np.average(size, weights=weight), 1e-9)
+    usual = size.clip(max=_WILD * np.quantile(size[:_SMALL], 0.95))
+    near = max(_ROUNDED_OFF * np.average(usual, weights=weight), 1e-12)
     curvature = near / np.maximum(size, near) * (1 if weight is None else weight)
     return residual * curvature, curvature
 

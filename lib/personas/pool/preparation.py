@@ -13,6 +13,7 @@ from personas.features.encoding import MISSING, level_codes
 
 _ONE_HOT_LEVELS = 40
 _FEW_VALUES = 24
+_ROWS_A_WILD = 2_000
 _CLIP = 8.0  # standard deviations
 
 
@@ -73,6 +74,7 @@ class Preparation:
         """Also return these rows, cross-fitted so that no row's own label reaches its inputs."""
         features = _doubles(features) if scales else features
         levels = {position: count for position, count in levels.items() if count > 2}
+        label = _tamed(label)
         means = _level_means(features, label, levels)
         extended = _extended(features, means)
         for rest, held in KFold(5, shuffle=True, random_state=0).split(features) if levels else ():
@@ -114,6 +116,13 @@ class PreparedModel(ABC):
 def _doubles(features: np.ndarray) -> np.ndarray:
     """In single precision, a prediction would depend on the size of its batch."""
     return np.asfortranarray(features, np.float64)
+
+
+def _tamed(label: np.ndarray) -> np.ndarray:
+    """Clip the farthest labels, since a wild one would set its level's mean. A rare class stays."""
+    ordered, far = np.sort(label), min(len(label) // _ROWS_A_WILD + 1, len(label) // 20)
+    low, high = ordered[far], ordered[-1 - far]
+    return label.clip(low, high) if low < high else label
 
 
 def _level_means(

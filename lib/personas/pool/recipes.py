@@ -11,6 +11,7 @@ from personas.pool.fitted import Classifier, Regressor, doubt_after
 from personas.pool.labelled import PoolRows
 from personas.pool.preparation import Preparation
 from personas.pool.problem import Learner, Learnt, Problem, Sample
+from personas.tasks.losses import AbsoluteError
 from personas.tasks.task import Classification, Task
 
 
@@ -43,7 +44,8 @@ class Recipe:
         if isinstance(task, Classification):
             return self._classifier(parameters, rows, task, held)
         # On a standardised label, one setting suits prices and rates alike. A count keeps its zero.
-        centre = 0.0 if task.loss.lowest == 0 else float(rows.label.mean())
+        middle = np.median if isinstance(task.loss, AbsoluteError) else np.mean
+        centre = 0.0 if task.loss.lowest == 0 else float(middle(rows.label))
         scale = float(rows.label.std()) or 1.0
         rows = rows.labelled((rows.label - centre) / scale)
         held = held and held.labelled((held.label - centre) / scale)
