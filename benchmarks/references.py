@@ -8,14 +8,10 @@ import joblib
 import pandas as pd
 import pyarrow.parquet as pq
 
-from personas.ensemble.tuned_boosting import tuned_boosting
-from personas.pool.labelled import PoolRows
+from personas import PersonaRegressor
 from personas.spark import session
 from personas.spark.frames import matrix
-from personas.spark.training.samples import VALIDATION_ROWS
 from personas.store import model_files
-from personas.store.run_folder import RunFolder
-from personas.tasks.task import Regression
 
 BATCH_ROWS = 10_000
 
@@ -31,11 +27,6 @@ def rows_of(run, split="*"):
     return matrix(table["features"]), table["label"].to_numpy()
 
 
-def examples_of(run, split, task):
-    features, label = rows_of(run, split)
-    return task.examples(features, label[:, None], label, fold=label * 0, block=label * 0)
-
-
 def copy(source, target):
     spark = session.start_local(small=False)
     announce("copy")
@@ -43,24 +34,18 @@ def copy(source, target):
     table.write.save(target, "delta", "overwrite")
 
 
-def boosting(run):
-    """The `tuned_boosting` baseline by itself, on rows in memory."""
-    stored, task = RunFolder.open(run), Regression()
-    asked, pool = stored.settings.evaluate, stored.part("pool_rows").get()
-    train, held = (examples_of(run, split, task) for split in ("train", "validation"))
-    own = pool[:0] if stored.settled.pool.cross_fit else pool
-    taught, tuning = (
-        PoolRows(each.features, each.label, each.fold, pool.blocks, pool.seed)
-        for each in (train[: asked.max_rows], held[:VALIDATION_ROWS:2])  # as many as tune in a run
-    )
-    announce("boosting")
-    fitting = tuned_boosting(own.joined(taught), tuning, task, asked.boosting_rounds)
-    fitting.finish(joblib.Parallel(-1)(joblib.delayed(fit)() for fit in fitting.fits))
+def memory(source, label):
+    """The same training by the estimator, with no Spark."""
+    table = pd.read_csv(source)
+    announce("memory")
+    PersonaRegressor().fit(table.drop(columns=label), table[label])
 
 
 def predict(run):
-    features, models = rows_of(run)[0], RunFolder.open(run).part("pool").get().models.values()
-    workers = os.cpu_count()
+    """The members that the published model runs, on every core."""
+    served = model_files.load(model_files.manifest(f"{run}/models"))
+    idle, features, workers = served.selector.policy.idle, rows_of(run)[0], os.cpu_count()
+    models = [model for at, model in enumerate(served.pool.models.values()) if at not in idle]
 
     def predict_share(worker):
         if worker == workers - 1:  # only now has every worker been sent the models and rows

@@ -10,18 +10,16 @@ import argparse
 import json
 import os
 import shutil
+import subprocess
 import sys
-import tempfile
-import time
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 import pandas as pd
-import pyspark
 
-from critical_path import EXECUTORS, critical_paths, tasks_in
-from speed_tables import print_tables
+from personas.pool.built_in import REGRESSORS
+from speed_tables import LIMITS, print_tables
 from watch import watch
 
 HERE = Path(__file__).parent
@@ -30,7 +28,7 @@ COSTLY_ROWS = 20_000
 
 @dataclass(frozen=True)
 class Bench:
-    """Each public method is one measurement. Some use the run of `informed` or `default`."""
+    """Each public method is one measurement. Several use the run of `default`."""
 
     source: Path
     work: Path
@@ -40,29 +38,8 @@ class Bench:
     def copy(self):
         return self._reference("copy", self.source, self.work / "copy")
 
-    def informed(self):
-        return self._run(self.source, "full", *self.config)
-
     def default(self):
-        return self._run(self.source, "default", *self.config, baselines=())
-
-    def cluster(self):
-        """One executor a core, so that tasks do not slow each other; planned as for four."""
-        cluster = {
-            "spark.master": f"local-cluster[{min(os.cpu_count(), EXECUTORS)},1,3072]",
-            "spark.executor.memory": "3g",
-            "spark.default.parallelism": EXECUTORS,
-        }
-        return self._run(self.source, "cluster", *self.config, baselines=(), spark=cluster)
-
-    def boosting(self):
-        return self._reference("boosting", self.work / "default")
-
-    def paper(self):
-        return self._run(self.source, "full", *self.config, "--method", "paper")
-
-    def route(self):
-        return self._run(self.source, "full", *self.config, "--method", "route")
+        return self._run(self.source, "full", *self.config)
 
     def predict(self):
         return self._reference("predict", self.work / "full")
@@ -73,37 +50,64 @@ class Bench:
     def nightly_delta(self):
         return self._select(self.work / "copy")
 
-    def script(self):
-        command = [sys.executable, HERE / "single_process.py", self.source, self.work / "full"]
-        return {"parts": watch(command)}
-
     def tenth(self):
         with self.source.open("rb") as lines:
             rows = sum(1 for _ in lines) // 10
         return self._run(self._head(rows), "tenth", *self.config)
 
+    def memory(self):
+        return self._reference("memory", self.source, self.label)
+
+    def ninth(self):
+        """The ninth is strong enough to take some of the weight."""
+        pool = {
+            "algorithms": list(REGRESSORS),
+            "regressors.ninth.estimator": "sklearn.ensemble.HistGradientBoostingRegressor",
+        }
+        given = (part for key in pool for part in ("--set", f"pool.{key}={pool[key]}"))
+        shutil.copytree(self.work / "full", self.work / "ninth", dirs_exist_ok=True)
+        return self._run(self.source, "ninth", *self.config, *given)
+
+    def limits(self):
+        return {
+            str(limit): self._run(self.source, f"limit-{limit}", "--time-limit", limit)
+            for limit in LIMITS
+        }
+
+    def busy(self):
+        """Run beside one endless loop for each core."""
+        loop = [sys.executable, "-c", "while True: pass"]
+        others = [subprocess.Popen(loop) for _ in range(os.cpu_count())]
+        try:
+            return self._run(self.source, "busy", *self.config)
+        finally:
+            for each in others:
+                each.kill()
+
+    def paper(self):
+        return self._run(self.source, "full", *self.config, "--method", "paper")
+
+    def route(self):
+        return self._run(self.source, "full", *self.config, "--method", "route")
+
+    def script(self):
+        command = [sys.executable, HERE / "single_process.py", self.source, self.work / "full"]
+        return {"parts": watch(command)}
+
     def costly(self):
-        pool = ("--config", HERE / "costly_pool.yaml")
+        pool = ("--config", HERE / "costly_pool.yaml", "--set", "evaluate.rivals=false")
         self._run(self._head(COSTLY_ROWS), "costly", *pool, "--method", "route")
         return self._reference("select", self.work / "costly")
 
-    def _run(
-        self, source, name, *arguments, baselines=("--set", "evaluate.rivals=false"), spark=None
-    ):
+    def _run(self, source, name, *arguments):
         run = self.work / name
         shutil.rmtree(run / "models", ignore_errors=True)  # or the new model would meet the old
         given = ("--input", source, "--label", self.label, "--output", run, *arguments)
-        with tempfile.TemporaryDirectory() as logs:
-            began, command = (
-                time.time(),
-                [sys.executable, "-m", "personas", "run", *given, *baselines],
-            )
-            parts = watch(command, logging_tasks(logs, spark or {}))
-            paths = critical_paths(tasks_in(next(Path(logs).glob("[!.]*"))), began, parts)
+        parts = watch([sys.executable, "-m", "personas", "run", *given])
         stages = json.loads((run / "run.json").read_text())["stages"]
         latest = max((run / "metrics").glob("*.parquet"), key=os.path.getmtime)  # a one-file table
         metrics = pd.read_parquet(latest).set_index("selector").to_json(orient="index")
-        return {"parts": parts, "paths": paths, "stages": stages, "metrics": json.loads(metrics)}
+        return {"parts": parts, "stages": stages, "metrics": json.loads(metrics)}
 
     def _select(self, source):
         shutil.rmtree(output := self.work / "picks", ignore_errors=True)
@@ -119,24 +123,12 @@ class Bench:
         return path
 
 
-def logging_tasks(folder, options):
-    """The environment in which a session starts with these options, and with an event log."""
-    log = {"enabled": "true", "dir": folder, "compress": "false", "rolling.enabled": "false"}
-    options = options | {f"spark.eventLog.{key}": value for key, value in log.items()}
-    given = " ".join(f"--conf {key}={value}" for key, value in options.items())
-    return os.environ | {
-        "PYSPARK_SUBMIT_ARGS": f"{given} pyspark-shell",
-        "SPARK_HOME": str(Path(pyspark.__file__).parent),  # local-cluster needs these two
-        "SPARK_SCALA_VERSION": "2.13",
-    }
-
-
 def main():
     names = [name for name in vars(Bench) if not name.startswith("_")]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("source", type=Path)
     parser.add_argument("work", type=Path)
-    parser.add_argument("measurements", nargs="*", default=names, help=", ".join(names))
+    parser.add_argument("measurements", nargs="+", help=", ".join(names))
     parser.add_argument("--config", help="settings for the runs")
     parser.add_argument("--label", default="int_rate")
     arguments = parser.parse_args()

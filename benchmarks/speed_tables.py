@@ -4,72 +4,69 @@ from contextlib import suppress
 
 from accuracy_tables import show
 
-METHODS = ("informed", "route", "paper")
+LIMITS = (120, 300, 1_200)
+RUNS = ("default", "route", "paper", "tenth", "ninth", "busy", "script")
 SHARED_STAGES = ("prepare", "fit", "score", "normalize", "pairs")
 
 
 def print_tables(results):
-    parts = {name: result["parts"] for name, result in results.items()}
-    methods = [method for method in (*METHODS, "default") if method in parts]
-    for method in parts.keys() & METHODS:  # the later ones skip the stages that the first has done
-        parts[method] |= {stage: parts["informed"][stage] for stage in SHARED_STAGES}
+    results = results | {f"limit {at}": run for at, run in results.get("limits", {}).items()}
+    parts = {name: result["parts"] for name, result in results.items() if "parts" in result}
+    for method in parts.keys() & {"route", "paper"}:  # these skip what `default` has done
+        parts[method] |= {stage: parts["default"][stage] for stage in SHARED_STAGES}
 
     def cell(part):
         return "{seconds:.0f} / {cpu_seconds:.0f} / {gigabytes:.1f}".format(**part) if part else ""
 
-    runs = [name for name in (*methods, "tenth", "script") if name in parts]
+    runs = [name for name in parts if name in RUNS or name.startswith("limit")]
     stages = dict.fromkeys(stage for name in runs for stage in parts[name])
     lines = [[stage, *(cell(parts[name].get(stage)) for name in runs)] for stage in stages]
     show("Wall seconds / CPU seconds / peak GB", runs, lines)
-    show("Targets", ["Seconds", "Against", "Ratio"], list(_ratios(parts)))
+    show("Ratios", ["Measured", "Against", "Ratio"], list(_ratios(parts)))
 
-    for name in (name for name in ("default", "cluster") if name in results):
-        lines = [
-            [stage, *"{driver:.0f} {one:.0f} {four:.0f} {serial:.0%}".format(**path).split()]
-            for stage, path in results[name]["paths"].items()
-        ]
-        show(f"Critical path of {name}", ["Driver", "One executor", "Four", "Serial"], lines)
-
-    def figures(method, selector):
-        if (found := results[method]["metrics"].get(selector)) is None:
+    def figures(run, selector):
+        if (found := results[run]["metrics"].get(selector)) is None:
             return ""
         picks = "" if found["accuracy"] is None else f" / {found['accuracy']:.1%}"
-        return f"{found['mae']:.4f} / {found['reduction']:.1%}{picks}"
+        return f"{found['mae']:.5g} / {found['reduction']:.1%}{picks}"
 
-    selectors = ("single_best", *(f"vote_k{k}" for k in (3, 5, 16, 32, 128)))
+    runs = [name for name in runs if "metrics" in results[name]]
     lines = [
-        [selector, *(figures(method, selector) for method in methods)]
-        for selector in (*selectors, "personas", "blend", "tuned_boosting", "oracle")
+        [selector, *(figures(run, selector) for run in runs)]
+        for selector in ("single_best", "personas", "blend", "estimate", "tuned_boosting", "oracle")
     ]
-    show("MAE / below the single best / picks the best", methods, lines)
+    show("MAE / below the single best / picks the best", runs, lines)
 
 
 def _ratios(parts):
     def whole(name, without=()):
         return sum(part["seconds"] for stage, part in parts[name].items() if stage not in without)
 
-    def one(name, part):
-        return parts[name][part]["seconds"]
+    def one(name, part=None):
+        return parts[name][part or name]["seconds"]
+
+    def peak(name):
+        return 1e3 * max(part["driver_gigabytes"] for part in parts[name].values())
+
+    def most_slowed():
+        pairs = [(one("busy", stage), one("default", stage)) for stage in parts["busy"]]
+        return max(pairs, key=lambda pair: pair[0] / pair[1])
 
     comparisons = {
-        "informed without fit, to a copy": lambda: (
-            whole("informed", ["fit"]),
-            one("copy", "copy"),
-        ),
-        "default, to a copy": lambda: (whole("default"), one("copy", "copy")),
-        "default, to tuned_boosting": lambda: (whole("default"), one("boosting", "boosting")),
+        "default, to a copy": lambda: (whole("default"), one("copy")),
+        "default, to the same in memory": lambda: (whole("default"), whole("memory")),
         "paper, to one process": lambda: (whole("paper", ["fit"]), whole("script")),
-        "score, to bare predict": lambda: (one("informed", "score"), one("predict", "predict")),
-        "select, to bare predict": lambda: (whole("nightly"), one("predict", "predict")),
-        "select from Delta, to bare predict": lambda: (
-            whole("nightly_delta"),
-            one("predict", "predict"),
-        ),
-        "All rows, to a tenth": lambda: (whole("informed"), whole("tenth")),
-        "route, to eight regressors": lambda: (
-            one("costly", "chosen"),
-            one("costly", "bare"),
-        ),
+        "select, to bare predict": lambda: (whole("nightly"), one("predict")),
+        "select from Delta, to bare predict": lambda: (whole("nightly_delta"), one("predict")),
+        "All rows, to a tenth": lambda: (whole("default"), whole("tenth")),
+        "The driver's peak MB, to a tenth": lambda: (peak("default"), peak("tenth")),
+        "A ninth regressor, to the first run": lambda: (whole("ninth"), whole("default")),
+        "The stage that a busy machine slows most": most_slowed,
+        "route, to eight regressors": lambda: (one("costly", "chosen"), one("costly", "bare")),
+        **{
+            f"A run, to its limit of {at}": lambda at=at: (whole(f"limit {at}"), at)
+            for at in LIMITS
+        },
     }
     for name, compare in comparisons.items():
         with suppress(KeyError):

@@ -11,10 +11,11 @@ from contextlib import suppress
 import psutil
 
 SECONDS_BETWEEN_LOOKS = 2
+FIGURES = ("seconds", "cpu_seconds", "gigabytes", "driver_gigabytes")
 
 
 def watch(command, environment=None):
-    """By part: wall seconds, CPU seconds, and the peak memory of all processes together."""
+    """By part: wall seconds, CPU seconds, and the peak memory of all processes and of the first."""
     child = psutil.Popen(
         list(map(str, command)),
         env=environment,
@@ -22,21 +23,24 @@ def watch(command, environment=None):
         stderr=subprocess.STDOUT,
         text=True,
     )
-    parts = defaultdict(lambda: {"seconds": 0.0, "cpu_seconds": 0.0, "gigabytes": 0.0})
+    parts = defaultdict(lambda: dict.fromkeys(FIGURES, 0.0))
     part, since, spent = "start", time.perf_counter(), {}
     lock, finished = threading.Lock(), threading.Event()
 
     def look():
         nonlocal since
         with lock:
-            memory = 0
+            memory = {}
             for process in family(child):
                 with suppress(psutil.Error):
                     total = sum(process.cpu_times()[:2])
                     parts[part]["cpu_seconds"] += total - spent.get(process, 0)
                     spent[process] = total
-                    memory += process.memory_full_info().pss  # shared pages count once
-            parts[part]["gigabytes"] = max(parts[part]["gigabytes"], memory / 1e9)
+                    memory[process] = (
+                        process.memory_full_info().pss / 1e9
+                    )  # shared pages count once
+            peaks = {"gigabytes": sum(memory.values()), "driver_gigabytes": memory.get(child, 0)}
+            parts[part] |= {name: max(parts[part][name], peaks[name]) for name in peaks}
             now = time.perf_counter()
             parts[part]["seconds"] += now - since
             since = now

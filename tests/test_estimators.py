@@ -13,6 +13,8 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils.estimator_checks import check_estimator
 
 from personas import PersonaClassifier, PersonaRegressor, PersonaSelector, PersonasError
+from personas.estimators import timing
+from personas.planning.plan import plan
 from support import awkward_frame, prompts, two_regimes
 
 
@@ -267,3 +269,17 @@ def test_text_is_learnt_in_any_script(words, joint):
     assert model.score(texts[240:], label[240:]) > 0.95
     assert model.predict(texts[:0]).shape == (0,)
     assert model.select(texts[:0]).empty
+
+
+def test_a_time_limit_is_refused_or_planned_for(monkeypatch):
+    rows = two_regimes(600)
+    X, y = rows[["regime", "x", "z (m)"]], rows["y"]
+    with pytest.raises(PersonasError, match=r"too short .* at least \d+ s"):
+        PersonaRegressor(time_limit=0.01).fit(X, y)
+    with pytest.raises(PersonasError, match="time_limit is 'soon'"):
+        PersonaRegressor(time_limit="soon").fit(X, y)
+    monkeypatch.setattr(timing, "plan", lambda settings, work, _: plan(settings, work, 0))
+    model = PersonaRegressor(time_limit=900).fit(X, y)
+    assert len(model.regressors_) == 2
+    assert "900 s left out" in model.verdict_
+    assert model.score(X, y) > 0.8

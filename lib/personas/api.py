@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -46,6 +47,7 @@ def run(
     method: str | None = None,
     loss: str | None = None,
     weight: str | None = None,
+    time_limit: float | None = None,
     config: Location | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Run:
@@ -55,6 +57,7 @@ def run(
 
     `regressors` names estimators or fitted models. `settings` has keys such as `"pairs.count"`.
     """
+    began = monotonic()
     from personas.spark.training import pipeline
 
     logs.show_progress()
@@ -83,11 +86,12 @@ def run(
 
     flags = dict(settings or {})
     flags |= {f"data.{role}": value for role, value in roles.items() if value is not None}
-    flags |= {key: value for key, value in {"method": method, "loss": loss}.items() if value}
+    others = {"method": method or None, "loss": loss or None, "time_limit": time_limit}
+    flags |= {key: value for key, value in others.items() if value is not None}
     for name in regressors or {}:
         flags[f"pool.regressors.{name}.model"] = custom_models.IN_MEMORY
     chosen = load_settings(read_config(os.fspath(config) if config else None), flags=flags)
-    with pipeline.start(os.fspath(output), chosen, frame, regressors) as stages:
+    with pipeline.start(os.fspath(output), chosen, frame, regressors, began) as stages:
         stages.run_all()
     return load(output)
 

@@ -5,6 +5,7 @@ import csv
 import io
 import os
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from types import TracebackType
@@ -36,7 +37,7 @@ def task(argv: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names may be beyond the locale
     with suppress(_Answered):
-        arguments = _parser().parse_args(argv)
+        arguments = _parser().parse_args(argv, argparse.Namespace(began=time.monotonic()))
         if arguments.command == "aslib":
             from personas import aslib
 
@@ -140,6 +141,7 @@ def _parser() -> argparse.ArgumentParser:
     add(starts, "--algorithm", "COLUMN", "in a long table of costs or scores, each run's algorithm")
     add(starts, "--cutoff", "SECONDS", "the --costs are runtimes, stopped at this", type=float)
     add(starts, "--schema", "CATALOG.SCHEMA", "keep the run's tables there")
+    add("run", "--time-limit", "SECONDS", "fit the whole command into this time", type=float)
     add(f"demo {starts}", "--method", "METHOD", "informed (default), route or paper")
     add(f"demo inspect {starts}", "--config", "FILE", "settings in YAML, or paper, quick or demo")
     add(

@@ -3,7 +3,7 @@
 import logging
 from argparse import Namespace
 
-from personas import demo
+from personas import demo, gpu
 from personas.config import DataSettings, Settings
 from personas.config_loading import load_settings
 from personas.errors import OutputError, SettingsError
@@ -94,10 +94,9 @@ def _demo(arguments: Namespace) -> None:
 def _start(arguments: Namespace) -> None:
     settings = _settings(arguments)
     if settings.device == "cuda" and arguments.command != "prepare":
-        from personas.embedding.trainer import choose_device
-
-        choose_device(settings.device)
-    with pipeline.start(arguments.output, settings) as stages:
+        for library in ("PyTorch", "FAISS"):  # a refusal should not wait for their stages
+            gpu.is_usable(library, settings.device)
+    with pipeline.start(arguments.output, settings, began=arguments.began) as stages:
         if arguments.command == "prepare":
             stages.run_stage("prepare", arguments.force)
         else:
@@ -247,6 +246,7 @@ def _settings(arguments: Namespace) -> Settings:
     given = {key: value for key, value in vars(arguments).items() if value is not None}
     keys = {role: f"data.{role}" for role in DataSettings.model_fields}
     keys |= {"method": "method", "loss": "loss", "schema": "storage.catalog_schema"}
+    keys |= {"time_limit": "time_limit"}
     flags = {key: given[flag] for flag, key in keys.items() if flag in given}
     settings = load_settings(read_config(given.get("config")), arguments.set, flags)
     if settings.data.input is None:

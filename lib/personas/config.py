@@ -156,6 +156,7 @@ class PoolSettings(Section):
     grids: dict[Algorithm, dict[str, list[Any]]] = {}
     folds: int = Field(default=5, ge=2)
     cross_fit: bool | None = None
+    effort: float = Field(default=1, gt=0, le=10)
 
 
 class NormalizeSettings(Section):
@@ -215,6 +216,7 @@ class TrainSettings(Section):
     layers: Annotated[list[PositiveInt], Field(min_length=1)] | None = None
     margin: PositiveFloat = 1
     pair_weight: Weight = 0.1
+    encoders: int = Field(default=1, ge=1, le=8)
     anchor: bool = True
     anchor_rounds: PositiveInt = 400
     max_rows: int = Field(default=250_000, ge=100)
@@ -284,6 +286,7 @@ class Settings(Section):
     loss: str | None = None
     seed: int = Field(default=0, ge=0, lt=2**31 - 100)
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    time_limit: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
     data: DataSettings = DataSettings()
     csv: CsvSettings = CsvSettings()
     columns: ColumnSettings = ColumnSettings()
@@ -305,6 +308,14 @@ class Settings(Section):
         asked = self.pool.cross_fit
         pool = self.pool.model_copy(update={"cross_fit": cross_fit if asked is None else asked})
         return self.model_copy(update={"loss": self.loss or loss, "pool": pool})
+
+    def overridden(self, leaves: dict[str, Any]) -> "Settings":
+        """Return a copy with other values for keys such as `pool.folds`."""
+        tree = self.model_dump()
+        for key, value in leaves.items():
+            section, name = key.split(".")
+            tree[section][name] = value
+        return Settings.model_validate(tree)
 
     @property
     def has_classes(self) -> bool:

@@ -17,3 +17,12 @@ def show_progress() -> None:
     if not logger.handlers:
         logger.addHandler(_Progress())
         logger.setLevel(logger.level or logging.INFO)
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
+
+
+def time_left(seconds: float, done: int, total: int) -> str:
+    """Word the time that the other parts will need, if those that are done took so long."""
+    return f"about {duration(seconds * (total - done) / done)} left"

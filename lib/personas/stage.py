@@ -46,11 +46,20 @@ _IN_ORDER = (
         counts="{usable_rows:,} rows, {features} features",
     ),
     Stage(
+        "plan",
+        "choose the settings that fit the time limit",
+        after=("prepare",),
+        settings=("time_limit", "method", "pool", "pairs", "train", "index", "evaluate"),
+        counts="at most {verdict_seconds:,.0f} s to a verdict",
+        part_of="fit",
+        on_request=True,
+    ),
+    Stage(
         "fit",
         "tune and fit the pool of algorithms",
         after=("prepare",),
         tables=("regressors",),
-        settings=("pool",),
+        settings=("pool", "time_limit"),
         counts="{regressors} algorithms",
     ),
     Stage(

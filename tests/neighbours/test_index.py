@@ -6,7 +6,9 @@ import pytest
 from sklearn.neighbors import NearestNeighbors
 from threadpoolctl import threadpool_limits
 
+from personas import gpu
 from personas.config import IndexSettings
+from personas.errors import SettingsError
 from personas.neighbours import indexing
 from personas.neighbours.index import NeighbourIndex, drop_graph
 from personas.neighbours.indexing import build_index
@@ -35,6 +37,17 @@ def reopened(tmp_path):
         return NeighbourIndex.open(str(tmp_path / "index"), device)
 
     return store_and_open
+
+
+@pytest.fixture
+def gpu_double(monkeypatch):
+    """It shows the order of the calls, and not that a GPU accepts them."""
+    to_gpu = Mock(side_effect=lambda *arguments: Mock(wraps=arguments[-1]))
+    monkeypatch.setattr(gpu, "fault", lambda library: None)
+    monkeypatch.setattr(faiss, "StandardGpuResources", Mock, raising=False)
+    monkeypatch.setattr(faiss, "index_cpu_to_gpu", to_gpu, raising=False)
+    gpu._warn_once.cache_clear()
+    return to_gpu
 
 
 def test_a_small_index_is_exact():
@@ -95,49 +108,76 @@ def test_distances_do_not_depend_on_the_batch():
 
 
 def test_device_cpu_never_asks_for_a_gpu(monkeypatch, reopened):
-    monkeypatch.setattr(faiss, "get_num_gpus", asked := Mock())
+    monkeypatch.setattr(gpu, "fault", asked := Mock())
     reopened(build_index(VECTORS, QUERIES, 16, IVF, "cpu")[0])
     assert not asked.called
 
 
-def test_the_gpu_branch_fills_there_and_comes_back(monkeypatch):
-    """With a test double: this shows the order of the calls, not that a GPU accepts them."""
+def test_the_gpu_branch_fills_there_and_comes_back(monkeypatch, gpu_double):
     moves = []
 
     def move(direction):
         return lambda *arguments: moves.append((direction, arguments[-1].ntotal)) or arguments[-1]
 
-    monkeypatch.setattr(faiss, "get_num_gpus", lambda: 1)
-    monkeypatch.setattr(faiss, "StandardGpuResources", Mock, raising=False)
-    monkeypatch.setattr(faiss, "index_cpu_to_gpu", move("to gpu"), raising=False)
+    gpu_double.side_effect = move("to gpu")
     monkeypatch.setattr(faiss, "index_gpu_to_cpu", move("to cpu"), raising=False)
     assert build_index(VECTORS, QUERIES, 16, IVF, "auto")[1]["device"] == "cuda"
     assert moves == [("to gpu", 0), ("to cpu", len(VECTORS))]
 
 
-def test_a_worker_with_a_gpu_searches_there_within_its_limit(monkeypatch, reopened):
-    """With a test double, as above."""
+def test_a_worker_with_a_gpu_searches_there_within_its_limit(gpu_double, reopened):
     index, _ = build_index(PLANE, QUERIES[:, :2], 16, IVF, "cpu")
-    to_gpu = Mock(side_effect=lambda *arguments: Mock(wraps=arguments[-1]))
-    monkeypatch.setattr(faiss, "get_num_gpus", lambda: 1)
-    monkeypatch.setattr(faiss, "StandardGpuResources", Mock, raising=False)
-    monkeypatch.setattr(faiss, "index_cpu_to_gpu", to_gpu, raising=False)
     opened = reopened(index, "auto")
-    assert (has_graph(opened.index), has_graph(to_gpu.call_args.args[-1])) == (True, False)
+    assert (has_graph(opened.index), has_graph(gpu_double.call_args.args[-1])) == (True, False)
     assert true_recall(opened, 16, PLANE) >= 0.945
     assert opened.search(QUERIES[:, :2], 3_000).positions.min() >= 0
-    assert [call.args[1] for call in opened.on_gpu.search.call_args_list] == [16]
+    assert [call.args[1] for call in opened.gpu_search.index.search.call_args_list] == [16]
+
+
+def with_memory_for(queries, opened):
+    def search(part, k):
+        if len(part) > queries:
+            raise RuntimeError("cudaMalloc error out of memory [2]")
+        return opened.index.search(part, k)
+
+    opened.gpu_search.index.search.side_effect = search
+    return opened
+
+
+@pytest.mark.parametrize(("queries", "lines"), [(300, 0), (0, 1)])
+def test_a_search_that_lacks_memory_takes_smaller_parts_and_then_the_cpu(
+    gpu_double, reopened, caplog, queries, lines
+):
+    index = NeighbourIndex.exact(VECTORS)
+    opened = with_memory_for(queries, reopened(index, "auto"))
+    for _ in range(2):
+        found = opened.search(QUERIES, 16)
+        np.testing.assert_array_equal(found.positions, index.search(QUERIES, 16).positions)
+    assert caplog.text.count("FAISS works on the CPU") == lines
+
+
+def test_under_cuda_a_lack_of_memory_is_an_error(gpu_double, reopened):
+    opened = with_memory_for(0, reopened(NeighbourIndex.exact(VECTORS), "cuda"))
+    with pytest.raises(SettingsError, match=r"device is cuda.*out of memory"):
+        opened.search(QUERIES, 16)
+
+
+def test_an_index_too_large_for_the_gpu_is_built_and_searched_on_the_cpu(gpu_double, reopened):
+    gpu_double.side_effect = RuntimeError("out of memory")
+    index, facts = build_index(VECTORS, QUERIES, 16, IVF, "auto")
+    assert facts["device"] == "cpu"
+    assert true_recall(reopened(index, "auto"), 16) >= 0.945
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(faiss.get_num_gpus() == 0, reason="needs a GPU")
+@pytest.mark.skipif(bool(gpu.fault("FAISS")), reason="needs a GPU")
 @pytest.mark.parametrize("settings", [IndexSettings(), IVF])
 def test_an_index_built_on_a_gpu_can_be_stored_and_searched_there(settings, reopened):
     index, facts = build_index(VECTORS, QUERIES, 16, settings, "cuda")
     assert facts["device"] == "cuda"
     assert true_recall(reopened(index), 16) >= 0.945
     searched = reopened(index, "cuda")
-    assert searched.on_gpu is not None
+    assert searched.gpu_search is not None
     assert true_recall(searched, 16) >= 0.945
     together = searched.search(np.tile(QUERIES, (30, 1)), 16)
     for row in range(20):

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from personas.pool import boosting
 from support import examples
@@ -20,3 +21,17 @@ def test_trees_on_samples_of_the_rows_learn_alike_on_any_number_of_cores(monkeyp
     assert (
         800 < fitted(1)[0].dump_model()["tree_info"][0]["tree_structure"]["internal_count"] < 1_200
     )
+
+
+@pytest.mark.parametrize(
+    ("objective", "classes"),
+    [("l2", 1), ("poisson", 1), ("gamma", 1), ("binary", 1), ("multiclass", 3)],
+)
+def test_trees_summed_in_passes_answer_as_lightgbm_does(objective, classes):
+    inputs = np.random.default_rng(0).random((300, 3))
+    target = (inputs[:, 0] * 3).astype(int) if classes > 1 else (inputs[:, 0] > 0.5) + 0.0
+    parameters = {"objective": objective, "num_class": classes, "learning_rate": 0.01}
+    model = boosting.fit(inputs, target + (objective == "gamma"), parameters, 230, seed=0)
+    assert model.current_iteration() > 100
+    found = boosting.BoostedTrees(model, objective).predict(inputs)
+    np.testing.assert_allclose(found, model.predict(inputs), rtol=1e-12)

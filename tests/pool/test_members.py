@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+import torch
 from lightgbm.callback import CallbackEnv
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+from personas import gpu
 from personas.config_loading import load_settings
 from personas.features.blocks import Blocks
 from personas.features.encoding import Feature
@@ -50,10 +52,6 @@ def candidate(name, recipes=REGRESSORS):
     return grid_points(name, GRIDS.get(name, {}), recipes[name])[-1]
 
 
-def fitter(task):
-    return PoolFitter(task, lambda fit, parts: list(map(fit, parts)))
-
-
 def check_the_contract(point, pool_rows, task, rtol=1e-12):
     model = point.fit(pool_rows, task).model
     predicted = model.predict(ODD)
@@ -79,7 +77,7 @@ def test_a_regressor(name):
 def test_a_regressor_aims_at_the_quantile(name):
     task, noisy = Regression(loss_named("quantile:0.9")), rows(1_500)
     noisy = replace(noisy, label=noisy.label + np.random.default_rng(1).normal(0, 1e4, 1_500))
-    fits = fitter(task)
+    fits = PoolFitter(task)
     fitted = fits.cross_fit([candidate(name)], noisy[:1_000], range(3))
     predicted = fits.refit(fitted, noisy[:1_000])[name].predict(noisy.features[1_000:])
     assert (noisy.label[1_000:] < predicted).mean() == pytest.approx(0.9, abs=0.05)
@@ -186,7 +184,7 @@ def test_the_arrays_answer_as_scikit_learn_does(classes):
 def test_a_strong_member_stops_early_on_noise_and_its_refit_lasts_as_long(name):
     noise = replace(rows(300), label=np.random.default_rng(1).normal(size=300))
     [point] = grid_points(name, {}, REGRESSORS[name])
-    fitted = fitter(Regression()).cross_fit([point], noise, range(3))[name]
+    fitted = PoolFitter(Regression()).cross_fit([point], noise, range(3))[name]
     assert abs(fitted.figures.r2) < 0.1
     [length] = fitted.for_refit(300).parameters.values()
     assert np.mean(fitted.lengths) <= length <= 1.4 * np.mean(fitted.lengths) + 1 < 300
@@ -240,7 +238,7 @@ def test_catboost_recalls_a_level_that_the_encoding_has_not_kept():
 def test_only_a_grid_with_several_points_is_searched():
     grid = grid_points("lasso", {"alpha": [5, 0.001, -1]}, REGRESSORS["lasso"])
     grid += grid_points("sgd", {"alpha": [-1]}, REGRESSORS["sgd"])
-    best = (fits := fitter(Regression())).search(grid, rows(300), folds=3)
+    best = (fits := PoolFitter(Regression())).search(grid, rows(300), folds=3)
     assert [each.parameters["alpha"] for each in best] == [0.001, -1]
     assert list(fits.failures) == ["lasso"]
 
@@ -251,3 +249,31 @@ def test_folds_stop_judging_once_enough_rows_have(enough, judging):
     trials = pool.trials(3, enough)
     assert [set(pool.fold[held]) for _, held in trials] == [{fold} for fold in judging]
     assert all((taught ^ held).all() for taught, held in trials)
+
+
+@pytest.mark.parametrize("name", ["catboost", "gradient_boosting", "mlp"])
+def test_a_small_effort_bounds_a_members_length_and_it_still_learns(name):
+    pool_rows, point = rows(900), Candidate(name, {}, replace(REGRESSORS[name], effort=0.02))
+    learnt = point.fit(pool_rows[:600], Regression(), pool_rows[600:])
+    assert learnt.length <= 0.02 * (6_000 if name == "mlp" else 2_000)
+    assert point.trial(pool_rows[:600], pool_rows[600:], Regression()).r2 > 0.9
+
+
+@pytest.mark.parametrize("name", ["catboost", "mlp"])
+@pytest.mark.parametrize("is_real", [False, pytest.param(True, marks=pytest.mark.gpu)])
+def test_a_member_learns_on_a_lent_gpu_or_else_on_the_cpu(name, is_real, monkeypatch, caplog):
+    if is_real != torch.cuda.is_available():
+        pytest.skip(f"needs a machine {'with' if is_real else 'without'} a GPU")
+    monkeypatch.setattr(gpu, "fault", lambda library: None)
+    gpu._warn_once.cache_clear()
+    with gpu.lending(0):
+        assert candidate(name).trial(rows(900)[:600], rows(900)[600:], Regression()).r2 > 0.9
+    assert caplog.text.count("works on the CPU") == (not is_real)
+
+
+def test_a_pool_with_rows_of_its_own_learns_from_all_of_them_in_one_fit():
+    own, held = rows(900)[:600], rows(900)[600:]
+    [member] = PoolFitter(Regression()).fit_once([candidate("lasso")], own, held).values()
+    plain = candidate("lasso").fit(own, Regression()).model
+    assert np.ptp(member.model.predict(ODD) - plain.predict(ODD)) < 1e-6  # but for its correction
+    assert member.figures.mae == pytest.approx(np.abs(member.predictions - held.label).mean())

@@ -55,7 +55,7 @@ class ClassBaseModel:
         assert predictions is not None
         inputs, scores = self._inputs(features, predictions)
         if self.models:
-            correction = boosting.held_out(self.models, inputs, fold, raw_score=True)
+            correction = boosting.held_out(self.models, inputs, fold, boosting.raw_scores)
             # Of two classes, it is the second's.
             scores[:, -correction.shape[1] :] += self.tree_share * correction
         return np.asarray(softmax(scores, axis=1))

@@ -12,6 +12,7 @@ from personas.tasks.significance import supported_share
 
 _TREES = {"learning_rate": 0.08, "num_leaves": 63}
 _ROBUST = {"objective": "huber", "alpha": 0.3, "learning_rate": 0.2, "num_leaves": 127}
+_PLENTY_OF_ROWS = 250_000  # with these, the mean of the folds' trees is hardly better than one
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Ensemble:
     scale: float  # the single best's usual error
     residual_models: list[Any]  # one without each fold, or none
     residual_share: float = 0
+    models_asked: int | None = None  # of those, about a new row, if not all
 
     def with_trees(
         self,
@@ -37,7 +39,8 @@ class Ensemble:
         mean = self._mean(train.predictions)
         inputs, residual = self._inputs(train.features, train.predictions), train.label - mean
         models = boosting.cross_fit(inputs, residual / self.scale, train, _aim(loss), rounds, seed)
-        whole = replace(self, residual_models=models, residual_share=1)
+        asked = 1 if len(train) >= _PLENTY_OF_ROWS else None
+        whole = replace(self, residual_models=models, residual_share=1, models_asked=asked)
         start = self._mean(validation.predictions)
         step = whole.estimate(validation.features, validation.predictions) - start
         share = supported_share(
@@ -55,7 +58,9 @@ class Ensemble:
         mean = self._mean(predictions)
         if not self.residual_models:
             return mean
-        left = boosting.held_out(self.residual_models, self._inputs(features, predictions), fold)
+        models = self.residual_models[: self.models_asked if fold is None else None]
+        inputs = self._inputs(features, predictions)
+        left = boosting.held_out(models, inputs, fold, boosting.raw_scores)
         return np.asarray(mean + self.residual_share * self.scale * left[:, 0])
 
     def expect(

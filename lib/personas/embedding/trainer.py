@@ -7,8 +7,12 @@ import copy
 import io
 import logging
 import math
+import time
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import astuple, dataclass
 from typing import Any
 
@@ -16,22 +20,22 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from personas import gpu
 from personas.config import Training
 from personas.embedding.backward import Backward
 from personas.embedding.network import NeighbourNetwork, Network
 from personas.embedding.progress import Check, Checkpoint, Trained
 from personas.errors import SettingsError
+from personas.logs import time_left
 
 log = logging.getLogger(__name__)
 
 _SLOWING = 3
+_WAITING_STEPS = 32
 
 
 def choose_device(setting: str) -> torch.device:
-    available = setting != "cpu" and torch.cuda.is_available()
-    if setting == "cuda" and not available:
-        raise SettingsError("device is cuda, and PyTorch finds no GPU; set device to auto or cpu")
-    return torch.device("cuda" if available else "cpu")
+    return torch.device("cuda" if gpu.is_usable("PyTorch", setting) else "cpu")
 
 
 @dataclass(frozen=True)
@@ -161,16 +165,46 @@ def train(
         for learner, state in zip(learners, states, strict=True):
             learner.restore(state)
 
-    for number in range(max(len(each.history) for each in learners), rounds):
+    first, began = max(len(each.history) for each in learners), time.monotonic()
+    for number in range(first, rounds):
         if not (
             active := [each for each in learners if each.rounds_since_best < settings.patience]
         ):
             break
-        for learner, batch in steps_of_round(number, active):
-            learner.step(batch)
-        checks = [learner.end_round() for learner in active]
+        take = _side_by_side if device.type == "cpu" else _in_turn
+        checks = take(steps_of_round(number, active), active)
         if checkpoint:
             torch.save([learner.state() for learner in learners], buffer := io.BytesIO())
             checkpoint.put(buffer.getvalue())
-            log.info(min(checks, key=lambda check: check.validation_loss))
+            left = time_left(time.monotonic() - began, number + 1 - first, rounds - first)
+            log.info(f"{min(checks, key=lambda check: check.validation_loss)}; {left}")
     return [Trained(each.best.export(), each.history, device.type) for each in learners]
+
+
+def _in_turn(steps: Iterable[tuple[Learner, Tensor]], learners: list[Learner]) -> list[Check]:
+    for learner, batch in steps:
+        learner.step(batch)
+    return [learner.end_round() for learner in learners]
+
+
+def _side_by_side(steps: Iterable[tuple[Learner, Tensor]], learners: list[Learner]) -> list[Check]:
+    """Give each learner one thread.
+
+    Threads that share a step meet hundreds of times in it, and on a busy machine each meeting waits
+    for the scheduler. This way the weights also do not depend on the number of cores.
+    """
+    with ExitStack() as stack:
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        lanes = {
+            each: stack.enter_context(ThreadPoolExecutor(1, "learner", torch.set_num_threads, (1,)))
+            for each in learners
+        }
+        waiting = deque[Future[None]]()
+        for learner, batch in steps:
+            waiting.append(lanes[learner].submit(learner.step, batch))
+            if len(waiting) > _WAITING_STEPS:
+                waiting.popleft().result()
+        checks = [lanes[learner].submit(learner.end_round) for learner in learners]
+        for step in waiting:
+            step.result()  # which raises its error
+        return [check.result() for check in checks]

@@ -15,6 +15,7 @@ from personas.config import Settings
 from personas.embedding import pair_rules, performance
 from personas.embedding.batches import pack_pairs
 from personas.embedding.mining import BatchPlan, Draw, by_shard, in_order
+from personas.embedding.progress import Trained
 from personas.tasks.examples import Examples, Validation
 from personas.tasks.totals import Totals
 
@@ -53,6 +54,11 @@ class TrainingData(ABC):
     def weights(self) -> np.ndarray | None:
         """Return the members' weights in the ensemble, if fitting the pool has settled them."""
         return None
+
+    @property
+    def encoders(self) -> dict[str, Trained]:
+        """Return any encoders that have learnt from these rows already, and need not again."""
+        return {}
 
     @property
     def is_built_in(self) -> bool:

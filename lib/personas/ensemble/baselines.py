@@ -145,6 +145,7 @@ def fit_baselines(
     single_best: SingleBest,
     settings: Settings,
     task: Any,
+    better_boosted: str | None = None,
 ) -> dict[str, Baseline]:
     """Fit these, by selector. Only refits can use the `pool`'s rows, which its models have seen."""
     seed, asked, ks, tuning = settings.seed, settings.evaluate, settings.select.k, data.tuning
@@ -163,7 +164,7 @@ def fit_baselines(
     # The longest fits first, which keeps executors evenly busy.
     makers: dict[str, Callable[[], Fitting[Any]]] = {
         "tuned_boosting": lambda: tuned_boosting(
-            every_row(), as_pool_rows(tuning), task, asked.boosting_rounds
+            every_row(), as_pool_rows(tuning), task, asked.boosting_rounds, better_boosted
         ),
         "refitted_catboost": lambda: Fitting([refitted]),
         "stack": lambda: Fitting([partial(Stack.fit, train, single_best, task, seed)]),

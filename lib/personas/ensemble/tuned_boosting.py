@@ -29,8 +29,13 @@ class Refitted:
         return Prediction(self.model.predict(features))
 
 
-def tuned_boosting(rows: PoolRows, held: PoolRows, task: Task, rounds: int) -> Fitting[Refitted]:
-    """The held rows stop each fit and choose between them. Only the better meets every row."""
+def tuned_boosting(
+    rows: PoolRows, held: PoolRows, task: Task, rounds: int, winner: str | None = None
+) -> Fitting[Refitted]:
+    """The held rows stop each fit, and choose between them unless the pool has shown the `winner`.
+
+    Only the better meets every row.
+    """
     searched = rows[-_SEARCH_ROWS:]
     meets_every_row = len(searched) == len(rows)
 
@@ -51,4 +56,6 @@ def tuned_boosting(rows: PoolRows, held: PoolRows, task: Task, rounds: int) -> F
         at = int(np.argmin([loss for loss, _ in trials]))
         return trials[at][1] or fitted(BOOSTED[at], rows)
 
+    if winner:
+        return Fitting([], lambda _: fitted(winner, rows))
     return Fitting([partial(trial, name) for name in BOOSTED], better)

@@ -1,7 +1,8 @@
 """Predict a number or a class by the `informed` method, in memory."""
 
+import time
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, check_X_y, validate_data
 
 from personas.config import Settings
 from personas.errors import InputError, SettingsError
-from personas.estimators import training
+from personas.estimators import timing, training
 from personas.estimators.arguments import aligned, as_numbers, as_weights
 from personas.estimators.base import Estimator, settings_for
 from personas.estimators.training import FEWEST_ROWS
@@ -34,6 +35,7 @@ class _Informed(Estimator):
 
     _pool_name: str  # of the argument that holds them
     random_state: Any
+    time_limit: float | None
     pool_: Pool | None  # if it is the built-in one
     # By name: what a classifier calls the classes, or a regressor's shift and floor.
     member_classes_: dict[str, tuple[Any, ...]]
@@ -97,8 +99,9 @@ class _Informed(Estimator):
 
         With `classes`, a label is a position among them.
         """
-        names = () if classes is None else tuple(map(str, classes))
-        method = method_for(settings_for(self.random_state, loss=loss), names)
+        names, began = () if classes is None else tuple(map(str, classes)), time.monotonic()
+        limit = timing.checked(self.time_limit)
+        method = method_for(settings_for(self.random_state, loss=loss, time_limit=limit), names)
         task, settings = method.task, method.settings
         if (label < task.loss.lowest).any():
             raise InputError(f"y is negative in places, which the loss {loss} does not allow")
@@ -114,15 +117,18 @@ class _Informed(Estimator):
         X, label = _safe_indexing(X, order), label[order]
         features, weight = self._encoded(X), None if weight is None else weight[order]
         fold = split.folds(settings.pool.folds)
+        blocks = self.inputs_.encoding.blocks
+        labelled = PoolRows(features, label, fold, blocks, settings.seed, weight)
         if self._given is None:
-            blocks = self.inputs_.encoding.blocks
-            labelled = PoolRows(features, label, fold, blocks, settings.seed, weight)
+            method, remark = timing.planned(method, names, labelled, split, began, fits_pool=True)
+            labelled = replace(labelled, fold=split.folds(method.settings.pool.folds))
             self.pool_, predictions = training.built_in_pool(method, labelled)
             pool = self.pool_.models
         else:
             pool, predictions = self._own_pool(
                 in_memory.Labelled(X, label, weight, fold, classes), method
             )
+            method, remark = timing.planned(method, names, labelled, split, began, fits_pool=False)
 
         parts = {"fold": split.unit % FOLDS, "block": split.unit}
         rows = task.examples(
@@ -135,6 +141,7 @@ class _Informed(Estimator):
             self.selector_, self.verdict_ = training.selector_and_verdict(
                 method, rows, split, list(pool), self._given is None
             )
+        self.verdict_ += remark
         return pool
 
     def _own_pool(
@@ -243,11 +250,13 @@ class PersonaRegressor(RegressorMixin, _Informed):
         blend: bool = False,
         random_state: Any = 0,
         loss: str = "absolute",
+        time_limit: float | None = None,
     ) -> None:
         self.regressors = regressors
         self.blend = blend
         self.random_state = random_state
         self.loss = loss
+        self.time_limit = time_limit
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         if Settings(loss=self.loss).has_classes:
@@ -283,10 +292,12 @@ class PersonaClassifier(ClassifierMixin, _Informed):
         classifiers: Mapping[str, Any] | Sequence[tuple[str, Any]] | None = None,
         loss: str = "log",
         random_state: Any = 0,
+        time_limit: float | None = None,
     ) -> None:
         self.classifiers = classifiers
         self.loss = loss
         self.random_state = random_state
+        self.time_limit = time_limit
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         if not Settings(loss=self.loss).has_classes:

@@ -1,8 +1,6 @@
 """Train `informed` on arrays, by the steps that the pipeline takes on tables."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -60,19 +58,22 @@ def built_in_pool(method: Method, rows: PoolRows) -> tuple[Pool, np.ndarray]:
     """Return the members as refitted on all rows, and their answers for rows they had not seen."""
     grid, fits, is_train = (
         members.to_fit(method.settings, {}),
-        PoolFitter(method.task, _in_turn),
+        PoolFitter(method.task),
         rows.fold >= 0,
     )
     if len(rows) < FEWEST_ROWS:  # the network would take nearly all of the time, and not win
         grid = [each for each in grid if each.algorithm != "mlp"]
-    fitted = fits.cross_fit(grid, rows[is_train], np.unique(rows.fold[is_train]).tolist())
-    refitted = fits.refit(fitted, rows)
+    grid = fits.search(grid, rows[is_train], method.settings.pool.folds)
+    fitted = fits.fit(grid, rows[is_train], np.unique(rows.fold[is_train]).tolist(), rows)
+    refitted = {name: each.model for name, each in fitted.items()}
     fits.warn_of_failures(refitted)
     if not refitted:
         raise InputError(f"no algorithm can learn from these rows: {fits.failures}")
     answers = [fitted[name].predictions for name in refitted]
     if not is_train.all():
-        held = (Bag(fitted[name].models).predict(rows.features[~is_train]) for name in refitted)
+        held = (
+            Bag(fitted[name].fold_models).predict(rows.features[~is_train]) for name in refitted
+        )
         answers = list(map(np.concatenate, zip(answers, held, strict=True)))
     return Pool(refitted), np.stack(answers, axis=1)[np.argsort(~is_train, kind="stable").argsort()]
 
@@ -94,7 +95,3 @@ def selector_and_verdict(
     said = verdict.judge(selector.decision, Totals.of_rows(losses, test), best, task, "row", False)
     embeddings = selector.space.entries(train)[0]
     return with_held_rows(selector, embeddings, held.joined(test), None, method.settings), said.text
-
-
-def _in_turn(fit: Callable[[Any], Any], parts: Sequence[Any]) -> list[Any]:
-    return list(map(fit, parts))

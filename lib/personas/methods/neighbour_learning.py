@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -78,6 +79,10 @@ def learn(
     checkpoint: Checkpoint | None,
 ) -> dict[str, Trained]:
     """Train each of the encoders. Forward in time, one more does without the slow columns."""
+    if data.encoders:
+        return data.encoders
+    if not space_weights(method).learnt:
+        return {"nothing": Trained(None, [], "cpu")}
     from personas.embedding.losses import scoring_rule  # these import torch
     from personas.embedding.neighbour_training import Rows, train_on_neighbours
     from personas.embedding.trainer import Runtime, choose_device
@@ -87,10 +92,10 @@ def learn(
         if getattr(settings.train, key) != getattr(TrainSettings(), key):
             log.warning(f"train.{key} has no effect on method {settings.method}")
     runtime = Runtime(choose_device(settings.device), settings.seed, checkpoint)
-    if not space_weights(method).learnt:
-        return {"nothing": Trained(None, [], runtime.device.type)}
     if settings.data.time and (slow := _slow(space.inputs.of(sample.features, None), sample.block)):
         specs["labels without slow columns"] = replace(specs["labels"], unseen=slow)
+    starts = product(range(2, settings.train.encoders + 1), specs.items())
+    specs |= {f"{name}, start {number}": spec for number, (name, spec) in starts}
 
     pack, columns = (
         partial(_pack, space, targets, float(sample.weight.mean())),
@@ -99,7 +104,7 @@ def learn(
     draw, population = data.batches(pack, columns)
     watched = pack(data.tuning[:_WATCHED_ROWS], is_train=False)
     rows = Rows(draw, population, pack(sample), watched, columns, scoring_rule(method.task.loss))
-    trained = train_on_neighbours(rows, [*specs.values()], _training(method, population), runtime)
+    trained = train_on_neighbours(rows, [*specs.values()], training_on(method, population), runtime)
     return dict(zip(specs, trained, strict=True))
 
 
@@ -124,7 +129,7 @@ def candidates(
     return found
 
 
-def _training(method: Method, rows: int) -> Training:
+def training_on(method: Method, rows: int) -> Training:
     """A small table is learnt sooner, so it gets fewer steps unless the user set their number."""
     training = training_settings(method)
     if method.settings.train.min_steps:

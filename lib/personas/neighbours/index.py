@@ -9,10 +9,11 @@ import faiss
 import numpy as np
 from faiss.contrib.ivf_tools import replace_ivf_quantizer
 
+from personas import gpu
+from personas.neighbours import on_gpu
+from personas.neighbours.on_gpu import GpuSearch
+
 _FAISS: Any = faiss  # its type stubs lack the search parameters
-_GPU_LIMIT = 2_048  # of k, and of the lists probed
-_GPU_QUERIES = 2_000
-_GPU_SCRATCH_BYTES = 256 << 20  # FAISS would take 1.5 GB in each worker
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Neighbours:
 @dataclass(frozen=True)
 class NeighbourIndex:
     index: Any
-    on_gpu: Any = None
+    gpu_search: GpuSearch | None = None
 
     @classmethod
     def exact(cls, embeddings: np.ndarray) -> "NeighbourIndex":
@@ -38,12 +39,17 @@ class NeighbourIndex:
     def open(cls, path: str, device: str) -> "NeighbourIndex":
         """Map the file into memory for a machine's workers to share, and copy it to any GPU."""
         mapped = faiss.read_index(path, faiss.IO_FLAG_MMAP_IFC)
-        if device == "cpu" or not faiss.get_num_gpus() or getattr(mapped, "nprobe", 0) > _GPU_LIMIT:
+        is_beyond = getattr(mapped, "nprobe", 0) > on_gpu.LIMIT
+        if is_beyond or not on_gpu.is_usable(device, is_required=False):
             return cls(mapped)
         copy = faiss.read_index(path)
         if hasattr(copy, "nlist"):  # a GPU takes no graph of centres, and needs none
             drop_graph(copy)
-        return cls(mapped, to_gpu(copy))
+        try:
+            return cls(mapped, GpuSearch(on_gpu.to_gpu(copy), device))
+        except on_gpu.FAULTS as error:
+            gpu.give_up("FAISS", error, device)
+            return cls(mapped)
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "NeighbourIndex":
@@ -71,10 +77,9 @@ class NeighbourIndex:
             if among is not None:
                 only = _FAISS.SearchParametersIVF(nprobe=probes, sel=among)
                 distances, positions = self.index.search(queries, k, params=only)
-            elif self.on_gpu is None or k > _GPU_LIMIT:
-                distances, positions = self.index.search(queries, k)
             else:
-                distances, positions = self._search_on_gpu(queries, k)
+                found = self.gpu_search.search(queries, k) if self.gpu_search else None
+                distances, positions = found or self.index.search(queries, k)
             # The probed lists may have held too few rows.
             while (short := positions[:, -1] < 0).any() and probes < lists:
                 wider = _probing(probes := 4 * probes, among)
@@ -82,14 +87,6 @@ class NeighbourIndex:
                     queries[short], k, params=wider
                 )
         return Neighbours(positions, distances.clip(0))
-
-    def _search_on_gpu(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-        """cuBLAS rounds by the shape of a product, so every search gets the same shape."""
-        starts = range(0, len(queries), _GPU_QUERIES)
-        padded = np.resize(queries, (len(starts), _GPU_QUERIES, queries.shape[1]))
-        found = zip(*(self.on_gpu.search(each, k) for each in padded), strict=True)
-        distances, positions = (np.vstack(parts)[: len(queries)] for parts in found)
-        return distances, positions
 
 
 @dataclass(frozen=True)
@@ -107,13 +104,6 @@ class JoinedIndex:
         real = np.hstack([each.positions >= 0 for each in found]).sum(axis=1).min()
         order = distances.argsort(axis=1, kind="stable")[:, : min(k, real)]
         return Neighbours(*(np.take_along_axis(each, order, 1) for each in (positions, distances)))
-
-
-def to_gpu(index: Any) -> Any:
-    resources = faiss.StandardGpuResources()
-    resources.setTempMemory(_GPU_SCRATCH_BYTES)
-    resources.setPinnedMemory(0)  # 256 MiB of the host's in each worker, for very large batches
-    return faiss.index_cpu_to_gpu(resources, 0, index)
 
 
 def _among(visible: np.ndarray | None) -> Any:

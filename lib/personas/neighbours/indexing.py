@@ -14,9 +14,10 @@ import numpy as np
 import pandas as pd
 from faiss.contrib.ivf_tools import add_preassigned, replace_ivf_quantizer
 
+from personas import gpu
 from personas.config import IndexSettings
-from personas.errors import SettingsError
-from personas.neighbours.index import NeighbourIndex, drop_graph, to_gpu
+from personas.neighbours import on_gpu
+from personas.neighbours.index import NeighbourIndex, drop_graph
 from personas.parallel import ParallelMap
 
 RECALL_QUERIES = 300
@@ -38,14 +39,15 @@ def build_index(
     parallel_map: ParallelMap = map,
 ) -> tuple[NeighbourIndex, dict[str, Any]]:
     """Return the index and what was measured. An IVF index probes as few lists as it can."""
-    rows, on_gpu = len(embeddings), uses_gpu(device)
+    rows, has_gpu = len(embeddings), on_gpu.is_usable(device, is_required=True)
     if rows <= max(settings.exact_rows, 2 * _ROWS_A_CENTRE):
         facts = {"kind": "exact", "rows": rows, "device": "cpu", "recall": 1.0}  # by definition
         return NeighbourIndex.exact(embeddings), facts
 
     kept = _without_surplus_duplicates(embeddings, k + 1)  # a train row also finds itself
-    fill = _filled_on_gpu if on_gpu else partial(_filled_by_workers, parallel_map)
-    index, nearest = fill(embeddings[kept], kept, partial(_nearest_distances, queries, k))
+    given = embeddings[kept], kept, partial(_nearest_distances, queries, k)
+    filled = _filled_on_gpu(device, *given) if has_gpu else None
+    index, nearest = filled or _filled_by_workers(parallel_map, *given)
     built, farthest = NeighbourIndex(index), np.sort(nearest)[:, :k][:, -1:]
 
     def recall() -> float:
@@ -59,25 +61,22 @@ def build_index(
     if index.nprobe > _GRAPH_SHARE * index.nlist:
         drop_graph(index)
         measured = recall()
-    kind, built_on = f"IVF{index.nlist}, {index.nprobe} probed", "cuda" if on_gpu else "cpu"
+    kind, built_on = f"IVF{index.nlist}, {index.nprobe} probed", "cuda" if filled else "cpu"
     return built, {"kind": kind, "rows": rows, "device": built_on, "recall": measured}
 
 
-def uses_gpu(device: str) -> bool:
-    available = device != "cpu" and faiss.get_num_gpus() > 0
-    if device == "cuda" and not available:
-        raise SettingsError("device is cuda, and FAISS finds no GPU; set device to auto or cpu")
-    return bool(available)
-
-
 def _filled_on_gpu(
-    embeddings: np.ndarray, positions: np.ndarray, measure: _Measure
-) -> tuple[Any, np.ndarray]:
+    device: str, embeddings: np.ndarray, positions: np.ndarray, measure: _Measure
+) -> tuple[Any, np.ndarray] | None:
     sample, centres = _first_centres(embeddings)
-    on_gpu = to_gpu(faiss.index_factory(centres.shape[1], f"IVF{len(centres)},Flat"))
-    on_gpu.train(sample)
-    on_gpu.add_with_ids(embeddings, positions)
-    index: Any = faiss.index_gpu_to_cpu(on_gpu)  # only this form can be saved
+    try:
+        filled = on_gpu.to_gpu(faiss.index_factory(centres.shape[1], f"IVF{len(centres)},Flat"))
+        filled.train(sample)
+        filled.add_with_ids(embeddings, positions)
+    except on_gpu.FAULTS as error:
+        gpu.give_up("FAISS", error, device)
+        return None
+    index: Any = faiss.index_gpu_to_cpu(filled)  # only this form can be saved
     replace_ivf_quantizer(index, _graph(index.quantizer.reconstruct_n(0, index.nlist)))
     return index, measure(embeddings)
 

@@ -1,11 +1,14 @@
 """Fit the pool's two boosted members. They aim at the loss in different ways, to err apart."""
 
+import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from personas import gpu
 from personas.features.encoding import identities
 from personas.pool import boosting
 from personas.pool.problem import Learnt, Problem, Sample
@@ -19,6 +22,8 @@ _SMALL, _MEDIUM = 5_000, 10_000  # rows
 _ROUNDED_OFF = 0.3  # of the mean absolute residual: nearer to zero, the loss is squared
 _WILD = 100  # times a large residual: one such label must not set the scale for all
 _TRIED_COLUMNS = 25  # at each split, however many there are
+_HIGHEST_RATE = 0.4
+_GPU_SHARE = 0.25  # of its free memory, since tasks may share it
 
 
 @dataclass(frozen=True)
@@ -55,11 +60,18 @@ class CatBoost:
         CatBoostClassifier(**parameters)
 
     def learn(self, parameters: dict[str, Any], problem: Problem) -> Learnt:
+        return gpu.on_lent_gpu("CatBoost", partial(self._learn, parameters, problem))
+
+    def _learn(self, parameters: dict[str, Any], problem: Problem, device: int | None) -> Learnt:
         from catboost import CatBoostClassifier, CatBoostRegressor, Pool
 
+        usual = _paced(self._usual(problem), problem)
+        if device is not None:
+            usual |= {"task_type": "GPU", "devices": str(device), "gpu_ram_part": _GPU_SHARE}
+            usual.pop("rsm", None)  # a GPU tries every column
         kind = CatBoostClassifier if problem.classes else CatBoostRegressor
         categories = {at: count for at, count in problem.categories.items() if count > 2}
-        fitted = CatBoostModel(kind().set_params(**self._usual(problem) | parameters), categories)
+        fitted = CatBoostModel(kind().set_params(**usual | parameters), categories)
 
         def pool(rows: Sample) -> Any:
             return Pool(fitted.table(rows.inputs), rows.target, [*categories], weight=rows.weight)
@@ -112,14 +124,15 @@ class LightGBM:
     def learn(self, parameters: dict[str, Any], problem: Problem) -> Learnt:
         import lightgbm
 
-        settings = self._usual(problem) | parameters
+        settings = _paced(self._usual(problem), problem) | parameters
         rounds, train = settings.pop(self.length_parameter), problem.train
         rows = lightgbm.Dataset(train.inputs, train.target, weight=train.weight)
+        aim = "custom" if callable(settings["objective"]) else settings["objective"]
         if problem.held is None:
-            return Learnt(lightgbm.train(settings, rows, rounds))
+            return Learnt(boosting.BoostedTrees(lightgbm.train(settings, rows, rounds), aim))
         watched = [rows.create_valid(*problem.held)]
         model = lightgbm.train(settings, rows, rounds, watched, callbacks=[_Plateau()])
-        return Learnt(model, model.current_iteration())
+        return Learnt(boosting.BoostedTrees(model, aim), model.current_iteration())
 
     def _usual(self, problem: Problem) -> dict[str, Any]:
         is_deep = problem.rows >= _MEDIUM and not problem.classes
@@ -182,4 +195,10 @@ def _reweighted(predicted: np.ndarray, rows: Any) -> tuple[np.ndarray, np.ndarra
 
 def _rounds(most: int, problem: Problem) -> int:
     """Where a few rows can be learnt by heart, the held loss would never stop falling."""
-    return min(most, 200 + 3 * problem.rows)
+    return math.ceil(min(most, 200 + 3 * problem.rows) * problem.effort)
+
+
+def _paced(usual: dict[str, Any], problem: Problem) -> dict[str, Any]:
+    """Take longer steps where there are fewer rounds to take them in."""
+    rate = usual["learning_rate"] / math.sqrt(problem.effort)
+    return usual | {"learning_rate": min(rate, _HIGHEST_RATE)}

@@ -2,10 +2,13 @@
 
 import math
 import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.special import expit, softmax
 
 from personas.tasks.examples import FOLDS, Examples, by_fold
 from personas.tasks.losses import Loss
@@ -14,6 +17,33 @@ REPEATABLE = {"deterministic": True, "force_col_wise": True, "verbose": -1}
 
 _PATIENCE = 30
 _ROWS_A_TREE, _STOPPING_ROWS = 80_000, 30_000
+_TREES_A_PASS = 100
+_LINKS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "binary": expit,
+    "multiclass": lambda scores: softmax(scores, axis=1),
+    "poisson": np.exp,
+    **dict.fromkeys(("custom", "l2", "quantile"), np.asarray),
+}
+
+
+@dataclass(frozen=True)
+class BoostedTrees:
+    """Hold a LightGBM model, and predict as it would."""
+
+    booster: Any
+    objective: str
+
+    def predict(self, inputs: np.ndarray) -> np.ndarray:
+        if (link := _LINKS.get(self.objective)) is None:  # a grid may name any objective
+            return np.asarray(self.booster.predict(inputs))
+        return link(raw_scores(self.booster, inputs))
+
+
+def raw_scores(booster: Any, inputs: np.ndarray) -> np.ndarray:
+    """Sum the trees in passes that fit the processor's cache, which halves the time."""
+    rounds = math.ceil(_TREES_A_PASS / booster.num_model_per_iteration())
+    starts = range(0, max(booster.current_iteration(), 1), rounds)
+    return np.asarray(sum(booster.predict(inputs, at, rounds, raw_score=True) for at in starts))
 
 
 def threads() -> int:
@@ -88,11 +118,14 @@ def cross_fit(
 
 
 def held_out(
-    models: list[Any], inputs: np.ndarray, fold: np.ndarray | None, **options: Any
+    models: list[Any],
+    inputs: np.ndarray,
+    fold: np.ndarray | None,
+    predict: Callable[[Any, np.ndarray], np.ndarray] = lambda model, rows: model.predict(rows),
 ) -> np.ndarray:
     """Estimate a train row by the model without its `fold`, and a new row by their mean."""
     if fold is None:
-        estimates = np.mean([model.predict(inputs, **options) for model in models], axis=0)
+        estimates = np.mean([predict(model, inputs) for model in models], axis=0)
     else:
-        estimates = by_fold(fold, lambda k, rows: models[k].predict(inputs[rows], **options))
+        estimates = by_fold(fold, lambda k, rows: predict(models[k], inputs[rows]))
     return np.asarray(estimates).reshape(len(inputs), -1)

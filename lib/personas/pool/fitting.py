@@ -6,7 +6,7 @@ Every step is a list of independent fits, which Spark or a loop may run.
 import logging
 from collections import Counter
 from collections.abc import Callable, Container, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
 from typing import Any
@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 
 # Like `map`, for fits that may change the rows that they are given.
 Run = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
+
+STOPPING_ROWS = 10_000  # for a pool that has rows of its own
 
 _ENOUGH_JUDGED_ROWS = 10_000  # what these cannot tell apart is not worth another fold
 _CLOSE_BEHIND = 1.03
@@ -47,12 +49,36 @@ class CrossFitted:
     def for_refit(self, rows: int) -> Candidate:
         return self.candidate.lasting(self.lengths, rows / self.taught_rows)
 
+    def as_member(self, model: Any, rows: int) -> "FittedMember":
+        """Join it with the model that is served, which has learnt from so many rows."""
+        parameters = self.for_refit(rows).parameters
+        return FittedMember(model, parameters, self.models, self.predictions, self.figures)
+
+
+@dataclass(frozen=True)
+class FittedMember:
+    """Hold all that a run keeps of fitting one algorithm."""
+
+    model: Any  # the one that is served
+    parameters: dict[str, Any]
+    fold_models: list[Any]
+    predictions: np.ndarray  # theirs, for the rows that each had not seen
+    figures: Figures
+
 
 @dataclass
 class PoolFitter:
     task: Task
-    run: Run
+    run: Run = lambda fit, parts: list(map(fit, parts))
     failures: dict[str, str] = field(default_factory=dict)  # by algorithm, the latest cause
+
+    def fit(
+        self, candidates: list[Candidate], rows: PoolRows, folds: Sequence[int], final: PoolRows
+    ) -> dict[str, FittedMember]:
+        """Cross-fit on `rows`, and refit on the `final` ones. Members that fail are left out."""
+        fitted = self.cross_fit(candidates, rows, folds)
+        refitted = self.refit(fitted, final)
+        return {name: fitted[name].as_member(model, len(final)) for name, model in refitted.items()}
 
     def search(self, grid: list[Candidate], rows: PoolRows, folds: int) -> list[Candidate]:
         """Return each algorithm's best point. One that has only one is not tried."""
@@ -78,15 +104,25 @@ class PoolFitter:
         best = {grid[at].algorithm: at for at in worst_first}.values()
         return [point for at, point in enumerate(grid) if sizes[point.algorithm] == 1 or at in best]
 
+    def fit_once(
+        self, candidates: list[Candidate], rows: PoolRows, held: PoolRows
+    ) -> dict[str, FittedMember]:
+        """Fit each candidate on all of the `rows`. The `held` ones stop it early and judge it."""
+        both = replace(held.joined(rows), fold=np.repeat([0, 1], [len(held), len(rows)]))
+        return {
+            name: each.as_member(each.models[0], len(rows))
+            for name, each in self.cross_fit(candidates, both, [0]).items()
+        }
+
     def cross_fit(
         self, candidates: list[Candidate], rows: PoolRows, folds: Sequence[int]
     ) -> dict[str, CrossFitted]:
         """Fit each candidate without each of these folds, which stops it early and judges it."""
         work = partial(_without_fold, rows, self.task)
-        outcomes = iter(self.attempts(work, list(product(candidates, folds))))
-        fitted = {}
-        for candidate in candidates:
-            own = [next(outcomes) for _ in folds]
+        # Fold by fold, so that the share of the fits that is done tells the time that is left.
+        outcomes, fitted = self.attempts(work, list(product(folds, candidates))), {}
+        for at, candidate in enumerate(candidates):
+            own = outcomes[at :: len(candidates)]
             if all(self._worked(candidate, each) for each in own):
                 joined = attempt(partial(self._joined, candidate, rows, folds), own)
                 if self._worked(candidate, joined):
@@ -155,9 +191,9 @@ def worth_another_fold(grid: list[Candidate], losses: dict[int, float]) -> list[
 
 
 def _without_fold(
-    rows: PoolRows, task: Task, part: tuple[Candidate, int]
+    rows: PoolRows, task: Task, part: tuple[int, Candidate]
 ) -> tuple[Learnt, np.ndarray]:
-    candidate, fold = part
+    fold, candidate = part
     held, taught = rows[rows.fold == fold], rows[rows.fold != fold]
     # With a seed of its own for each fold, their mean also averages out the luck of the draw.
     learnt = candidate.fit(taught.seeded(rows.seed + fold), task, held)

@@ -1,6 +1,7 @@
 """Turn the settings into the pool's members: grid points to try, and models that come fitted."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from personas.config import Settings
@@ -23,7 +24,7 @@ def built_in(settings: Settings) -> dict[str, Recipe]:
             f"pool.algorithms: {unknown[0]} does not predict {kind}; "
             f"choose among {', '.join(recipes)}"
         )
-    return {name: recipes[name] for name in settings.built_in}
+    return {name: replace(recipes[name], effort=settings.pool.effort) for name in settings.built_in}
 
 
 def check(settings: Settings, models: Mapping[str, Any]) -> None:

@@ -7,6 +7,8 @@ used without them.
 import copy
 import math
 from collections.abc import Iterator
+from contextlib import nullcontext
+from functools import partial
 from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
@@ -15,6 +17,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from personas import gpu
 from personas.embedding.network import Curves
 from personas.pool.boosting import threads
 from personas.pool.network import NetworkInputs, NetworkModel, NetworkSettings
@@ -58,7 +61,7 @@ class _Dropout:
         self.strip = (torch.rand(largest + _MASKS) >= share) / (1 - share)
 
     def __call__(self, values: Tensor) -> Tensor:
-        start = int(torch.randint(_MASKS, ()))
+        start = int(torch.randint(_MASKS, (), device="cpu"))
         return values * self.strip[start : start + values[0].numel()].view_as(values[0])
 
 
@@ -91,20 +94,25 @@ class _Networks(nn.Module):
 
     def export(self, inputs: NetworkInputs) -> NetworkModel:
         weights, biases = (
-            [x.detach().numpy() for x in part] for part in (self.weights, self.biases)
+            [x.numpy(force=True) for x in part] for part in (self.weights, self.biases)
         )
-        return NetworkModel(inputs, self.curves.heights().detach().numpy(), weights, biases)
+        return NetworkModel(inputs, self.curves.heights().numpy(force=True), weights, biases)
 
 
 def train(settings: NetworkSettings, problem: Problem) -> Learnt:
     torch.set_num_threads(threads())
     torch.set_flush_denormal(True)  # the moments of idle weights decay into numbers that are slow
     try:
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(problem.seed)
-            return _train(settings, problem)
+        return gpu.on_lent_gpu("PyTorch", partial(_train_on, settings, problem))
     finally:
         torch.set_flush_denormal(False)
+
+
+def _train_on(settings: NetworkSettings, problem: Problem, device: int | None) -> Learnt:
+    place = nullcontext() if device is None else torch.device("cuda", device)
+    with torch.random.fork_rng(devices=[] if device is None else [device]), place:
+        torch.manual_seed(problem.seed)
+        return _train(settings, problem)
 
 
 def _train(settings: NetworkSettings, problem: Problem) -> Learnt:
@@ -121,7 +129,7 @@ def _train(settings: NetworkSettings, problem: Problem) -> Learnt:
         settings,
     )
     work = size * sum(each.numel() for each in networks.weights)
-    most = int(np.clip(_MOST_WORK // work, _FEWEST_STEPS, _MOST_STEPS))
+    most = math.ceil(np.clip(_MOST_WORK // work, _FEWEST_STEPS, _MOST_STEPS) * problem.effort)
     most = settings.steps or min(most, (settings.max_iter or most) * a_pass)
     if problem.classes:  # start from each class's share, which a rare one would take long to reach
         networks.biases[-1].data += (rows.target.bincount(rows.weight) / problem.rows + 1e-6).log()

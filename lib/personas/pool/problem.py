@@ -22,6 +22,7 @@ class Problem:
     classes: int  # 0 for a number
     seed: int
     categories: dict[int, int] = field(default_factory=dict)  # by position, the number of levels
+    effort: float = 1  # a multiple of the usual limit on rounds or steps
 
     @property
     def rows(self) -> int:

@@ -27,6 +27,7 @@ class View(Enum):
 class Recipe:
     learner: Learner
     view: View
+    effort: float = 1
 
     @property
     def length_parameter(self) -> str | None:
@@ -88,7 +89,8 @@ class Recipe:
         watched = None
         if held:
             watched = Sample(preparation.transform(held.features), held.label, held.relative_weight)
-        return preparation, Problem(train, watched, task.loss, classes, rows.seed, categories)
+        problem = Problem(train, watched, task.loss, classes, rows.seed, categories, self.effort)
+        return preparation, problem
 
 
 def _constant(problem: Problem, value: float) -> Linear:

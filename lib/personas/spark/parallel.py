@@ -6,8 +6,10 @@ from typing import Any, TypeVar
 
 import cloudpickle
 import pyarrow as pa
+from pyspark import TaskContext
 from pyspark.sql import SparkSession
 
+from personas import gpu
 from personas.filesystem import files
 from personas.spark.scratch import Scratch
 from personas.spark.udfs import map_arrow
@@ -51,3 +53,13 @@ def on_executors(
         put(f"part-{number}", part)
     map_arrow(spark.range(len(parts), numPartitions=len(parts)), run, "id long").collect()
     return [get(f"result-{number}") for number in range(len(parts))]
+
+
+def with_task_gpu(device: str, work: Callable[[Part], Result], part: Part) -> Result:
+    """Lend the work the GPU that Spark gave this task. Under `cuda`, the machine's will do."""
+    task = TaskContext.get()
+    given = task.resources().get("gpu") if task else None
+    numbers = [int(each) for each in (given.addresses if given else ()) if each.isdigit()]
+    numbers += [0] * (device == "cuda")
+    with gpu.lending(numbers[0] if numbers and device != "cpu" else None):
+        return work(part)

@@ -61,6 +61,22 @@ def find_or_start(input_bytes: int = 0, locations: Sequence[str] = ()) -> SparkS
     return start_local(input_bytes < _SMALL_INPUT_BYTES, s3_options() if uses_s3 else None)
 
 
+def would_start_local() -> bool:
+    """Tell whether `find_or_start` would have to start a Spark of its own."""
+    provided = {"SPARK_REMOTE", "DATABRICKS_RUNTIME_VERSION", "PYSPARK_GATEWAY_PORT"}
+    return not (SparkSession.getActiveSession() or provided & os.environ.keys())
+
+
+def cores(spark: SparkSession) -> int:
+    """Count the tasks that run at once. Spark Connect does not tell, so this machine stands in."""
+    return spark.sparkContext.defaultParallelism if is_classic(spark) else os.cpu_count() or 1
+
+
+def is_classic(spark: SparkSession) -> bool:
+    """Tell it from a session of Spark Connect, which has no `sparkContext`."""
+    return "connect" not in type(spark).__module__
+
+
 def delta_package() -> str:
     return _packages()[0]
 

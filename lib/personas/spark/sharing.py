@@ -10,6 +10,7 @@ from personas.errors import SetupError
 from personas.filesystem import files
 from personas.filesystem.locations import for_spark_reader, is_on_disk
 from personas.spark import writing
+from personas.spark.session import is_classic
 from personas.spark.udfs import map_arrow
 
 
@@ -37,5 +38,4 @@ def prove(spark: SparkSession, folder: str) -> None:
 
 
 def _is_one_machine(spark: SparkSession) -> bool:
-    is_classic = "connect" not in type(spark).__module__
-    return is_classic and str(spark.sparkContext.master).split("[")[0] == "local"
+    return is_classic(spark) and str(spark.sparkContext.master).split("[")[0] == "local"

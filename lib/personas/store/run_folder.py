@@ -123,8 +123,18 @@ class RunFolder:
 
     @property
     def settled(self) -> Settings:
-        """Return the settings, with what `prepare` found the table to call for."""
-        return self.settings.settled(**self.stages.get("prepare", {}).get("settled", {}))
+        """Return the settings, with what `prepare` found the table to call for, and any plan."""
+        settings = self.settings.settled(**self.stages.get("prepare", {}).get("settled", {}))
+        return settings.overridden(plan["overrides"]) if (plan := self.plan) else settings
+
+    @property
+    def plan(self) -> dict[str, Any] | None:
+        """Return the record of the stage `plan`, if it was made for these settings and rows."""
+        if not (record := self.stages.get("plan")):
+            return None
+        is_for_rows = record["inputs"]["prepare"] == self.stages.get("prepare", {}).get("id")
+        now = self.settings.leaves()
+        return record if is_for_rows and now | record["settings"] == now else None
 
     def trainer(self) -> str | None:
         return claim.holder(f"{self.root}/claims")

@@ -38,6 +38,7 @@ from personas.neighbours.policy import Policy
 from personas.neighbours.rules import NeighbourRule
 from personas.neighbours.space import EncoderInputs, Space
 from personas.pool.boosted import CatBoostModel
+from personas.pool.boosting import BoostedTrees
 from personas.pool.classic import Linear, NaiveBayes, WeightedMedian
 from personas.pool.custom import FittedModel
 from personas.pool.fitted import Bag, Classifier, Regressor
@@ -120,6 +121,7 @@ _TABLE = (
     Kind("Inputs", Preparation),
     Kind("Scaling", Scaling),
     Kind("Bag", Bag),
+    Kind("BoostedTrees", BoostedTrees),
     Kind("CatBoostModel", CatBoostModel),
     Kind("NetworkModel", NetworkModel),
     Kind("NetworkInputs", NetworkInputs),

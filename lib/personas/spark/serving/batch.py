@@ -13,6 +13,7 @@ from personas.filesystem import catalog
 from personas.filesystem.files import StoredFile
 from personas.routing.constraints import Constraints
 from personas.spark import sharing, tables
+from personas.spark.heartbeat import heartbeat
 from personas.spark.ingest import reading, reshape, sources
 from personas.spark.monitoring import drift, late_rows, late_table
 from personas.spark.monitoring.signatures import Signatures
@@ -56,7 +57,7 @@ def select(spark: SparkSession, run: RunFolder, model: StoredFile, request: Requ
         outputs.existing_columns(spark, skipped_table, {"kind", "file", "text"}, "skipped lines")
 
     csv = csv_settings(run, predictor.inputs)
-    with scratch_in(run.serving_scratch()) as scratch:
+    with scratch_in(run.serving_scratch()) as scratch, heartbeat(spark):
         sharing.prove(spark, scratch.folder)
         with sources.unchanged(request.source):
             source = sources.open_source(spark, request.source, csv, scratch.stash, scratch)

@@ -11,6 +11,7 @@ from pyspark.sql import functions as F
 from personas.evaluation import metrics, verdict
 from personas.evaluation.tallies import FIGURES, tallies
 from personas.model.predictor import Predictor
+from personas.planning.plan import remark
 from personas.spark.frames import algorithms, as_array, collect, matrix, spread, weight_column
 from personas.spark.training import pricing, samples
 from personas.spark.training.context import Context, Facts
@@ -50,6 +51,8 @@ def perform(context: Context) -> Facts:
         frontier, saving = pricing.traced(context, predictor, list(map(selector_name, names)))
         context.write_table("frontier", frontier)
         said["verdict"] += f" {saving}"
+    if plan := context.run.plan:
+        said["verdict"] += f" {remark(plan['settings']['time_limit'], plan['left_out'])}"
     kept = said | {"descriptions": found["description"].tolist()}
     context.note(results.keep_verdict(context.run, model_files.version_of(context.model), kept))
     return said | {"personas": len(found), "by_period": _by_period(context, sums)}

@@ -1,6 +1,8 @@
 """Fit and weigh the pool of algorithms, with one Spark task for each fit."""
 
 import json
+import logging
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,15 +14,18 @@ from personas.config import Settings
 from personas.ensemble.weights import WEIGHED_ROWS, ensemble_weights
 from personas.errors import InputError
 from personas.pool import members
-from personas.pool.candidates import Figures
+from personas.pool.candidates import Candidate, Figures
 from personas.pool.fitted import Bag
-from personas.pool.fitting import CrossFitted, Failure, PoolFitter, attempt
+from personas.pool.fitting import STOPPING_ROWS, Failure, FittedMember, PoolFitter, attempt
 from personas.pool.labelled import PoolRows
 from personas.pool.pool import Pool
-from personas.spark.parallel import on_executors
+from personas.spark.parallel import on_executors, with_task_gpu
+from personas.spark.training import reuse
 from personas.spark.training.context import Context, Facts
 from personas.spark.training.pool_rows import drawn_rows, every_row, pool_rows
 from personas.store import custom_models
+
+log = logging.getLogger(__name__)
 
 _PROBE_ROWS = 2_000
 _COLUMNS = ["algorithm", "loss", "r2", "mae", "weight", "microseconds", "parameters"]
@@ -30,8 +35,15 @@ def resolved(settings: Settings) -> Facts:
     return {"pool.algorithms": list(members.built_in(settings))}
 
 
+def also_after(settings: Settings) -> tuple[str, ...]:
+    return ("plan",) if settings.time_limit else ()
+
+
 def fitter(context: Context) -> PoolFitter:
-    run = partial(on_executors, context.spark, context.scratch, is_isolated=True)
+    def run(fit: Callable[[Any], Any], parts: Sequence[Any]) -> list[Any]:
+        work = partial(with_task_gpu, context.settings.device, fit)
+        return on_executors(context.spark, context.scratch, work, parts, is_isolated=True)
+
     return PoolFitter(context.method.task, run)
 
 
@@ -43,12 +55,7 @@ def perform(context: Context) -> Facts:
     )
     rows, raw = pool_rows(context)
     grid = members.to_fit(context.settings, custom, context.inputs.encoding)
-    # A pool with rows of its own needs one fold only, to find where to stop.
-    folds = np.unique(rows.fold)[: None if settings.cross_fit else 1].tolist()
-    fitted = fits.cross_fit(fits.search(grid, rows, settings.folds), rows, folds)
-    final_rows = every_row(context, rows) if settings.cross_fit and fitted else rows
-    refitted = fits.refit(fitted, final_rows)
-    fitted = {name: fitted[name] for name in refitted}
+    fitted, fingerprints = _fit(context, fits, grid, rows) if grid else ({}, {})
 
     probe = drawn_rows(context, ["train"], _PROBE_ROWS)
     given = members.fitted_elsewhere(context.settings, custom, context.inputs)
@@ -59,22 +66,20 @@ def perform(context: Context) -> Facts:
         causes = "; ".join(f"{name}: {cause}" for name, cause in fits.failures.items())
         raise InputError(f"fewer than two algorithms work ({causes or 'only one is given'})")
 
-    pool = served = Pool(refitted | given)
+    pool = served = Pool({name: each.model for name, each in fitted.items()} | given)
     fold_pools = []
     if settings.cross_fit and fitted:
-        pool = Pool({name: Bag(each.models) for name, each in fitted.items()} | given)
+        pool = Pool({name: Bag(each.fold_models) for name, each in fitted.items()} | given)
         without = {
-            fold: Pool({name: each.models[at] for name, each in fitted.items()} | given)
-            for at, fold in enumerate(folds)
+            fold: Pool({name: each.fold_models[at] for name, each in fitted.items()} | given)
+            for at, fold in enumerate(np.unique(rows.fold))
         }
         fold_pools = [without.get(fold, pool) for fold in range(settings.folds)]
     if fits.task.has_predictions:
         out_of_fold = (rows, _out_of_fold(fitted, given, rows, raw)) if fold_pools else None
         pool = replace(pool, weights=_weights(context, pool, out_of_fold))
 
-    parameters: Facts = {name: {} for name in pool.names} | {
-        name: each.for_refit(len(final_rows)).parameters for name, each in fitted.items()
-    }
+    parameters = {name: fitted[name].parameters if name in fitted else {} for name in pool.names}
     times = served.microseconds_a_row(probe[0].features, probe[1])
     summary = pd.DataFrame(figures.values()).assign(
         algorithm=pool.names,
@@ -86,14 +91,36 @@ def perform(context: Context) -> Facts:
     context.write_part("pool_rows", rows)
     context.write_part("pool", pool)
     context.write_part("fold_pools", fold_pools)
+    reuse.keep_out_of_fold(context, fitted)
     if fold_pools:
         context.write_part("refitted_pool", replace(served, weights=pool.weights))
     return {
         "regressors": len(figures),
         "parameters": parameters,
+        "fingerprints": {name: fingerprints.get(name, name) for name in pool.names},
         "microseconds": times,
         "left_out": {name: cause for name, cause in fits.failures.items() if name not in figures},
     }
+
+
+def _fit(
+    context: Context, fits: PoolFitter, grid: list[Candidate], rows: PoolRows
+) -> tuple[dict[str, FittedMember], dict[str, str]]:
+    """Fit the members that have changed. Return all that work, and their fingerprints."""
+    settings = context.settings.pool
+    if settings.cross_fit:
+        others = every_row(context, rows)
+        fit = partial(fits.fit, folds=np.unique(rows.fold).tolist(), final=others)
+    else:
+        others = drawn_rows(context, ["train"], STOPPING_ROWS)[0]
+        fit = partial(fits.fit_once, held=others)
+    fingerprints = reuse.fingerprints(context, rows, others)
+    fitted = reuse.unchanged_members(context, fingerprints)
+    if grid := [point for point in grid if point.algorithm not in fitted]:
+        names = ", ".join(dict.fromkeys(point.algorithm for point in grid))
+        log.info(f"Fitting on {len(rows):,} rows: {names}")
+        fitted |= fit(fits.search(grid, rows, settings.folds), rows)
+    return {name: fitted[name] for name in fingerprints if name in fitted}, fingerprints
 
 
 def _tried(
@@ -112,7 +139,7 @@ def _tried(
 
 
 def _out_of_fold(
-    fitted: dict[str, CrossFitted], given: dict[str, Any], rows: PoolRows, raw: pd.DataFrame
+    fitted: dict[str, FittedMember], given: dict[str, Any], rows: PoolRows, raw: pd.DataFrame
 ) -> np.ndarray:
     others = (Pool(given).predict_one(name, rows.features, raw) for name in given)
     return np.stack([*(each.predictions for each in fitted.values()), *others], axis=1)

@@ -29,7 +29,9 @@ def resolved(settings: Settings) -> Facts:
 def perform(context: Context) -> Facts:
     data, settings, baselines = OnSpark(context), context.settings, {}
     test, names = samples.in_split(data.errors, "test"), baseline_names(settings, data.task)
-    member = _better_boosted_member(data) if "tuned_boosting" in names else None
+    better = _better_boosted_member(data) if "tuned_boosting" in names else None
+    has_every_row = settings.pool.cross_fit and context.rows_in("train") <= settings.split.pool_rows
+    member = better if has_every_row else None  # then it needs no fit of its own
     answers = test.select("row_id")
     if names := [name for name in names if not (member and name == "tuned_boosting")]:
         train, pool = data.sample(settings.evaluate.max_rows), context.run.part("pool_rows").get()
@@ -37,7 +39,7 @@ def perform(context: Context) -> Facts:
             data.task.single_best(data.reference),
             pool[:0] if settings.pool.cross_fit else pool,
         )
-        baselines = fit_baselines(names, data, train, own, single_best, settings, data.task)
+        baselines = fit_baselines(names, data, train, own, single_best, settings, data.task, better)
         answers = _answers(data, baselines, train[:1])
     if member:
         boosted = test.select("row_id", F.col("predictions")[member].alias("tuned_boosting"))
@@ -48,11 +50,9 @@ def perform(context: Context) -> Facts:
 
 
 def _better_boosted_member(data: OnSpark) -> str | None:
-    """Name it, provided that the pool has both and that they learnt from every train row."""
-    context, names = data.context, algorithms(data.errors)
-    settings = context.settings
-    has_every_row = settings.pool.cross_fit and context.rows_in("train") <= settings.split.pool_rows
-    if not (has_every_row and set(BOOSTED) <= set(names) & set(settings.built_in)):
+    """Name it, provided that the pool has both."""
+    names = algorithms(data.errors)
+    if not set(BOOSTED) <= set(names) & set(data.context.settings.built_in):
         return None
     errors = dict(zip(names, data.reference.errors_in_use(), strict=True))
     return min(BOOSTED, key=errors.__getitem__)

@@ -4,6 +4,7 @@ from personas.config import Settings
 from personas.filesystem import files
 from personas.methods import method_for
 from personas.methods.method import training_settings
+from personas.spark.training import reuse
 from personas.spark.training.context import Context, Facts
 from personas.spark.training.training_rows import OnSpark
 
@@ -22,7 +23,8 @@ def also_after(settings: Settings) -> tuple[str, ...]:
 def perform(context: Context) -> Facts:
     checkpoints = f"{context.run.work}/checkpoints"
     checkpoint = files.Slot(f"{checkpoints}/{context.origin}.pt")
-    space, facts = context.method.fit_space(OnSpark(context), checkpoint)
+    kept = reuse.unchanged_encoder(context)
+    space, facts = context.method.fit_space(OnSpark(context, kept), checkpoint)
     context.write_part("space", space)
     files.remove(checkpoints)
-    return facts
+    return facts | {"basis": context.earlier["basis"] if kept else reuse.encoder_basis(context)}

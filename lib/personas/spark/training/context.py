@@ -1,6 +1,6 @@
 """Give a stage the run's settings, earlier outputs, and the means to write its own."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -35,7 +35,9 @@ class Context:
     scratch: Scratch
     origin: str  # the same for every attempt, as long as what the stage uses stays the same
     current: Mapping[str, Facts]  # the records of the other stages that are current
+    seconds_left: Callable[[], float]  # of the time limit
     source: Source | None = None  # the input, if it came from Python
+    earlier: Facts = field(default_factory=dict)  # its own last record, unless it is forced
     written_tables: dict[str, str | None] = field(default_factory=dict)
     written_files: dict[str, str] = field(default_factory=dict)
 

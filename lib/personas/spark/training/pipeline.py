@@ -1,11 +1,12 @@
 """Claim a run, and perform those of its stages that are not current."""
 
 import logging
+import math
 import time
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import takewhile
 from typing import Any
@@ -20,10 +21,12 @@ from personas.filesystem.locations import absolute
 from personas.ingest import names
 from personas.pool import members
 from personas.spark import session, sharing
+from personas.spark.heartbeat import heartbeat
 from personas.spark.ingest import sources
 from personas.spark.monitoring import late_table
 from personas.spark.scratch import scratch_in
 from personas.spark.serving import outputs
+from personas.spark.stages.plan import refuse_if_too_short
 from personas.spark.training.context import Context
 from personas.spark.training.progress import Progress, in_effect
 from personas.spark.training.status import input_change
@@ -40,8 +43,13 @@ def start(
     settings: Settings,
     frame: DataFrame | pd.DataFrame | None = None,
     models: Mapping[str, Any] | None = None,
+    began: float | None = None,
 ) -> Iterator["Pipeline"]:
-    """Claim a new or earlier run for these settings. What needs no Spark is checked first."""
+    """Claim a new or earlier run for these settings. What needs no Spark is checked first.
+
+    A time limit counts from `began`, on the monotonic clock.
+    """
+    began = began or time.monotonic()
     data, root = settings.data, absolute(location)
     if not (data.label or data.performance):
         raise SettingsError("name the column to predict with --label, or give --costs or --scores")
@@ -57,6 +65,7 @@ def start(
         RunFolder.for_training(location, custom.settings) as run,
         scratch_in(run.scratch) as scratch,
     ):
+        refuse_if_too_short(run)
         source = None
         if frame is None:
             spark = session_for(settings, root)
@@ -71,7 +80,7 @@ def start(
         outputs.adopt_catalog_tables(spark, run)
         custom.store(run)
         results.keep_earlier(run)
-        yield Pipeline(spark, run, Progress(run), source)
+        yield Pipeline(spark, run, Progress(run), source, began)
 
 
 @contextmanager
@@ -101,16 +110,24 @@ class Pipeline:
     run: RunFolder
     progress: Progress
     source: sources.Source | None = None  # the input, if it came from Python
+    began: float = field(default_factory=time.monotonic)
+    performed: list[str] = field(default_factory=list)
+
+    def seconds_left(self) -> float:
+        return (self.run.settings.time_limit or math.inf) - (time.monotonic() - self.began)
 
     def run_all(self) -> None:
         self.run_stage("prepare")  # it settles the kind of label, and so what the others read
         for name in self.progress.order()[1:]:
             self.run_stage(name)
+            if name == "evaluate" and not self._has_time_for_report():
+                log.warning("No time is left for the report; the same command, run again, adds it")
+                break
         results.show_published(self.run)
 
     def run_command(self, name: str, force: bool = False, **options: Any) -> None:
         """Run a stage, after any that have no command of their own."""
-        for earlier in STAGES[name].after:
+        for earlier in self.progress.inputs(name):
             if STAGES[earlier].part_of:
                 self.run_stage(earlier)
         self.run_stage(name, force, **options)
@@ -129,15 +146,26 @@ class Pipeline:
         progress.require(*progress.inputs(name))
         log.info(f"[{name}]")
         settings = in_effect(stage, run)
-        inputs = {earlier: run.stages[earlier]["id"] for earlier in progress.inputs(name)}
+        inputs = {each: run.stages[each]["id"] for each in progress.inputs(name)}
         current = {
             each: run.stages[each]
             for each in takewhile(name.__ne__, STAGES)
             if not progress.fault(each)
         }
         start, origin = time.perf_counter(), files.stamp([inputs, settings])
-        with scratch_in(run.scratch) as scratch:
-            context = Context(self.spark, run, stage, scratch, origin, current, self.source)
+        earlier = {} if force else run.stages.get(name, {})
+        with scratch_in(run.scratch) as scratch, heartbeat(self.spark):
+            context = Context(
+                self.spark,
+                run,
+                stage,
+                scratch,
+                origin,
+                current,
+                self.seconds_left,
+                self.source,
+                earlier,
+            )
             facts = stage.code.perform(context, **options)
         record = run.stages[name] = {
             "id": uuid.uuid4().hex,
@@ -152,8 +180,14 @@ class Pipeline:
             **used,
         }
         progress.intact.add(record["id"])
+        self.performed.append(name)
         run.save()
         log.info(f"{name} took {record['seconds']:.0f} s")
+
+    def _has_time_for_report(self) -> bool:
+        """A command that has done nothing else always has, or the report could never be added."""
+        plan = self.run.plan
+        return not (plan and self.performed) or plan["report_seconds"] <= self.seconds_left()
 
     def _source_version(self) -> str:
         location = str(self.run.settings.data.input)

@@ -1,7 +1,7 @@
 """Supply a run's tables as training data: bounded samples on the driver, and streams."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
@@ -14,6 +14,7 @@ from pyspark.sql import functions as F
 from personas.embedding.batches import pack_pairs
 from personas.embedding.mining import Draw
 from personas.embedding.pair_rules import KINDS, Limits
+from personas.embedding.progress import Trained
 from personas.embedding.training_data import Losses, Pack, TrainingData
 from personas.ingest.packing import bytes_column, from_bytes
 from personas.pool.pool import Pool
@@ -36,6 +37,7 @@ _KNOWN_ROWS = 250_000
 @dataclass
 class OnSpark(TrainingData):
     context: Context
+    kept_encoders: dict[str, Trained] = field(default_factory=dict)
 
     @cached_property
     def errors(self) -> DataFrame:
@@ -96,6 +98,10 @@ class OnSpark(TrainingData):
     def weights(self) -> np.ndarray | None:
         pool: Pool = self.context.run.part("pool").get()
         return pool.weights
+
+    @property
+    def encoders(self) -> dict[str, Trained]:
+        return self.kept_encoders
 
     @property
     def is_built_in(self) -> bool:

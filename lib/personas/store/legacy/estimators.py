@@ -22,6 +22,8 @@ def state(stored: dict[str, Any]) -> dict[str, Any]:
     found = {"overall_ranking_" if at == "standing_" else at: stored[at] for at in stored}
     if "regressors" in found:
         found.setdefault("loss", "absolute")
+    if "regressors" in found or "classifiers" in found:
+        found.setdefault("time_limit", None)
     if "maximise" in found:
         found.setdefault("cutoff", None)
     if pool := found.get("regressors_") or found.get("classifiers_"):
