@@ -59,7 +59,6 @@ class Bench:
         return self._reference("memory", self.source, self.label)
 
     def ninth(self):
-        """The ninth is strong enough to take some of the weight."""
         pool = {
             "algorithms": list(REGRESSORS),
             "regressors.ninth.estimator": "sklearn.ensemble.HistGradientBoostingRegressor",

@@ -112,7 +112,8 @@ def _train(method: Method, work: Workload) -> float:
     asked = method.settings.train
     cells = work.cells(min(work.train, asked.max_rows))
     seconds = 1 + 0.6 * cells
-    if asked.anchor:  # without the predictions in sight, it also imitates every member
+    if asked.anchor and method.settings.method != "paper":
+        # Without the predictions in sight, it also imitates every member.
         trees = (2 + 1.5 * work.cells(min(work.train, asked.max_rows, 120_000))) / 400
         models = max(len(work.classes) / 3, 1) * (1 if method.sees_predictions else 5)
         seconds += asked.anchor_rounds * trees * models

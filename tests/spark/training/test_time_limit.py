@@ -43,3 +43,26 @@ def test_with_no_time_left_a_run_still_publishes_and_resumes_by_its_plan(
     personas(*command, "--output", resumed)
     assert_same(run, resumed, "selections")
     assert (resumed / "report.html").exists()
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    "roles",
+    [
+        "--label sign --drop y,up,down",
+        "--label y --drop sign,up,down --method route --time day",
+        "--label y --drop sign,up,down --method paper",
+        "--label y --drop sign --predictions up,down",
+        "--costs up,down --drop y,sign",
+    ],
+)
+def test_the_least_plan_gives_a_model_for_every_kind_of_run(spark, tmp_path, monkeypatch, roles):
+    rows = two_regimes(800)
+    rows.assign(
+        sign=rows["y"] > 0, up=rows["y"] + rows["x"].abs(), down=rows["y"] + rows["z (m)"].abs()
+    ).to_csv(source := tmp_path / "rows.csv", index=False)
+    monkeypatch.setattr(Pipeline, "seconds_left", lambda self: 0)
+    run = tmp_path / "run"
+    personas("run", "--input", source, "--output", run, "--time-limit", 900, *roles.split())
+    assert facts(run, "index")["published"]
+    assert re.search("900 s left out .*the encoder", facts(run, "evaluate")["verdict"])

@@ -55,7 +55,7 @@ def perform(context: Context) -> Facts:
     )
     rows, raw = pool_rows(context)
     grid = members.to_fit(context.settings, custom, context.inputs.encoding)
-    fitted, fingerprints = _fit(context, fits, grid, rows) if grid else ({}, {})
+    fitted, fingerprints = _fit(context, fits, grid, rows)
 
     probe = drawn_rows(context, ["train"], _PROBE_ROWS)
     given = members.fitted_elsewhere(context.settings, custom, context.inputs)
@@ -108,6 +108,8 @@ def _fit(
 ) -> tuple[dict[str, FittedMember], dict[str, str]]:
     """Fit the members that have changed. Return all that work, and their fingerprints."""
     settings = context.settings.pool
+    if not grid:
+        return {}, reuse.fingerprints(context)
     if settings.cross_fit:
         others = every_row(context, rows)
         fit = partial(fits.fit, folds=np.unique(rows.fold).tolist(), final=others)

@@ -170,7 +170,8 @@ def _holdout(parsed: dict[tuple[str, str], Any], raw: Any, **rest: Any) -> Holdo
 
 _UPGRADES: dict[str, Callable[..., Any]] = {
     **{kind.__name__: kind for kind in (Column, Schema, Encoding, InputRecord)},
-    **{kind.__name__: kind for kind in (Binning, Encoder, NeighbourIndex)},
+    **{kind.__name__: kind for kind in (Binning, Encoder)},
+    "NeighbourIndex": lambda index, **_: NeighbourIndex(index),
     "Baseline": SingleBest,
     **dict.fromkeys(["View", "Policy", "Ballot", "Familiar"], dict),
     "Feature": lambda **fields: Feature(**fields | FEATURE),
