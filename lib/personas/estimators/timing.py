@@ -42,10 +42,10 @@ def planned(
 
     A user's own pool has been fitted by now, and only what follows it is planned.
     """
-    settings, train = method.settings, rows[split.train]
+    settings = method.settings
     if settings.time_limit is None or not split.validation.any():
         return method, ""
-    grid = members.to_fit(settings, {}) if fits_pool else []
+    train, grid = rows[split.train], members.to_fit(settings, {}) if fits_pool else []
     probes = probe.probes(PoolFitter(method.task), grid, train)
     sizes = len(train), int(split.validation.sum()), int(split.test.sum())
     work = Workload(0, *sizes, rows.features.shape[1], classes, probes, probe.pace())
