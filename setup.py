@@ -32,6 +32,7 @@ setup(
     install_requires=[
         "catboost>=1.2.8,<2",
         "cloudpickle>=2.2",
+        "deltalake>=1.7,<2",  # the first tried that reads tables with mapped columns
         *FAISS,
         "filelock>=3.12",
         "fsspec>=2024.12",
@@ -52,6 +53,7 @@ setup(
         "scikit-learn>=1.6,<2",
         "scipy>=1.13",
         "torch>=2.6",
+        "xxhash>=3",
     ],
     extras_require={
         "mlflow": ["mlflow-skinny"],

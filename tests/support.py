@@ -2,6 +2,7 @@
 
 import datetime as dt
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -60,6 +61,12 @@ def contents(folder):
     """Every file below it, as one text in lower case."""
     files = (path for path in folder.rglob("*") if path.is_file())
     return "".join(path.read_bytes().decode("latin-1") for path in files).lower()
+
+
+def as_released(explanation):
+    """Earlier releases did not say where an estimate comes from."""
+    said = r"its estimate from .*, in (model \d+)\. That is not its pick, (\w+), .* most"
+    return re.sub(said, r"\2 from \1", explanation)
 
 
 def text(*cells):
@@ -136,6 +143,23 @@ def planted_classifiers(rows, seed=0, task=THREE_CLASSES):
     expert = (features[:, :1] * 3).astype(int) == np.arange(3)
     said = np.where(expert, label[:, None], rng.integers(3, size=(rows, 3)))
     return examples(features, 0.02 + 0.94 * np.eye(3)[said], label.astype(float), task)
+
+
+def customers(rows, seed=0):
+    """About one in eight churns: the young, and those on a monthly plan."""
+    rng = np.random.default_rng(seed)
+    age, plan = rng.integers(18, 80, rows), rng.choice(["monthly", "yearly"], rows, p=[0.3, 0.7])
+    odds = np.exp(2.5 * (plan == "monthly") - 0.06 * age - 0.6)
+    return pd.DataFrame(
+        {
+            "id": [f"c{seed}-{number}" for number in range(rows)],
+            "age": age,
+            "plan": plan,
+            "noise": rng.random(rows).round(5),
+            "branch": rng.choice(["<b>North</b>", "South"], rows),
+            "churned": np.where(rng.random(rows) < odds / (1 + odds), "yes", "no"),
+        }
+    )
 
 
 def prompts(rows, seed=0):

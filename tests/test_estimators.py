@@ -192,6 +192,12 @@ def test_the_classifier_beats_its_pool_and_its_sets_cover():
     assert np.mean([each in own for each, own in zip(truth, chosen["classes"], strict=True)]) > 0.88
     assert 1 == chosen["classes"].map(len).min() <= chosen["classes"].map(len).mean() < 1.1
 
+    chance = model.predict_proba(test)[:, 1]
+    model.set_params(payoff={"b": {"b": 9}, "a": {"b": -1}, "c": {"b": -1}})
+    assert (model.predict(test) == "b").tolist() == (chance > 0.1).tolist()
+    model.set_params(positive="b", threshold=0.99)
+    assert (model.select(test)["estimate"] == "b").tolist() == (chance >= 0.99).tolist()
+
 
 def test_the_classifier_passes_scikit_learns_checks():
     pool = [("line", LogisticRegression()), ("tree", DecisionTreeClassifier())]

@@ -4,10 +4,12 @@ import re
 import shlex
 
 import numpy as np
+import pandas as pd
 import pytest
+from sklearn.metrics import average_precision_score, confusion_matrix, roc_auc_score
 
-from personas import demo
-from support import ROOT, personas, prompts, solver_runs, two_regimes
+from personas import demo, load
+from support import ROOT, customers, personas, prompts, public_data, solver_runs, two_regimes
 
 pytestmark = pytest.mark.exhaustive
 
@@ -16,9 +18,11 @@ SMALL = shlex.split(
 )
 
 
-def follow(page):
+def follow(page, section=""):
     """Returns the number of commands and Python blocks."""
-    blocks, done = re.findall(r"```(sh|python)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL), 0
+    text = (ROOT / page).read_text()
+    text = text.split(f"## {section}\n")[1].split("\n## ")[0] if section else text
+    blocks, done = re.findall(r"```(sh|python)\n(.*?)```", text, re.DOTALL), 0
     for language, block in blocks:
         if language == "python":
             exec(block, {})
@@ -45,13 +49,44 @@ def test_the_tutorial(tmp_path, monkeypatch):
     assert "2013-01-12" in (tmp_path / "runs/demo/batches.html").read_text()
 
 
+def test_the_call_list_for_a_banks_customers(capsys):
+    bank = pd.read_parquet(public_data("arena/bank_marketing.parquet")).drop(columns="fold")
+    bank = bank.rename(columns={"SubscribeTermDeposit": "churned"}).rename_axis("id")
+    past, today = bank[:15_000], bank[15_000:35_000]
+    past.to_csv("customers.csv")
+    today.drop(columns="churned").to_csv("todays_customers.csv")
+    assert follow("docs/recipes.md", "Decide which customers to call") == 3
+
+    calls = pd.read_csv("calls.csv", index_col="id")["expected_payoff"]
+    assert calls.is_monotonic_decreasing
+    assert f"{len(calls)} calls should earn {calls.sum():,.0f}" in capsys.readouterr().out
+    payoff, kinds = np.array([[0, -1], [0, 10]]), [False, True]
+    counts = confusion_matrix(
+        today["churned"] == "yes", today.index.isin(calls.index), labels=kinds
+    )
+    assert 9_500 < (counts * payoff).sum() == pytest.approx(calls.sum(), rel=0.15)
+
+    tested = (run := load("runs/churn")).frame("selections")
+    is_yes = past["churned"][tested["id"].astype(int)] == "yes"
+    chance = tested["probabilities"].str["yes"]
+    expected = {
+        "auc": roc_auc_score(is_yes, chance),
+        "average_precision": average_precision_score(is_yes, chance),
+        "payoff": (confusion_matrix(is_yes, tested["estimate"] == "yes") * payoff).sum()
+        / len(tested),
+    }
+    found = run.frame("metrics").set_index("selector").loc["estimate", list(expected)]
+    assert found.to_dict() == pytest.approx(expected)
+
+
 def test_the_recipes(tmp_path):
     sales = two_regimes(900).rename(columns={"Loan id": "id", "y": "price"})
     noise = np.random.default_rng(0).normal(size=(2, 900))
     sales = sales.assign(model_old=sales["price"] + noise[0], model_new=sales["price"] + noise[1])
     sales[:700].to_csv("sales.csv", index=False)
     sales[700:].assign(day="2021-03-01").to_csv("new_sales.csv", index=False)
-    sales[["regime", "x"]].assign(churned=sales["price"] > 1).to_csv("customers.csv", index=False)
+    customers(900).to_csv("customers.csv", index=False)
+    customers(50, 1).drop(columns="churned").to_csv("todays_customers.csv", index=False)
     days = sales.rename(
         columns={"price": "departures", "model_old": "forecast_a", "model_new": "forecast_b"}
     )

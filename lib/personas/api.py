@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import pandas as pd
 
@@ -14,18 +13,28 @@ from personas import logs
 from personas.config_loading import load_settings
 from personas.errors import RunError, SettingsError
 from personas.filesystem import catalog, files
-from personas.routing.constraints import Constraints
+from personas.model.constraints import Constraints
 from personas.stage import LATE_LABELS, TABLES
 from personas.store import custom_models, model_files, results
 from personas.store.run_folder import RunFolder
 from personas.store.settings_files import read_config
 
 if TYPE_CHECKING:
-    from pyspark.sql import DataFrame, SparkSession
+    from pyspark.ml import Transformer
+    from pyspark.sql import DataFrame
 
     from personas.model.explanation import Explanation
+    from personas.tasks.stakes import Payoff
 
 Location = str | os.PathLike[str]
+
+
+class Options(TypedDict, total=False):
+    """These are the further flags of `personas select`. `payoff` is `select.payoff`."""
+
+    threshold: float | None
+    positive: Any
+    payoff: Payoff | None
 
 
 def run(
@@ -48,6 +57,8 @@ def run(
     loss: str | None = None,
     weight: str | None = None,
     time_limit: float | None = None,
+    positive: Any = None,
+    segments: Sequence[str] | None = None,
     config: Location | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Run:
@@ -73,6 +84,7 @@ def run(
     lists = {
         "drop": drop,
         "text": text,
+        "segments": segments,
         "predictions": predictions,
         "costs": costs,
         "scores": scores,
@@ -87,6 +99,7 @@ def run(
     flags = dict(settings or {})
     flags |= {f"data.{role}": value for role, value in roles.items() if value is not None}
     others = {"method": method or None, "loss": loss or None, "time_limit": time_limit}
+    others["select.positive"] = positive
     flags |= {key: value for key, value in others.items() if value is not None}
     for name in regressors or {}:
         flags[f"pool.regressors.{name}.model"] = custom_models.IN_MEMORY
@@ -135,14 +148,16 @@ class Run:
 
     def table(self, name: str) -> DataFrame:
         """Return one of the run's Delta tables, on Spark."""
-        from personas.spark import tables
+        from personas.spark import session, tables
 
-        folder = self._folder()
-        written = [table for stage in folder.stages.values() for table in stage["tables"]]
-        written += [LATE_LABELS] * tables.is_table(folder.table(LATE_LABELS))
-        if name not in written:
-            raise RunError(f"the run has no table {name!r}; it has {', '.join(written) or 'none'}")
-        return tables.read(self._spark(), folder.table(name))
+        location = self._location(name)
+        return tables.read(session.find_or_start(0, [self._root]), location)
+
+    def frame(self, name: str) -> pd.DataFrame:
+        """Return one of the run's Delta tables in pandas, with no Spark or Java."""
+        from personas.spark.fetching import as_frame
+
+        return as_frame(self._location(name))
 
     def select(
         self,
@@ -151,19 +166,16 @@ class Run:
         all_predictions: bool = False,
         budget: float | None = None,
         exclude: Sequence[str] = (),
+        **options: Unpack[Options],
     ) -> DataFrame:
         """Select for a Spark DataFrame."""
         from personas.spark.serving import batch
 
         if isinstance(rows, pd.DataFrame):
             raise SettingsError("select takes a Spark DataFrame; for pandas, use predict")
+        constraints = Constraints(budget, _listed(exclude), **options)
         return batch.select_frame(
-            self._folder(),
-            self._manifest(),
-            rows,
-            _listed(keep),
-            all_predictions,
-            Constraints(budget, tuple(_listed(exclude))),
+            self._folder(), self._manifest(), rows, _listed(keep), all_predictions, constraints
         )
 
     def predict(
@@ -172,37 +184,56 @@ class Run:
         all_predictions: bool = False,
         budget: float | None = None,
         exclude: Sequence[str] = (),
+        **options: Unpack[Options],
     ) -> pd.DataFrame:
         """Select without Spark or Java, for a DataFrame with its index, or a dict for each row."""
         if isinstance(rows, Mapping | list):
             rows = pd.DataFrame([rows] if isinstance(rows, Mapping) else rows)
         if not isinstance(rows, pd.DataFrame):
             raise SettingsError("predict takes a pandas DataFrame or dicts; for Spark, use select")
-        manifest = self._manifest()
-        predictor, constraints = (
-            model_files.load(manifest),
-            Constraints(budget, tuple(_listed(exclude))),
-        )
-        features, raw = predictor.inputs.read(rows)
-        predictor = replace(
-            predictor,
-            limits=constraints.limits(
-                predictor, lambda most: features[:: len(features) // most + 1]
-            ),
-        )
-        chosen = predictor.select(features, raw, all_predictions)
-        chosen.index, chosen["model"] = rows.index, model_files.version_of(manifest)
-        return chosen
+        manifest, constraints = self._manifest(), Constraints(budget, _listed(exclude), **options)
+        chosen = constraints.select(model_files.load(manifest), rows, all_predictions)
+        return chosen.assign(model=model_files.version_of(manifest))
+
+    def transformer(
+        self, budget: float | None = None, exclude: Sequence[str] = (), **options: Unpack[Options]
+    ) -> Transformer:
+        """Return a Spark ML stage that adds the selection's columns, by the present model."""
+        from personas.spark.serving.transformer import PersonaTransformer
+
+        constraints = Constraints(budget, _listed(exclude), **options)
+        return PersonaTransformer.of(self._manifest(), constraints)
 
     def explain(
         self, id: object, input: DataFrame | pd.DataFrame | Location | None = None
     ) -> Explanation:
-        """Explain why a row gets its algorithm. Its id is one of `input`, or else of the run."""
+        """Explain how a row gets its answer. Its id is one of `input`, or else of the run."""
         from personas.spark.serving.explain import explain
 
         if isinstance(input, str | os.PathLike):
             input = catalog.resolve(os.fspath(input))
-        return explain(self._spark(), self._folder(), self._manifest(), id, input)
+        return explain(self._folder(), self._manifest(), id, input)
+
+    def _repr_html_(self) -> str | None:
+        """Show the run in a notebook. One that has no verdict yet gets its plain `repr`."""
+        from personas.report import notebook
+
+        try:
+            version, verdict, folder = self._version(), self.verdict, self._folder()
+        except RunError:
+            return None
+        is_latest = folder.stages.get("index", {}).get("model") == version
+        shown = (name for name in notebook.TABLES if is_latest and name in folder.written_tables)
+        return notebook.render(self._root, version, verdict, {n: self.frame(n) for n in shown})
+
+    def _location(self, name: str) -> str:
+        from personas.spark import tables
+
+        written = (folder := self._folder()).written_tables
+        written += [LATE_LABELS] * tables.is_table(folder.table(LATE_LABELS))
+        if name not in written:
+            raise RunError(f"the run has no table {name!r}; it has {', '.join(written) or 'none'}")
+        return folder.table(name)
 
     def _version(self) -> str:
         return model_files.version_of(self._manifest())
@@ -212,11 +243,6 @@ class Run:
 
     def _manifest(self) -> files.StoredFile:
         return model_files.manifest(self._models, self._model)
-
-    def _spark(self) -> SparkSession:
-        from personas.spark import session
-
-        return session.find_or_start(0, [self._root])
 
 
 def _listed(names: Sequence[str]) -> list[str]:

@@ -96,7 +96,8 @@ def _parser() -> argparse.ArgumentParser:
             "publish": "switch the model that select serves",
             "update": "record late labels, and let the published model learn from them",
             "export": "write a model for MLflow, to serve without Spark",
-            "explain": "say why a row got its algorithm",
+            "explain": "say how a row got its answer",
+            "compare": "set two runs side by side",
             "aslib": "cross-validate on an ASlib scenario, in memory",
         }.items()
     }
@@ -140,6 +141,9 @@ def _parser() -> argparse.ArgumentParser:
     add(starts, "--scores", "A,B", "in place of a label: each algorithm's score, to maximise")
     add(starts, "--algorithm", "COLUMN", "in a long table of costs or scores, each run's algorithm")
     add(starts, "--cutoff", "SECONDS", "the --costs are runtimes, stopped at this", type=float)
+    add(starts, "--segments", "A,B", "also give the results by these columns")
+    add(f"{starts} select export", "--positive", "CLASS", "the class to find; of two, the rarer")
+    add("select export", "--threshold", "P", "choose it from this probability on", type=float)
     add(starts, "--schema", "CATALOG.SCHEMA", "keep the run's tables there")
     add("run", "--time-limit", "SECONDS", "fit the whole command into this time", type=float)
     add(f"demo {starts}", "--method", "METHOD", "informed (default), route or paper")
@@ -184,9 +188,10 @@ def _parser() -> argparse.ArgumentParser:
     add("explain", "--input", "SOURCE", "where the row is, if it is not one of the run's")
     add("explain export", "--model", "VERSION", "default: the published one")
     add("explain", "--id", "VALUE", "the row's id", required=True)
+    add("compare", "runs", "RUN", "the two runs' folders", nargs=2)
     add("aslib", "folder", "FOLDER", "the scenario's folder")
     add("aslib", "--seed", "N", "default: 0", type=int, default=0)
-    setters = f"demo inspect {starts} select evaluate report update"
+    setters = f"demo inspect {starts} select evaluate report update export"
     add(setters, "--set", "KEY=VALUE", "change one setting", action="append", default=[])
     return parser
 

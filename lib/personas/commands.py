@@ -2,6 +2,7 @@
 
 import logging
 from argparse import Namespace
+from typing import Any
 
 from personas import demo, gpu
 from personas.config import DataSettings, Settings
@@ -11,9 +12,9 @@ from personas.filesystem import catalog, files
 from personas.filesystem.files import StoredFile
 from personas.filesystem.locations import absolute
 from personas.methods import method_for
+from personas.model.constraints import Constraints
 from personas.report.summary import summarise
-from personas.routing.constraints import Constraints
-from personas.spark import scratch, session, tables
+from personas.spark import comparison, scratch, session, tables
 from personas.spark.frames import collect
 from personas.spark.ingest import sources
 from personas.spark.ingest.inspection import inspect
@@ -40,7 +41,11 @@ _NEED_INPUT = (
     "exclude",
     "max_loss",
     "shadow",
+    "positive",
+    "threshold",
 )
+_OF_READING = ("csv.", "columns.decimal", "columns.dates")
+_OF_STAKES = ("select.payoff", "select.positive")
 
 
 def execute(arguments: Namespace) -> None:
@@ -64,9 +69,9 @@ def execute(arguments: Namespace) -> None:
         case "update":
             _update(arguments)
         case "export":
-            run = RunFolder.open(arguments.run)
-            mlflow_model.export(model_files.manifest(run.models, arguments.model), arguments.output)
-            print(f"The MLflow model is in {arguments.output}.")
+            _export(arguments)
+        case "compare":
+            print(comparison.compare(*map(RunFolder.open, arguments.runs)))
         case "explain":
             _explain(arguments)
         case _:
@@ -117,7 +122,7 @@ def _select_new_rows(arguments: Namespace) -> None:
         raise SettingsError("select takes --input and --output together, or neither")
     if arguments.batch == "" or arguments.where == "":
         raise SettingsError("--batch or --where is empty; is a variable unset?")
-    run = _for_reading(arguments)
+    run = _for_reading(arguments, _OF_READING + _OF_STAKES)
     model = model_files.manifest(run.models, arguments.model)
     request = batch.Request(
         catalog.resolve(arguments.input),
@@ -128,7 +133,7 @@ def _select_new_rows(arguments: Namespace) -> None:
         arguments.batch,
         arguments.max_drift,
         arguments.allow_empty,
-        Constraints(arguments.budget, tuple(arguments.exclude or ())),
+        Constraints(arguments.budget, arguments.exclude or (), **_stakes(arguments)),
         arguments.max_loss,
         _challenger(run, arguments.shadow, model),
     )
@@ -139,6 +144,22 @@ def _select_new_rows(arguments: Namespace) -> None:
     batch.select(
         session.find_or_start(sources.size_of(request.source), locations), run, model, request
     )
+
+
+def _export(arguments: Namespace) -> None:
+    model = model_files.manifest(_for_reading(arguments, _OF_STAKES).models, arguments.model)
+    mlflow_model.export(model, arguments.output, Constraints(**_stakes(arguments)))
+    print(f"The MLflow model is in {arguments.output}.")
+
+
+def _stakes(arguments: Namespace) -> dict[str, Any]:
+    """Return what this command says of decisions, in place of what the model stores."""
+    asked = load_settings("", [text for text in arguments.set if text.startswith(_OF_STAKES)])
+    return {
+        "threshold": arguments.threshold,
+        "positive": asked.select.positive if arguments.positive is None else arguments.positive,
+        "payoff": asked.select.payoff,
+    }
 
 
 def _challenger(run: RunFolder, asked: str | None, served: StoredFile) -> StoredFile | None:
@@ -210,8 +231,7 @@ def _explain(arguments: Namespace) -> None:
     run = RunFolder.open(arguments.run)
     source = arguments.input and catalog.resolve(arguments.input)
     model = model_files.manifest(run.models, arguments.model)
-    spark = session.find_or_start(0, [run.root, source or ""])
-    print(explain.explain(spark, run, model, arguments.id, source))
+    print(explain.explain(run, model, arguments.id, source))
 
 
 def _publish(arguments: Namespace) -> None:
@@ -246,7 +266,7 @@ def _settings(arguments: Namespace) -> Settings:
     given = {key: value for key, value in vars(arguments).items() if value is not None}
     keys = {role: f"data.{role}" for role in DataSettings.model_fields}
     keys |= {"method": "method", "loss": "loss", "schema": "storage.catalog_schema"}
-    keys |= {"time_limit": "time_limit"}
+    keys |= {"time_limit": "time_limit", "positive": "select.positive"}
     flags = {key: given[flag] for flag, key in keys.items() if flag in given}
     settings = load_settings(read_config(given.get("config")), arguments.set, flags)
     if settings.data.input is None:
@@ -255,12 +275,12 @@ def _settings(arguments: Namespace) -> Settings:
     return settings.model_copy(update={"data": data})
 
 
-def _for_reading(arguments: Namespace) -> RunFolder:
+def _for_reading(arguments: Namespace, allowed: tuple[str, ...] = _OF_READING) -> RunFolder:
     """Return the run, with any overrides of how a new file is read."""
-    run, overrides = RunFolder.open(arguments.run), arguments.set
-    if not all(text.startswith(("csv.", "columns.decimal", "columns.dates")) for text in overrides):
-        raise SettingsError("this can only --set csv.*, columns.decimal and columns.dates")
-    if overrides:
+    run = RunFolder.open(arguments.run)
+    if not all(text.startswith(allowed) for text in arguments.set):
+        raise SettingsError(f"this can only --set {', '.join(allowed).replace('.,', '.*,')}")
+    if overrides := [text for text in arguments.set if text.startswith(_OF_READING)]:
         run.settings = load_settings(run.settings.model_dump_json(), overrides)
     return run
 

@@ -5,7 +5,15 @@ import re
 from typing import Annotated, Any, Literal, Self, get_args
 
 import pydantic
-from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    FiniteFloat,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 TIMEOUT_PENALTY = 10  # what a timeout costs, in cutoffs: PAR10
 
@@ -27,6 +35,7 @@ _Classifier = Literal[_Either, "extra_trees", "logistic", "discriminant", "naive
 Algorithm = Literal[_Regressor, _Classifier]
 Share = Annotated[float, Field(ge=0, le=1)]
 Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+ClassName = Annotated[str, BeforeValidator(str)]  # it may come as a number or a truth value
 
 _SECRET = re.compile("(password|secret|api_?key|access_?key|token)$", re.IGNORECASE)
 
@@ -71,6 +80,7 @@ class DataSettings(Section):
     weight: str | None = None
     drop: list[str] = []
     text: list[str] = []
+    segments: list[str] = []
     predictions: list[str] = []
     costs: list[str] = []
     scores: list[str] = []
@@ -247,6 +257,8 @@ class SelectSettings(Section):
     costs: dict[str, Weight] = {}
     cost_weight: Weight = 0
     serve: Literal["auto", "pick", "blend", "single"] = "auto"
+    positive: ClassName | None = None
+    payoff: dict[ClassName, dict[ClassName, FiniteFloat]] = {}
 
     @pydantic.field_validator("k", mode="before")
     @classmethod

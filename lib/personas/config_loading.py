@@ -16,6 +16,8 @@ from personas.config import OwnRegressor, Section, Settings
 from personas.errors import SettingsError
 from personas.methods import method_for
 
+_NAME_CLASSES = ("select.positive", "select.payoff")
+
 
 class _Loader(yaml.SafeLoader):
     """PyYAML alone takes `1e-4` for text."""
@@ -31,7 +33,7 @@ def load_settings(
 ) -> Settings:
     """`text` is YAML, `overrides` are `key.path=value`, and `flags` maps key paths to values."""
     try:
-        tree = yaml.load(text, _Loader) or {}
+        tree = _parse(text) or {}
     except yaml.YAMLError as error:
         raise SettingsError(f"--config is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(tree, dict):
@@ -44,12 +46,28 @@ def load_settings(
         raise SettingsError("; ".join(map(_describe, error.errors()))) from None
 
 
+def _parse(text: str | bytes, key: str = "") -> Any:
+    """Read the YAML for a key. Classes stay as written, or `yes` would turn into `True`."""
+
+    def merged(typed: Any, written: Any, key: str) -> Any:
+        if key.startswith(_NAME_CLASSES) and typed is not None:
+            return written
+        if key not in ("", "select") or not isinstance(typed, dict):
+            return typed
+        return {
+            name: merged(each, written.get(name, each), f"{key}.{name}".lstrip("."))
+            for name, each in typed.items()
+        }
+
+    return merged(yaml.load(text, _Loader), yaml.load(text, yaml.BaseLoader), key)
+
+
 def _parse_override(override: str) -> tuple[str, Any]:
     key, equals, text = override.partition("=")
     if not equals:
         raise SettingsError(f"--set takes KEY=VALUE, such as seed=1, and got {override!r}")
     try:
-        value = yaml.load(text, _Loader) if len(text) > 1 or text.isdigit() else text
+        value = _parse(text, key.strip()) if len(text) > 1 or text.isdigit() else text
     except yaml.YAMLError:
         value = text  # such as %y-%b
     is_name = key.strip().startswith("data.") and not isinstance(value, list | dict | str | None)

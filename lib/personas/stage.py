@@ -123,6 +123,14 @@ _IN_ORDER = (
         counts="personas: {personas}",
     ),
     Stage(
+        "drivers",
+        "measure each column's importance, and the results by segment",
+        after=("select",),
+        tables=("importance", "segments"),
+        counts="{columns:,} columns",
+        part_of="report",
+    ),
+    Stage(
         "curve",
         "refit the pool at five sizes",
         after=("fit",),
@@ -133,7 +141,7 @@ _IN_ORDER = (
     Stage(
         "report",
         "write report.html",
-        after=("evaluate", "pairs"),
+        after=("evaluate", "pairs", "drivers"),
         settings=("mlflow",),
         module="reporting",
     ),

@@ -40,7 +40,8 @@ def selector(method):
         train, Validation(held, held.block % 2 == 1), method.settings, method.task.formula
     )
     selector = fit(method, data)
-    return replace(selector, personas=find_personas(selector, train, held, [0, 1, 2, 3], 0))
+    found = find_personas(selector, train, held, [0, 1, 2, 3], np.ones(3, bool), 0)
+    return replace(selector, personas=found)
 
 
 def decide(method, selector, rows=2_000):

@@ -51,7 +51,14 @@ def test_noise_gives_no_pick_and_one_persona(method):
         assert selector.policy.neighbour_share < 0.1
     else:
         assert selector.decision.serves in ("single_best", "constant")
-    assert len(find_personas(selector, rows, new, [0, 1, 2, 3], 0).best) == 1
+    assert (
+        len(
+            find_personas(
+                selector, rows, new, [0, 1, 2, 3], np.ones(rows.errors.shape[1], bool), 0
+            ).best
+        )
+        == 1
+    )
     assert set(selector.decide(new.features, new.predictions).ranking[:, 0]) == {0}
 
 

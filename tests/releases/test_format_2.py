@@ -16,7 +16,7 @@ from sklearn.tree import DecisionTreeRegressor
 import freezing_2
 import program_2
 from personas import PersonasError, load
-from support import personas, public_data, table
+from support import as_released, personas, public_data, table
 
 NUMBERS = ["x", "z (m)"]
 
@@ -54,6 +54,7 @@ def assert_same_answers(run, name, new, expected, **corrected):
         now, then = found.pop(key), wanted.pop(key)
         compare(*([each[column] for column in then] for each in (now, then)))
     found["explanation"] = re.sub(r"Its neighbours are chiefly.*\n", "", found["explanation"])
+    found["explanation"] = as_released(found["explanation"])
     assert found == wanted
 
 

@@ -14,7 +14,7 @@ import freezing_3
 import program_3
 from personas import load
 from personas.errors import PersonasError
-from support import contents, personas, table
+from support import as_released, contents, personas, table
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +56,7 @@ def test_a_run_answers_as_it_did_and_its_stages_resume(
     found = freezing_3.answers(load(run), name, new)
     assert_close(found.pop("predicted"), predicted := wanted.pop("predicted"))
     assert found.pop("loss") == pytest.approx(wanted.pop("loss"))
-    assert found == wanted
+    assert found | {"explanation": as_released(found["explanation"])} == wanted
 
     select = ("select", "--run", run, "--input", frozen / "new.parquet")
     personas(*select, "--output", tmp_path / "picks", "--keep", "id", "--max-loss", 99)

@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn.metrics import adjusted_rand_score
 
 from personas.segments.cards import Cards
 from personas.segments.clusters import Embedded, by_columns, confirmed, merge_alike
+from personas.segments.leaves import Leaves
 from personas.segments.personas import Personas
 from personas.segments.traits import Group
 from personas.tasks.examples import SingleBest
@@ -53,7 +56,12 @@ def test_a_card_says_how_it_differs_in_the_labels_units():
     noise = np.random.default_rng(0).normal(1, 0.01, (2, 20, 4))
     groups = [Group(each) for each in 10 * noise * [[[1, 1, 200, 800]], [[1, 0, 100, 100]]]]
     cards = Cards(
-        groups, ["tree", "line"], SingleBest(0, 150), Regression(), list("abcdefghijklmnopqrst")
+        groups,
+        ["tree", "line"],
+        [0, 1],
+        SingleBest(0, 150),
+        Regression(),
+        list("abcdefghijklmnopqrst"),
     )
     card = cards.figures(0, best=0)
     assert card["holds"]
@@ -65,3 +73,29 @@ def test_a_card_says_how_it_differs_in_the_labels_units():
         "too low here",
     ):
         assert words in card["differs"]
+    assert "line" not in replace(cards, usable=[0]).figures(0, best=0)["differs"]
+
+
+def test_an_algorithm_that_nobody_would_use_makes_no_persona():
+    kinds = [[1, 1.2, 4, 0], [1, 1.2, 12, 0]]
+    (train, _), (held, _) = rows_of(kinds, 3_000, 0), rows_of(kinds, 4_000, 1)
+    groups = by_columns(train.rows.features, np.log(train.rows.errors + 0.3), [0, 1], seed=0)
+    counts = [
+        len(
+            merge_alike(
+                replace(groups, usable=each), train, held, Regression(), SingleBest(0, 1)
+            ).best
+        )
+        for each in ((0, 1, 2), (0, 1))
+    ]
+    assert counts == [2, 1]
+
+
+def test_only_one_persona_goes_without_a_rule_of_its_own():
+    kinds = [[1, 3, 3, 0], [3, 1, 3, 0]] * 2
+    (train, _), (held, _) = rows_of(kinds, 3_000, 0), rows_of(kinds, 4_000, 1)
+    groups = by_columns(train.rows.features, np.log(train.rows.errors + 0.3), [1], seed=0)
+    found = merge_alike(groups, train, held, Regression(), SingleBest(0, 1))
+    leaves = Leaves(found.from_features, train.rows.features)
+    ruled = [leaves.has_rule(np.flatnonzero(found.owners == at)) for at in range(len(found.best))]
+    assert ruled == [False, True, True]

@@ -9,6 +9,7 @@ from personas.ingest.column_kinds import infer_schema
 from personas.ingest.spellings import Hints
 from personas.segments.clusters import by_columns
 from personas.segments.descriptions import Description, best_clause, of_leaves, readable_columns
+from personas.segments.leaves import Leaves
 
 RNG = np.random.default_rng(0)
 LOANS = pd.DataFrame(
@@ -53,7 +54,7 @@ def test_a_planted_rule_comes_back_in_the_users_words(rule, parts):
         ("term == ' 60 months' and grade >= 'E'", "grade E to G, term = 60 months"),
         ("20000 <= amount <= 40000", "amount 20,000 to 40,000"),
         ("state >= 'Ohio'", "state is not Iowa or Maine"),
-        ("verified == 1 or amount >= 90000", "verified = 0, amount ≥ 90,000; or verified = 1"),
+        ("verified == 1 or amount >= 90000", "all other rows"),
         ("not debt > 0.5", "debt ≤ 0.5 or empty"),
         ("debt == debt", "debt is not empty"),
     ],
@@ -62,6 +63,7 @@ def test_the_leaves_of_a_tree_are_told_by_their_paths(rule, text):
     member = LOANS.eval(rule).to_numpy()
     groups = by_columns(FEATURES, member + RNG.normal(0, 0.01, 3_000), readable_columns(DECODER), 0)
     leaves = pd.Series(member).groupby(groups.of(FEATURES, FEATURES)).all().to_numpy()
-    description = of_leaves(groups.from_features, leaves, FEATURES, DECODER)
+    others = (tree := Leaves(groups.from_features, FEATURES)).as_rules(np.flatnonzero(~leaves))
+    description, *_ = of_leaves(tree, [np.flatnonzero(leaves), *others], DECODER)
     assert description.text(DECODER) == text
     assert (description.holds(FEATURES, DECODER) == member).mean() > 0.995

@@ -12,6 +12,7 @@ from personas.tasks.examples import Examples, Validation
 from personas.tasks.losses import LogLoss
 from personas.tasks.probabilities import sharpened
 from personas.tasks.significance import CONFIDENCE, corrected, is_real
+from personas.tasks.stakes import Stakes
 from personas.tasks.task import Classification, Task
 from personas.tasks.totals import Totals
 
@@ -35,13 +36,18 @@ class Decision:
     losses: dict[str, float] = field(default_factory=dict)  # of all that could have been served
     is_forced: bool = False
     power: float = 1  # that calibrates the probabilities
-    least_probability: float = 0  # of a class in the conformal set
+    least_probability: np.ndarray | float = 0  # of each class in the conformal set, or of all
     loss_factor: float = 1  # that calibrates the expected loss
     usual_loss: float | None = None  # on validation rows
-    # Where the model is nearly always right, the least probability is close to 1, and the
-    # slightest change would empty many sets.
-    keeps_likeliest: bool = False
+    fills_empty_sets: bool = False  # with the likeliest class
     overruled: str | None = None  # what validation chose, if the test rows contradicted that
+    given_stakes: Stakes | None = None
+
+    @property
+    def stakes(self) -> Stakes:
+        """For classes, the `constant` is their shares."""
+        shares = np.empty(0) if self.constant is None else self.constant.ravel()
+        return self.given_stakes or Stakes.usual(shares)
 
     def calibrated(self, estimate: np.ndarray) -> np.ndarray:
         return sharpened(estimate, self.power)
@@ -49,8 +55,8 @@ class Decision:
     def in_set(self, probabilities: np.ndarray) -> np.ndarray:
         """Mark the classes in each row's set."""
         inside = probabilities >= self.least_probability
-        if self.keeps_likeliest:
-            inside |= probabilities == probabilities.max(axis=1, keepdims=True)
+        if self.fills_empty_sets:
+            inside[np.arange(len(inside)), probabilities.argmax(axis=1)] |= ~inside.any(axis=1)
         return np.asarray(inside)
 
 
@@ -109,4 +115,4 @@ def with_calibration(
     if is_real(surprise(1) - surprise(power), rows, 0.95):
         decision = replace(decision, power=power)
     least = task.least_probability(decision.calibrated(estimate[calibrates]), held, coverage)
-    return replace(decision, least_probability=least, keeps_likeliest=True)
+    return replace(decision, least_probability=least, fills_empty_sets=True)

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from personas.config import Settings
 from personas.parallel import Fitting
 from personas.pool.built_in import BOOSTED, REGRESSORS
 from personas.pool.candidates import Candidate
@@ -27,6 +28,15 @@ class Refitted:
 
     def answer(self, features: np.ndarray, predictions: Any = None) -> Prediction:
         return Prediction(self.model.predict(features))
+
+
+def pool_will_do(settings: Settings, train_rows: int) -> bool:
+    """Tell whether a boosted member is as good as a fit of its own would be.
+
+    In time it is not, since its folds let it run on for longer than later rows would.
+    """
+    has_every_row = settings.pool.cross_fit and train_rows <= settings.split.pool_rows
+    return bool(has_every_row and set(BOOSTED) <= set(settings.built_in) and not settings.data.time)
 
 
 def tuned_boosting(

@@ -27,6 +27,7 @@ from personas.pool.labelled import PoolRows
 from personas.pool.pool import Pool
 from personas.tasks.examples import FOLDS
 from personas.tasks.losses import Correction
+from personas.tasks.stakes import Payoff, Stakes
 from personas.tasks.task import Classification, Task
 
 
@@ -283,6 +284,9 @@ class PersonaClassifier(ClassifierMixin, _Informed):
     `loss` is `log` or `zero_one`. `classifiers` names unfitted estimators, which see `X` as it is.
     By default they are the pipeline's eight. With under 250 rows, every row gets the best single
     one. `verdict_` says what is served, and what that gains.
+
+    `predict` gives the likeliest class, unless there is a `threshold` for the `positive` class or
+    a `payoff` by true and chosen class. These three can be changed after `fit`.
     """
 
     _pool_name = "classifiers"
@@ -293,8 +297,14 @@ class PersonaClassifier(ClassifierMixin, _Informed):
         loss: str = "log",
         random_state: Any = 0,
         time_limit: float | None = None,
+        positive: Any = None,
+        threshold: float | None = None,
+        payoff: Payoff | None = None,
     ) -> None:
         self.classifiers = classifiers
+        self.positive = positive
+        self.threshold = threshold
+        self.payoff = payoff
         self.loss = loss
         self.random_state = random_state
         self.time_limit = time_limit
@@ -307,6 +317,8 @@ class PersonaClassifier(ClassifierMixin, _Informed):
         self.classes_, label = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise InputError("y has only one class; it needs two or more")
+        self.class_counts_ = np.bincount(label, weight)
+        self._stakes()  # a refusal should not wait for the fit
         self.classifiers_ = self._fit(X, label, weight, self.loss, self.classes_)
         return self
 
@@ -315,21 +327,26 @@ class PersonaClassifier(ClassifierMixin, _Informed):
         return self._answers(X, self.classifiers_, self._task)[1]
 
     def predict(self, X: Any) -> np.ndarray:
-        likeliest = self.predict_proba(X).argmax(axis=1)
-        return np.asarray(self.classes_[likeliest])
+        probabilities = self.predict_proba(X)
+        return np.asarray(self.classes_[self._stakes().choose(probabilities)])
 
     def select(self, X: Any) -> pd.DataFrame:
         """Return `algorithm`, `prediction`, `blend`, `estimate`, `probabilities`, 90% `classes`."""
         check_is_fitted(self)
         table, estimate = self._answers(X, self.classifiers_, self._task)
-        named = ["prediction", "blend", "estimate"]
-        table = table.reindex(columns=["algorithm", *named, "probabilities", "classes"])
+        named = ["prediction", "blend"]
+        table = table.reindex(columns=["algorithm", *named, "estimate", "probabilities", "classes"])
         real = dict(zip(self._task.classes, self.classes_.tolist(), strict=True))
         return table.assign(
             **{name: table[name].map(real) for name in named},
+            estimate=self.classes_[self._stakes().choose(estimate)],
             probabilities=[dict(zip(real.values(), row, strict=True)) for row in estimate.tolist()],
             classes=table["classes"].map(lambda own: [real[name] for name in own], "ignore"),
         )
+
+    def _stakes(self) -> Stakes:
+        usual = Stakes.usual(self.class_counts_)
+        return usual.but(self._task.classes, self.positive, self.payoff, self.threshold)
 
     @property
     def _task(self) -> Classification:

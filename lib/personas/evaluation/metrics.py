@@ -23,5 +23,12 @@ def compare(totals: Totals) -> pd.DataFrame:
     return table.rename_axis("selector")
 
 
+def earnings(totals: Totals) -> pd.DataFrame:
+    """Return each selector's mean `payoff`, given totals of that in place of the loss."""
+    table = pd.DataFrame({"payoff": totals.losses.sum(min_count=1) / totals.sizes.sum()})
+    _add_bounds(table, "payoff", totals.losses.apply(totals.doubt))
+    return table
+
+
 def _add_bounds(table: pd.DataFrame, name: str, doubt: pd.Series) -> None:
     table[f"{name}_low"], table[f"{name}_high"] = table[name] - doubt, table[name] + doubt

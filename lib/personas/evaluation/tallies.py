@@ -14,7 +14,7 @@ from personas.tasks.examples import Examples
 from personas.tasks.losses import AbsoluteError
 from personas.tasks.task import Classification
 
-FIGURES = ("weight", "loss", "charged", "mae", "accuracy", "coverage")
+FIGURES = ("weight", "loss", "charged", "mae", "accuracy", "coverage", "payoff")
 
 
 def tallies(
@@ -24,7 +24,10 @@ def tallies(
     rules: list[NeighbourRule],
     singles: list[str],
 ) -> Iterator[pd.DataFrame]:
-    """Yield a table a selector, with `block`, the `FIGURES`, the picks, `selector` and `order`."""
+    """Yield a table a selector, with `block`, the `FIGURES`, the picks, `selector` and `order`.
+
+    With a positive class, only rows with the same `score` and `is_positive` are added up.
+    """
     policy, decision = selector.policy, selector.decision
     parts, picks = [], []
     for near in selector.look_up(rows.features, rows.predictions):
@@ -60,11 +63,16 @@ def tallies(
         )
     covered = _covered(selector, selection, answers["estimate"], rows)
     columns = [*FIGURES, *(f"picks{at}" for at in range(len(singles)))]
+    unranked = {"oracle", *(rule.name for rule in rules)}
     for order, (name, answer) in enumerate(answers.items()):
         figures = _figures(selector, name, answer, rows) | {"coverage": covered.get(name, np.nan)}
         weighted = pd.DataFrame(figures, columns=columns, dtype=float).mul(rows.weight, axis=0)
-        by_block = weighted.groupby(rows.block.astype(np.int64)).sum(min_count=1)
-        yield by_block.reset_index(names="block").assign(selector=name, order=order)
+        keys = {"block": rows.block.astype(np.int64), "score": np.nan, "is_positive": False}
+        if (positive := decision.stakes.positive) is not None and name not in unranked:
+            keys["score"] = answer.predicted(rows)[:, positive]
+            keys["is_positive"] = rows.label == positive
+        sums = weighted.assign(**keys).groupby(list(keys), dropna=False).sum(min_count=1)
+        yield sums.reset_index().assign(selector=name, order=order)
 
 
 def _figures(selector: Selector, name: str, answer: Answer, rows: Examples) -> dict[str, Any]:
@@ -76,7 +84,9 @@ def _figures(selector: Selector, name: str, answer: Answer, rows: Examples) -> d
         figures |= {f"picks{at}": answer.algorithm == at for at in range(rows.errors.shape[1])}
         figures["accuracy"] = loss == rows.errors.min(axis=1)
     if isinstance(task, Classification):
-        return figures | {"accuracy": predicted.argmax(axis=1) == rows.label}
+        stakes = selector.decision.stakes
+        is_right = stakes.choose(predicted) == rows.label
+        return figures | {"accuracy": is_right, "payoff": stakes.earned(predicted, rows.label)}
     figures["mae"] = (
         loss if isinstance(task.loss, AbsoluteError) else np.abs(predicted - rows.label)
     )

@@ -13,8 +13,8 @@ from pydantic import BaseModel
 from personas.features.encoding import Encoding
 from personas.ingest.column_kinds import adapt_schema, match_columns
 from personas.ingest.from_pandas import to_arrow
-from personas.ingest.names import normalise
-from personas.ingest.schema import Column, Schema
+from personas.ingest.names import normalise, require
+from personas.ingest.schema import Column, Schema, plain
 from personas.ingest.spellings import Hints
 
 log = logging.getLogger(__name__)
@@ -79,6 +79,18 @@ class InputRecord(BaseModel, frozen=True):
         warn_of_unreadable(Counter(schema.unreadable(table, parsed).flatten().to_pylist()))
         raw = {column.slot: column.as_given(table, parsed).to_pandas() for column in self.raw}
         return self.encoding.transform(parsed), pd.DataFrame(raw, pd.RangeIndex(len(frame)))
+
+    def row_ids(self, frame: pd.DataFrame, label: str | None) -> pa.Array:
+        """Return the `row_id` that a selection would give each row of a pandas table."""
+        there = list(map(str, frame.columns))
+        if self.id:
+            return plain(to_arrow(frame, {"id": require(self.id, there, "the run's --id")})["id"])
+        found = self.match(there)
+        table = to_arrow(frame, {n: found[n] for n in self.identifying(label) if n in found})
+        schema = self.schema_for(table, Hints())
+        content = pd.Series(schema.content_hash(schema.parse(table)).view(np.uint64))
+        numbered = zip(content, content.groupby(content).cumcount() + 1, strict=True)
+        return pa.array([f"{each:016x}-{number}" for each, number in numbered], pa.string())
 
 
 def warn_of_unreadable(counts: Mapping[str, int]) -> None:

@@ -20,6 +20,7 @@ from personas.neighbours.policy import Policy
 from personas.neighbours.space import Space
 from personas.routing.schedules import Scheduler
 from personas.tasks.examples import Validation
+from personas.tasks.task import Classification
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +52,9 @@ def fit_selector(
         embeddings, queries, policy.widest_k, settings.index, settings.device, data.parallel_map
     )
     decision = Decision(constant=method.task.constant(data.known))
+    classes = method.task.classes if isinstance(method.task, Classification) else ()
+    stakes = decision.stakes.but(classes, settings.select.positive, settings.select.payoff)
+    decision = replace(decision, given_stakes=stakes)
     selector = Selector(space, index, indexed, policy, None, novelty or Novelty(), decision)
     if cutoff := settings.data.cutoff:
         selector = replace(selector, scheduler=Scheduler.fit(data.train, cutoff, settings.seed))

@@ -91,6 +91,7 @@ class Case:
             estimate=self.chosen["estimate"],
             influence=influence.rename(self.decoder.title).to_dict(),
             summary=" ".join(summary),
+            estimate_from=self.chosen.get("estimate_from", self.chosen["estimate"]),
         )
 
     def _algorithms(self) -> pd.DataFrame:

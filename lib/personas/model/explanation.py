@@ -26,6 +26,7 @@ class Explanation:
     estimate: object = None
     influence: dict[str, float] = field(default_factory=dict)  # of each column on its neighbours
     summary: str = ""
+    estimate_from: str | None = None  # what produced the estimate, which need not be the pick
 
     def __str__(self) -> str:
         runner_up = next(name for name in self.algorithms.index if name != self.algorithm)
@@ -38,8 +39,7 @@ class Explanation:
         number = "{:,.6g}".format
         return "\n".join(
             [
-                f"Row {self.row_id} ({self.split}) gets {self.algorithm} "
-                f"from model {self.model}.{seen}",
+                self._opening() + seen,
                 *filter(None, [self.summary]),
                 self.reason,
                 f"Its margin over {runner_up} is {self.margin:.3g} in expected error.",
@@ -52,6 +52,15 @@ class Explanation:
                 f"\n{self.values[:_COLUMNS_SHOWN].to_string()}",
                 *([f"({more} more in .values)"] if more > 0 else []),
             ]
+        )
+
+    def _opening(self) -> str:
+        row = f"Row {self.row_id} ({self.split}) gets"
+        if self.estimate_from in (None, self.algorithm):
+            return f"{row} {self.algorithm} from model {self.model}."
+        return (
+            f"{row} its estimate from {self.estimate_from}, in model {self.model}. "
+            f"That is not its pick, {self.algorithm}, which is the one algorithm to trust most."
         )
 
     __repr__ = __str__

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from personas.model.selector import Selector
 from personas.neighbours.index import NeighbourIndex
 from personas.neighbours.neighbourhoods import IndexedRows
@@ -16,7 +18,7 @@ class Measured:
     pool: Pool | None
     neighbours: tuple[NeighbourIndex, IndexedRows] | None
     policy: Policy
-    least_probability: float
+    least_probability: np.ndarray | float
 
     @classmethod
     def of(cls, pool: Pool | None, selector: Selector, has_own_index: bool) -> "Measured":

@@ -21,7 +21,7 @@ class Overlay:
     replaced: np.ndarray  # the positions of trained rows that were corrected or withdrawn
     policy: Policy
     novelty: Novelty
-    least_probability: float
+    least_probability: np.ndarray | float
     loss_factor: float
     corrector: Corrector | None = None
     recent_loss: float | None = None  # on the newest rows, by a model that had not seen them

@@ -23,6 +23,7 @@ from personas.routing.budget import Limits
 from personas.routing.schedules import COLUMN_TYPE, Schedules
 from personas.tasks.answers import Prediction, Ranking
 from personas.tasks.examples import has_answer, without_wild
+from personas.tasks.stakes import Stakes
 from personas.tasks.task import Classification
 
 _INTERVAL = ("blend", "lower", "upper")
@@ -84,7 +85,12 @@ class Predictor:
         space = self.selector.space
         priced = {"expected_cost": "double"} if self.selector.budgeting else {}
         timed = {"schedule": COLUMN_TYPE} if self.selector.scheduler else {}
-        return space.task.columns(space.inputs.sees_predictions) | priced | timed
+        paid = {} if self.stakes.payoff is None else {"expected_payoff": "double"}
+        return space.task.columns(space.inputs.sees_predictions) | priced | timed | paid
+
+    @property
+    def stakes(self) -> Stakes:
+        return self.limits.stakes or self.selector.decision.stakes
 
     def select(
         self, features: np.ndarray, raw: pd.DataFrame, all_predictions: bool = False
@@ -108,6 +114,11 @@ class Predictor:
         estimate = estimates(self.serve(features, raw))
         losses = np.ma.masked_invalid(self.selector.space.task.loss(label, estimate))
         return np.asarray(losses.filled(losses.max() if losses.count() else np.inf))
+
+    def regrets(self, features: np.ndarray, raw: pd.DataFrame, errors: np.ndarray) -> np.ndarray:
+        """For a performance table, return the one of each row's `errors` that is served."""
+        chosen = np.concatenate([np.asarray(each.source) for each in self.serve(features, raw)])
+        return np.asarray(errors[np.arange(len(chosen)), chosen])
 
     def charges(self, served: list[Served], penalties: Mapping[str, float]) -> np.ndarray | float:
         """Return the price of the algorithms behind each row's estimate. A blend runs them all."""
@@ -233,6 +244,13 @@ class Predictor:
         schedules = scheduler.schedules(near, selection.ranking) if scheduler else None
         return Served(selection, *picked, blend, estimate, source, expected, cost, schedules)
 
+    def _origins(self, served: Served) -> np.ndarray:
+        """Name what produced each estimate, which need not be the pick."""
+        if served.source is None:
+            return np.full(len(served.choice), self.selector.decision.serves, object)
+        names = np.array(self.pool.names, object)[served.source]
+        return names + ", corrected" if self.overlay and self.overlay.corrector else names
+
     def _table(self, served: Served) -> pd.DataFrame:
         task, names = self.selector.space.task, np.array(self.pool.names, object)
         found = vars(served.selection) | {
@@ -242,6 +260,7 @@ class Predictor:
             "estimate": task.shown(served.estimate)
             if task.has_predictions
             else names[served.source],
+            "estimate_from": self._origins(served),
             "expected_loss": served.expected_loss,
             "expected_cost": served.expected_cost,
         }
@@ -250,6 +269,9 @@ class Predictor:
         if "ranking" in self.columns:
             found["ranking"] = names[served.selection.ranking].tolist()
         if isinstance(task, Classification):
+            found["estimate"] = np.array(task.classes, object)[self.stakes.choose(served.estimate)]
+            if self.stakes.payoff is not None:
+                found["expected_payoff"] = self.stakes.expected(served.estimate)
             found["probabilities"] = task.in_full(served.estimate)
             found["classes"] = task.sets(
                 served.estimate, self.selector.decision.in_set(served.estimate)

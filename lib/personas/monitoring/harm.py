@@ -53,9 +53,7 @@ def harm_of(
     if not (broken and monitor and (has_label or monitor.errors is not None)):
         return np.nan
 
-    def regrets(features: np.ndarray, raw: pd.DataFrame) -> np.ndarray:
-        chosen = np.concatenate([np.asarray(each.source) for each in trained.serve(features, raw)])
-        return np.asarray(np.asarray(monitor.errors)[np.arange(len(chosen)), chosen])
-
-    losses: Losses = partial(trained.losses, label=monitor.label) if has_label else regrets
+    losses: Losses = partial(trained.losses, label=monitor.label)
+    if monitor.errors is not None:
+        losses = partial(trained.regrets, errors=monitor.errors)
     return monitor.harm(features, raw, broken, losses)

@@ -55,7 +55,7 @@ def by_row(served: pa.Table, overall_rankings: dict[str, list[str]], task: Task)
             for at, own in zip(label, rows["classes"], strict=True)
         ]
         found |= {
-            "accuracy": estimate.argmax(axis=1) == label,
+            "accuracy": positions_among(rows["estimate"], task.classes) == label,
             "coverage": inside,
             "unseen_classes": is_labelled & (label < 0),
         }

@@ -152,24 +152,32 @@ class _Replay:
             loss_factor=overlay.loss_factor * surprise,
             relief=self._relief(losses, expected * surprise),
         )
-        has_sets = isinstance(task, Classification)
-        if not (has_sets or trained.selector.space.inputs.sees_predictions):
+        if not (isinstance(task, Classification) or trained.selector.space.inputs.sees_predictions):
             return overlay
         monitor, policy = trained.selector.monitor, overlay.policy
         assert monitor
         validation = list(trained.uncorrected(monitor.features, monitor.columns))
         usual = _scores(trained, validation, monitor.label, is_corrected=False)
-        threshold = ScoreWindow(
-            -overlay.least_probability if has_sets else policy.interval_factor,
-            usual[np.isfinite(usual)],
-            _scores(self.model, chunks, self.rows.label, is_corrected=corrector is not None),
-            self.rows.weight / self.rows.weight.mean(),
-            self.period,
-            policy.coverage,
-        ).threshold()
-        if has_sets:
-            return replace(overlay, least_probability=-threshold)
-        return replace(overlay, policy=overlay.policy.but(interval_factor=threshold))
+        scores = _scores(self.model, chunks, self.rows.label, is_corrected=corrector is not None)
+
+        def threshold(before: float, old: np.ndarray, new: np.ndarray) -> float:
+            """Calibrate on the validation rows and the late ones that these masks keep."""
+            weight, known = self.rows.weight[new], usual[old & np.isfinite(usual)]
+            period = None if self.period is None else pd.factorize(self.period[new])[0]
+            known = known if len(known) else np.array([before])
+            return ScoreWindow(
+                before, known, scores[new], weight / weight.mean(), period, policy.coverage
+            ).threshold()
+
+        if not isinstance(task, Classification):
+            every = np.ones(len(usual), bool), np.ones(len(scores), bool)
+            factor = threshold(policy.interval_factor, *every)
+            return replace(overlay, policy=policy.but(interval_factor=factor))
+        # Classes that were calibrated together have the same bar, and stay together.
+        bars = np.broadcast_to(overlay.least_probability, len(task.classes))
+        old, new = (bars[each.astype(int)] for each in (monitor.label, self.rows.label))
+        moved = {bar: -threshold(-bar, old == bar, new == bar) for bar in np.unique(new)}
+        return replace(overlay, least_probability=np.array([moved.get(bar, bar) for bar in bars]))
 
     def _corrected(self) -> tuple[Corrector | None, Chunks]:
         """Return the corrector if it pays on folds that it was not fitted on, and those answers."""

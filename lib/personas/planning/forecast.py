@@ -13,6 +13,7 @@ from sklearn.model_selection import ParameterGrid
 
 from personas.config import Settings
 from personas.ensemble.baselines import baseline_names
+from personas.ensemble.tuned_boosting import pool_will_do
 from personas.methods import method_for
 from personas.methods.method import Method, training_settings
 from personas.methods.neighbour_learning import space_weights, training_on
@@ -68,7 +69,22 @@ def to_verdict(settings: Settings, work: Workload) -> float:
 def to_report(settings: Settings, work: Workload) -> float:
     """Return the seconds of the stages after `evaluate`."""
     has_pairs = method_for(settings, work.classes).learns_from_pairs
-    return work.pace * (6 + _pairs(settings, work) * (not has_pairs)) * work.is_on_spark
+    usual = 10 + _pairs(settings, work) * (not has_pairs)
+    return (work.pace * usual + _importance(settings, work)) * work.is_on_spark
+
+
+def shuffled_rows(columns: int) -> int:
+    """Return the number of test rows on which each of so many columns is shuffled."""
+    return min(max(30_000 // columns, 100), 3_000)
+
+
+def _importance(settings: Settings, work: Workload) -> float:
+    rows = min(work.train, settings.split.pool_rows)
+    members = work.probes.keys() & {*settings.built_in, *settings.pool.regressors}
+    a_row = sum(work.probes[each].cost.seconds(rows, settings.pool.effort)[1] for each in members)
+    a_row *= settings.pool.folds if settings.pool.cross_fit else 1
+    served = (work.features + work.cores) * min(shuffled_rows(work.features), work.test)
+    return served * (a_row + work.pace * _a_look_up(settings, work)) / work.cores
 
 
 def _pool(settings: Settings, work: Workload) -> float:
@@ -96,9 +112,8 @@ def _pool(settings: Settings, work: Workload) -> float:
 def _own_boosting(settings: Settings, work: Workload) -> float:
     """Count the fit of `tuned_boosting`, where the pool does not already hold it."""
     has_both = set(BOOSTED) <= set(settings.built_in)
-    is_member = has_both and settings.pool.cross_fit and work.train <= settings.split.pool_rows
     task = method_for(settings, work.classes).task
-    if is_member or "tuned_boosting" not in baseline_names(settings, task):
+    if pool_will_do(settings, work.train) or "tuned_boosting" not in baseline_names(settings, task):
         return 0
     rows = work.pool + min(work.train, settings.evaluate.max_rows)
     probed = [
@@ -139,11 +154,16 @@ def _baselines(method: Method, work: Workload) -> float:
 def _serving(settings: Settings, work: Workload) -> float:
     """Count what `score` and `index` spend on every row, and the look-ups of held-out rows."""
     indexed = min(work.train, settings.index.max_rows)
-    compared = indexed if indexed <= settings.index.exact_rows else 0
-    a_look_up = 1e-4 + 5e-9 * compared + 1e-6 * work.features
+    a_look_up = _a_look_up(settings, work)
     shared = 1.3 * work.cells(work.train) * work.is_on_spark + 3 * work.test * a_look_up
     on_driver = 2 * min(work.validation, 40_000) * a_look_up + 3e-5 * indexed
-    return 19 * work.is_on_spark + on_driver + shared / work.cores
+    return 20 * work.is_on_spark + on_driver + shared / work.cores
+
+
+def _a_look_up(settings: Settings, work: Workload) -> float:
+    indexed = min(work.train, settings.index.max_rows)
+    compared = indexed if indexed <= settings.index.exact_rows else 0
+    return 1e-4 + 5e-9 * compared + 1e-6 * work.features
 
 
 def _pairs(settings: Settings, work: Workload) -> float:

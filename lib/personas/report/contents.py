@@ -5,23 +5,33 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from personas.evaluation.served import ServedRows
 from personas.tasks.examples import Examples
+from personas.tasks.stakes import Stakes
 
 
 @dataclass(frozen=True)
 class ReportData:
-    metrics: pd.DataFrame
+    metrics: pd.DataFrame  # by selector
     personas: pd.DataFrame
+    importance: pd.DataFrame
+    segments: pd.DataFrame | None
     pick_shares: pd.DataFrame
     ranks: pd.DataFrame
     regressors: pd.DataFrame  # with `oracle_rise` and `pick_rise`: the cost of going without each
     pairs: pd.DataFrame
     learning_curve: pd.DataFrame | None
     frontier: pd.DataFrame | None
-    # The rest describes one sample of validation rows.
-    rows: Examples
-    performance: np.ndarray
+    served: ServedRows  # a sample of the test rows
+    rows: Examples  # and one of the validation rows
+    performance: np.ndarray  # of those
     single_best: str
+    usable: list[str]  # the algorithms that someone might use
     classes: tuple[str, ...]
-    probabilities: np.ndarray | None  # of the estimate
+    stakes: Stakes
+    serves: str
     pick: str | None
+
+    @property
+    def positive(self) -> str | None:
+        return None if self.stakes.positive is None else self.classes[self.stakes.positive]

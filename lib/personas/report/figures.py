@@ -30,8 +30,8 @@ _STYLE: Any = {
 _DOTS: dict[str, Any] = {"s": 9, "alpha": 0.65, "linewidths": 0, "rasterized": True}
 _WIDTH = 4.4
 _MAPPED_ROWS = 1_500
-_LONGEST_NAME = 24
-_MOST_CLASSES = 10
+_MOST_ALGORITHMS = 10
+_LONGEST_NAME = 40
 
 
 def picture(draw: Callable[..., None], *arguments: Any) -> str:
@@ -46,7 +46,7 @@ def picture(draw: Callable[..., None], *arguments: Any) -> str:
 
 def comparison(axes: Axes, rows: pd.DataFrame) -> None:
     """`rows` has `title`, `is_ours`, and `reduction` with its bounds."""
-    places = list_down(axes, rows["title"], longest=40)
+    places = list_down(axes, rows["title"])
     rows = rows.fillna(dict.fromkeys(["reduction_low", "reduction_high"], rows["reduction"]))
     colours = np.where(rows["is_ours"], COLOURS[0], "#5b6570")
     axes.axvline(0, color=GREY, linewidth=1)
@@ -54,12 +54,12 @@ def comparison(axes: Axes, rows: pd.DataFrame) -> None:
     axes.scatter(rows["reduction"], places, c=colours, s=22, zorder=3)
     # One hopeless baseline should not squeeze the rest together.
     left = max(min(rows["reduction_low"].min(), 0), -max(rows["reduction_high"].max(), 0.1))
-    axes.set_xlim(left=left - 0.01)
+    axes.set_xlim(left=1.08 * left - 0.002)
     for place, reduction in zip(places, rows["reduction"], strict=True):
         if reduction < left:
             axes.text(left, place, f"◂ {reduction:.0%}", va="center", backgroundcolor="white")
     axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
-    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.xaxis.set_major_formatter(lambda share, _: f"{round(100 * share, 3) + 0:g}%")
     axes.set_xlabel("Below the single best")
 
 
@@ -79,7 +79,7 @@ def point_map(axes: Axes, vectors: np.ndarray, groups: np.ndarray, names: Sequen
     slack = np.where(high > low, 0.06 * (high - low), 1)
     across, upward = np.column_stack([low - slack, high + slack])
     axes.set(xticks=[], yticks=[], xlim=across, ylim=upward)
-    _legend(
+    legend(
         axes, [axes.scatter([], [], c=colour[g], s=12) for g in common], [names[g] for g in common]
     )
 
@@ -91,7 +91,7 @@ def pick_shares(axes: Axes, shares: pd.DataFrame) -> None:
     ours = axes.barh(places - 0.19, table["personas"], 0.38, color=COLOURS[0])
     oracle = axes.barh(places + 0.19, table["oracle"], 0.38, color=GREY)
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    _legend(axes, [ours, oracle], ["Per-row pick", "Oracle"])
+    legend(axes, [ours, oracle], ["Per-row pick", "Oracle"])
 
 
 def by_k(axes: Axes, metrics: pd.DataFrame, loss: str) -> None:
@@ -101,14 +101,14 @@ def by_k(axes: Axes, metrics: pd.DataFrame, loss: str) -> None:
     best = metrics.set_index("selector").at["single_best", "loss"]
     lines["single best"] = axes.axhline(best, color=GREY, linestyle="--")
     axes.set(xlabel="Neighbours (k)", ylabel=loss)
-    _legend(axes, list(lines.values()), list(lines))
+    legend(axes, list(lines.values()), list(lines))
 
 
 def ranks(axes: Axes, shares: pd.DataFrame) -> None:
     table = shares.pivot(index="algorithm", columns="rank", values="share")
     table = table.reindex(columns=range(1, len(table) + 1)).fillna(0)
     table = table.loc[(table @ table.columns).sort_values().index]
-    _heat_map(axes, table)
+    heat_map(axes, table)
     step = len(table) // 12 + 1
     axes.set_xticks(range(0, len(table), step), list(map(str, table.columns[::step])))
     axes.set_xlabel("Place among the algorithms")
@@ -124,36 +124,12 @@ def frontier(axes: Axes, points: pd.DataFrame) -> None:
         axes.scatter(end.cost, end.score, color=colour, s=30, zorder=3)
         for end, colour in zip(ends.itertuples(), COLOURS[1:], strict=False)
     ]
-    _legend(axes, marks, list(ends["selector"]))
+    legend(axes, marks, list(ends["selector"]))
     axes.margins(y=0.1)
     axes.set(xlabel="Mean cost", ylabel="Mean score")
 
 
-def calibration(axes: Axes, probabilities: np.ndarray, label: np.ndarray) -> None:
-    rows = pd.DataFrame(
-        {"said": probabilities.max(axis=1), "right": probabilities.argmax(axis=1) == label}
-    )
-    tenths = rows.groupby((10 * rows["said"].rank(pct=True) - 1e-9).astype(int)).mean()
-    axes.axline((1, 1), slope=1, color=GREY, linestyle="--")
-    axes.plot(tenths["said"], tenths["right"], "o-", color=COLOURS[0], markersize=4)
-    axes.set(xlabel="Probability given", ylabel="Share that is right")
-
-
-def confusion(
-    axes: Axes, probabilities: np.ndarray, label: np.ndarray, classes: Sequence[str]
-) -> None:
-    shown = np.sort(pd.Series(label.astype(int)).value_counts().index[:_MOST_CLASSES])
-    table = pd.crosstab(label.astype(int), probabilities.argmax(axis=1), normalize="index")
-    table = table.reindex(index=shown, columns=shown, fill_value=0)
-    names = [classes[at] for at in shown]
-    _heat_map(axes, table.set_axis(names))
-    axes.set_xticks(
-        range(len(names)), [shortened(name, 12) for name in names], rotation=40, ha="right"
-    )
-    axes.set(xlabel="Estimate", ylabel="True class")
-
-
-def _heat_map(axes: Axes, shares: pd.DataFrame) -> None:
+def heat_map(axes: Axes, shares: pd.DataFrame) -> None:
     list_down(axes, shares.index)
     axes.imshow(shares, cmap="Blues", aspect="auto", vmin=0)
     for (row, column), share in np.ndenumerate(shares.to_numpy() * (len(shares) < 12 or np.nan)):
@@ -162,6 +138,20 @@ def _heat_map(axes: Axes, shares: pd.DataFrame) -> None:
             axes.text(
                 column, row, f"{100 * share:.0f}", ha="center", va="center", color=colour, size=8
             )
+
+
+def who_wins(axes: Axes, personas: pd.DataFrame, usable: list[str]) -> None:
+    errors = pd.DataFrame(map(dict, personas["errors"]), personas["persona"]).T.loc[usable]
+    behind = errors / errors.min().where(errors.min() > 0) - 1
+    shown = behind.loc[behind.min(axis=1).sort_values(kind="stable").index[:_MOST_ALGORITHMS]]
+    list_down(axes, shown.index)
+    axes.imshow(np.sqrt(shown), cmap="Blues_r", aspect="auto", vmin=0, vmax=0.7)
+    for (row, column), share in np.ndenumerate(shown.to_numpy()):
+        text = "best" if share == 0 else "level" if share < 0.005 else f"+{min(share, 9.99):.0%}"
+        style: Any = {"color": "white" if share < 0.08 else "black", "size": 8}
+        axes.text(column, row, text * bool(share >= 0), ha="center", va="center", **style)
+    axes.set_xticks(range(len(personas)), list(map(str, personas["persona"])))
+    axes.set_xlabel("Persona")
 
 
 def pairs(axes: Axes, drawn: pd.DataFrame, margins: dict[str, Any]) -> None:
@@ -174,7 +164,7 @@ def pairs(axes: Axes, drawn: pd.DataFrame, margins: dict[str, Any]) -> None:
         axes.axvline(margins["features"][end], color="black", linewidth=0.7, linestyle="--")
         axes.axhline(margins["performance"][end], color="black", linewidth=0.7, linestyle="--")
     axes.set(xlabel="Squared distance in features", ylabel="In performance")
-    _legend(axes, dots, [kind.replace("_", " ") for kind in kinds])
+    legend(axes, dots, [kind.replace("_", " ") for kind in kinds])
 
 
 def training(axes: Axes, history: pd.DataFrame) -> None:
@@ -185,14 +175,14 @@ def training(axes: Axes, history: pd.DataFrame) -> None:
         for at, name in enumerate(("train", "validation"))
     ]
     axes.set(xlabel="Step", ylabel="Loss")
-    _legend(axes, lines, ["Train batches", "Validation rows"])
+    legend(axes, lines, ["Train batches", "Validation rows"])
 
 
 def learning_curve(axes: Axes, points: pd.DataFrame, pool_rows: int) -> None:
     lines = _lines(axes, points.pivot(index="rows", columns="algorithm", values="loss"))
     lines["this run's pool"] = axes.axvline(pool_rows, color=GREY, linestyle="--")
     axes.set(xlabel="Rows fitted on", ylabel="Validation loss")
-    _legend(axes, list(lines.values()), list(lines))
+    legend(axes, list(lines.values()), list(lines))
 
 
 def over_time(axes: Axes, table: pd.DataFrame, label: str, aim: float = np.nan) -> None:
@@ -205,7 +195,7 @@ def over_time(axes: Axes, table: pd.DataFrame, label: str, aim: float = np.nan) 
     if not np.isnan(aim):
         axes.axhline(aim, color=GREY, linestyle="--")
     axes.set_ylabel(label)
-    _legend(axes, lines, list(table))
+    legend(axes, lines, list(table))
 
 
 def shares_over_time(axes: Axes, shares: pd.DataFrame) -> None:
@@ -217,7 +207,7 @@ def shares_over_time(axes: Axes, shares: pd.DataFrame) -> None:
         for at, name in enumerate(common)
     ]
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    _legend(axes, drawn, list(common))
+    legend(axes, drawn, list(common))
 
 
 def bars(axes: Axes, values: pd.Series, label: str, pattern: str) -> None:
@@ -239,9 +229,9 @@ def _lines(axes: Axes, table: pd.DataFrame) -> dict[str, Any]:
     return lines
 
 
-def list_down(axes: Axes, names: Sequence[str], longest: int = _LONGEST_NAME) -> np.ndarray:
+def list_down(axes: Axes, names: Sequence[str]) -> np.ndarray:
     places = np.arange(len(names))
-    axes.set_yticks(places, [shortened(name, longest) for name in names])
+    axes.set_yticks(places, [shortened(name) for name in names])
     axes.set_ylim(len(names) - 0.5, -0.5)
     axes.tick_params(axis="y", length=0)
     _figure(axes).set_figheight(max(2.6, 1.1 + 0.24 * len(names)))
@@ -256,9 +246,10 @@ def _list_across(axes: Axes, names: Sequence[str]) -> np.ndarray:
     return places
 
 
-def _legend(axes: Axes, handles: list[Any], names: list[str]) -> None:
-    labels = [shortened(name, _LONGEST_NAME) for name in names]
-    columns = 3 if max(map(len, labels)) < 18 else 2
+def legend(axes: Axes, handles: list[Any], names: list[str]) -> None:
+    labels = list(map(shortened, names))
+    widest = max(map(len, labels))
+    columns = 3 if widest < 18 else 2 if widest < 28 else 1
     _figure(axes).legend(
         handles,
         labels,
@@ -275,7 +266,7 @@ def _figure(axes: Axes) -> Figure:
     return axes.figure
 
 
-def shortened(name: str, longest: int) -> str:
+def shortened(name: str, longest: int = _LONGEST_NAME) -> str:
     # matplotlib hides a legend entry that starts with an underscore.
     text = "".join(filter(str.isprintable, name)).replace("_", " _", name.startswith("_"))
     return text if len(text) <= longest else f"{text[: longest // 2]}…{text[-(longest // 2) + 1 :]}"

@@ -3,11 +3,12 @@
 from collections import defaultdict
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from personas.config import Settings
 from personas.methods import method_for
-from personas.report import figures, persona_figures
+from personas.report import class_figures, figures, glance
 from personas.report.contents import ReportData
 from personas.report.figures import picture
 from personas.report.templates import template
@@ -31,52 +32,82 @@ _SELECTORS = {
 }
 _OURS = ("estimate", "personas", "blend", "schedule", "by_persona")
 _NEGLIGIBLE_RISE = 0.002
+_NAMED_SHARE = 0.05  # of the weight
 
 
 def render(shown: ReportData, stages: dict[str, dict[str, Any]], settings: Settings) -> str:
-    metrics = shown.metrics.set_index("selector")
+    metrics, method = shown.metrics, method_for(settings)
     compared = metrics.loc[[name for name in _SELECTORS if name in metrics.index]]
     compared = compared.assign(
         title=compared.index.map(_SELECTORS), is_ours=compared.index.isin(_OURS)
     )
-    method = method_for(settings)
     loss = method.task.heading[0].upper() + method.task.heading[1:]
     left_out = defaultdict(list)
     for column, reason in stages["prepare"]["left_out"].items():
         left_out[reason].append(column)
-    regressors = shown.regressors.assign(could_go=shown.regressors["pick_rise"] < _NEGLIGIBLE_RISE)
+    curve = glance.by_threshold(shown) if shown.positive else None
+    pictures = _pictures(shown, stages, compared.drop(["single_best", "oracle"]), loss)
+    segments = [] if shown.segments is None else shown.segments.groupby("column", sort=False)
     return template("page.html").render(
         settings=settings,
         stages=stages,
         shown=shown,
         loss=loss,
         method=method,
+        estimate=metrics.reindex(["estimate"]).iloc[0],
+        overall={name: shown.served.mean(name) for name in ("outcome", "loss", "covered")},
+        leads=glance.leads(shown),
+        drivers=glance.drivers(shown),
+        weak_spots=glance.weak_spots(shown),
+        in_the_top=np.nan if curve is None else glance.found_in_the_top(curve),
+        by_class=glance.by_class(shown).to_dict("records") if shown.classes else [],
+        importance=shown.importance.to_dict("records"),
+        segments={name: own.to_dict("records") for name, own in segments},
+        personas=[_card(row, shown.usable) for row in shown.personas.to_dict("records")],
         compared=compared.to_dict("records"),
-        gains=_gains(metrics),
-        coverage=metrics["coverage"].max(),
-        personas=[
-            row | {"errors": _ranked(row["errors"])} for row in shown.personas.to_dict("records")
-        ],
-        regressors=regressors.sort_values("pick_rise", ascending=False).to_dict("records"),
+        regressors=_members(shown).to_dict("records"),
         left_out=left_out,
         colours=figures.COLOURS,
-        pictures=_pictures(shown, stages, compared.drop(["single_best", "oracle"]), loss),
+        pictures=pictures | _class_pictures(shown, curve),
     )
 
 
-def _gains(metrics: pd.DataFrame) -> dict[str, list[float]]:
-    """Return the estimate's gain on each of these, with its bounds, as a share of their loss."""
-    versus = metrics[["versus_estimate", "versus_estimate_low", "versus_estimate_high"]]
-    shares = versus.div(metrics["loss"].where(metrics["loss"] > 0), axis=0)
-    titles = {
-        "single_best": "the best single algorithm",
-        "tuned_boosting": "one tuned boosted model",
+def _members(shown: ReportData) -> pd.DataFrame:
+    """An algorithm could go only if nothing that is served, or advised, rests on it."""
+    pool = shown.regressors
+    is_needed = pool["algorithm"].isin([shown.single_best, *shown.personas["best_algorithm"]])
+    is_needed |= (pool["pick_rise"] >= _NEGLIGIBLE_RISE) | (shown.frontier is not None)
+    is_needed |= ("blend" in shown.metrics.index) & (pool["weight"] != 0)
+    is_needed |= shown.serves not in ("blend", "personas", "single_best", "constant")
+    table = pool.assign(could_go=~is_needed)
+    return table.sort_values(["weight", "pick_rise"], ascending=False)
+
+
+def _card(persona: dict[str, Any], usable: list[str]) -> dict[str, Any]:
+    def ascending(name: str) -> pd.Series:
+        items = persona[name] if isinstance(persona[name], list) else []
+        return pd.Series(dict(items), dtype=float).dropna().sort_values(kind="stable")
+
+    errors, weights, shares = map(ascending, ("errors", "weights", "label_shares"))
+    return persona | {
+        "errors": errors[errors.index.isin(usable)].to_dict(),
+        "weights": weights[weights >= _NAMED_SHARE][::-1].to_dict(),
+        "label_shares": shares[shares > 0][::-1][:3].to_dict(),
     }
-    return {
-        title: shares.loc[name].tolist()
-        for name, title in titles.items()
-        if name in shares.index and abs(shares.loc[name].iloc[0]) > 0
-    }
+
+
+def _class_pictures(shown: ReportData, curve: pd.DataFrame | None) -> dict[str, str]:
+    plans: dict[str, tuple[Any, ...]] = {}
+    if shown.classes:
+        plans["calibration"] = (class_figures.calibration, shown)
+    if 0 < len(shown.classes) <= class_figures.MOST_CONFUSED:
+        plans["confusion"] = (class_figures.confusion, shown)
+    if curve is not None:
+        plans["gains"] = (class_figures.gains, curve)
+        plans["thresholds"] = (class_figures.precision_and_recall, curve)
+    if curve is not None and shown.stakes.payoff is not None:
+        plans["payoff"] = (class_figures.payoff, curve, shown.metrics.at["estimate", "payoff"])
+    return {name: picture(*plan) for name, plan in plans.items()}
 
 
 def _pictures(
@@ -90,27 +121,18 @@ def _pictures(
         "errors": (figures.point_map, shown.rows.errors, best, names),
         "performance": (figures.point_map, shown.performance, best, names),
         "pick_shares": (figures.pick_shares, shown.pick_shares),
-        "by_k": (figures.by_k, shown.metrics, loss),
+        "by_k": (figures.by_k, shown.metrics.reset_index(), loss),
         "ranks": (figures.ranks, shown.ranks),
         "pairs": (figures.pairs, shown.pairs, stages["pairs"]),
         "times": (figures.bars, seconds, "Seconds", "{:.0f}"),
     }
-    if len(met := shown.personas[shown.personas["size"] > 0]) > 1:
-        plans["regions"] = (persona_figures.regions, met, loss)
-        plans["who_wins"] = (persona_figures.who_wins, met)
+    if len(met := shown.personas[shown.personas["size"] > 0]) > 1 and len(shown.usable) > 1:
+        plans["who_wins"] = (figures.who_wins, met, shown.usable)
     if by_period := stages["evaluate"].get("by_period"):
         periods = pd.DataFrame(by_period).T.rename(columns=_SELECTORS)
         plans["periods"] = (figures.over_time, periods, loss)
     if history := stages["train"]["history"]:
         plans["training"] = (figures.training, pd.DataFrame(history))
-    if shown.probabilities is not None:
-        plans["calibration"] = (figures.calibration, shown.probabilities, shown.rows.label)
-        plans["confusion"] = (
-            figures.confusion,
-            shown.probabilities,
-            shown.rows.label,
-            shown.classes,
-        )
     if shown.frontier is not None:
         plans["frontier"] = (figures.frontier, shown.frontier)
     if len(r2):
@@ -122,7 +144,3 @@ def _pictures(
             stages["curve"]["pool_rows"],
         )
     return {name: picture(*plan) for name, plan in plans.items()}
-
-
-def _ranked(errors: list[tuple[str, float | None]]) -> list[tuple[str, float]]:
-    return sorted(((name, e) for name, e in errors if e is not None), key=lambda pair: pair[1])

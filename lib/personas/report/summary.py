@@ -5,6 +5,12 @@ import pandas as pd
 from personas.evaluation.verdict import BASELINES
 from personas.tasks.task import Classification, Task
 
+_OF_DECISIONS = {
+    "auc": "The estimate's AUC",
+    "average_precision": "Its average precision",
+    "payoff": "The payoff for each row",
+}
+
 
 def aligned(rows: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -34,6 +40,14 @@ def summarise(metrics: pd.DataFrame, task: Task, verdict: str, fell_back: bool) 
     if pd.notna(coverage := rows["coverage"].max()):
         what = "set of classes" if has_classes else "interval"
         lines.append(f"\nThe {what} covers {coverage:.1%} of the test rows.")
+    served = rows.reindex(["estimate"]).iloc[0]
+    for name, title in _OF_DECISIONS.items():
+        if pd.notna(served[name]):
+            low, high = served[[f"{name}_low", f"{name}_high"]]
+            interval = "" if pd.isna(low) else f" ({low:.3g} to {high:.3g})"
+            lines.append(f"{title} is {served[name]:.3g}{interval}.")
     if fell_back:
         lines.append("\nValidation showed no gain, so picks fall back to the single best model.")
+    if served["loss"] != rows.at["personas", "loss"]:
+        lines.append("\nUse the column estimate. The column algorithm has the pick, which differs.")
     return "\n".join([*lines, "", verdict])

@@ -4,6 +4,8 @@ import jinja2
 import numpy as np
 import pandas as pd
 
+from personas.segments.cards import number
+
 
 def template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
@@ -13,7 +15,8 @@ def template(name: str) -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"percent": _percent, "number": _number, "count": "{:,}".format}
+    environment.filters |= {"percent": _percent, "number": _number, "count": "{:,.0f}".format}
+    environment.tests["known"] = pd.notna
     return environment.get_template(name)
 
 
@@ -24,4 +27,4 @@ def _percent(share: float | None, digits: int = 1) -> str:
 def _number(value: float | None, digits: int = 4) -> str:
     if value is None or np.isnan(value):
         return ""
-    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value:.{digits}g}"
+    return number(value + 0, digits)

@@ -12,6 +12,7 @@ from sklearn.linear_model import PoissonRegressor
 from personas.neighbours.neighbourhoods import Neighbourhoods
 from personas.neighbours.policy import Policy
 from personas.neighbours.rules import NeighbourRule
+from personas.tasks.stakes import Stakes
 
 _HALVINGS = 50
 _PENALTY = 5  # strong, since picks seek out the costs that are guessed too low
@@ -21,6 +22,7 @@ _PENALTY = 5  # strong, since picks seek out the costs that are guessed too low
 class Limits:
     rate: float | None = None  # the regret that one unit of cost is worth
     excluded: tuple[int, ...] = ()
+    stakes: Stakes | None = None  # in place of the model's own
 
     def allowed(self, ranking: np.ndarray) -> np.ndarray:
         if not self.excluded:

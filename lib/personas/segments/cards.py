@@ -1,5 +1,6 @@
 """Fill a persona's card with its figures on test rows, and how it differs from the other rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,7 @@ _MOST_NAMED = 3
 class Cards:
     groups: list[Group]
     names: list[str]
+    usable: Sequence[int]  # the algorithms worth speaking of
     single_best: SingleBest
     task: Task
     periods: list[str]  # by block, if the blocks are periods
@@ -41,14 +43,10 @@ class Cards:
         unit = errors[single] or np.nan
         gain, reach = 1 - errors[best] / unit, noise(single) / unit
         rest = Group(sum(each.sums for each in self.groups) - own.sums)
-        found = [
-            each for each in own.differences(rest, single, _OF_A_DIFFERENCE) if each.strength >= 1
-        ]
+        found = [each for each in self._differences(own, rest) if each.strength >= 1]
         # That it differs from one other persona is enough, since the rest may lie on both sides.
         others = (each for each in self.groups if each is not own and each.sizes.any())
-        holds = any(
-            own.differences(each, single, _OF_A_DIFFERENCE)[0].strength >= 1 for each in others
-        )
+        holds = any(self._differences(own, each)[0].strength >= 1 for each in others)
         sentences = [self._sentence(each, own, rest) for each in found[:_MOST_NAMED]]
         if holds and not found:
             sentences = [f"It lies between the other personas, with {self._size(own, rest)}."]
@@ -65,6 +63,9 @@ class Cards:
             "by_period": {start: total / size for start, size, total in dated if size},
         }
 
+    def _differences(self, own: Group, other: Group) -> list[Difference]:
+        return own.differences(other, self.single_best.best, self.usable, _OF_A_DIFFERENCE)
+
     def _sentence(self, found: Difference, own: Group, rest: Group) -> str:
         name, single = self.names[found.algorithm], self.names[self.single_best.best]
         if found.trait == "size":
@@ -73,7 +74,7 @@ class Cards:
         if found.trait == "bias":
             here, there = (self._bias(each) for each in (own, rest))
             return f"On average {single} predicts {here} here, and {there} elsewhere."
-        other = int(rest.errors.argmin()) if found.trait == "winner" else self.single_best.best
+        other = rest.winner(self.usable) if found.trait == "winner" else self.single_best.best
         ours, theirs = (
             each.errors[found.algorithm] / (each.errors[other] or np.nan) for each in (own, rest)
         )

@@ -5,6 +5,7 @@ where that changes most, so that every group can be told by the table's own colu
 tree never saw then decide which groups really differ, and the others are merged.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import TYPE_CHECKING
@@ -16,6 +17,7 @@ from sklearn.ensemble import RandomForestRegressor
 
 from personas.neighbours.index import Neighbours
 from personas.pool.forest import Forest
+from personas.segments.leaves import Leaves
 from personas.segments.personas import Personas, Profiler
 from personas.segments.traits import Group
 from personas.tasks.examples import Examples, SingleBest
@@ -29,6 +31,7 @@ _CUSHION = 0.1  # of the single best's error
 _DEPTH, _LEAST_SHARE = 3, 0.05
 _MOST_PERSONAS = 6
 _MOST_SHIFT = 0.3
+_NEAR_THE_BEST = 1.05  # of its error, for an algorithm that someone might use in its place
 _SIZE_WEIGHT, _BIAS_WEIGHT = 0.35, 0.25  # in a profile, beside each algorithm's nearness
 _CONFIDENCE = 0.9998  # high, because many pairs of groups and many traits are put to the test
 
@@ -40,22 +43,41 @@ class Embedded:
 
 
 def find_personas(
-    selector: "Selector", train: Examples, validation: Examples, columns: list[int], seed: int
+    selector: "Selector",
+    train: Examples,
+    validation: Examples,
+    columns: list[int],
+    wanted: np.ndarray,
+    seed: int,
 ) -> Personas:
-    """`columns` are the features that a reader can make sense of."""
+    """`columns` are the features that a reader can make sense of.
+
+    `wanted` marks the algorithms that someone might use, however they fare in any one group.
+    """
     space, half = selector.space, len(train) // 2
     embedding = space.place(train.features, train.predictions, train.fold).embedding
-    profiles = _profiles(selector, Embedded(train[:half], embedding[:half]))
+    profiles = _profiler(selector, Embedded(train[:half], embedding[:half]))
     asked = space.place(validation.features, validation.predictions).embedding
     held = Embedded(train[half:].joined(validation), np.vstack([embedding[half:], asked]))
     known = Embedded(train, embedding)
 
+    steady = [at for at in columns if _is_steady(train.features[:, at], validation.features[:, at])]
+    wanted = wanted | (train.mean(train.errors) <= _NEAR_THE_BEST * train.mean(train.errors).min())
+    wanted[space.single_best.best] = True
+    if steady and not wanted.all():
+        leaves = by_columns(train.features[:half], profiles(np.arange(len(wanted))), steady, seed)
+        groups = _sums(leaves, known, space.task, space.single_best)
+        wanted[[each.errors.argmin() for each in groups]] = True
+    usable = np.flatnonzero(wanted)
+
     def merged(groups: Personas) -> Personas:
+        groups = replace(groups, usable=tuple(usable.tolist()))
         groups = merge_alike(groups, known, held, space.task, space.single_best)
         return confirmed(groups, Embedded(validation, asked), space.single_best)
 
-    steady = [at for at in columns if _is_steady(train.features[:, at], validation.features[:, at])]
-    found = merged(by_columns(train.features[:half], profiles, steady, seed)) if steady else None
+    found = None
+    if steady:
+        found = merged(by_columns(train.features[:half], profiles(usable), steady, seed))
     if found and (len(found.best) > 1 or 2 * len(columns) > train.features.shape[1]):
         return found
     # The columns say nothing, and most of the features are text or arrays.
@@ -69,8 +91,11 @@ def _is_steady(known: np.ndarray, later: np.ndarray) -> bool:
     return bool(ks_2samp(known, later, method="asymp").statistic < _MOST_SHIFT)
 
 
-def _profiles(selector: "Selector", train: Embedded) -> np.ndarray:
-    """A row's own errors count as much as its neighbours', which need not share their cause."""
+def _profiler(selector: "Selector", train: Embedded) -> Callable[[np.ndarray], np.ndarray]:
+    """Return a way to profile the rows by the algorithms at some positions.
+
+    A row's own errors count as much as its neighbours', which need not share their cause.
+    """
     space, rows, indexed = selector.space, train.rows, selector.indexed.errors
     best, k = space.single_best.best, min(_NEIGHBOURS, max(len(indexed) // 20, 3))
     profiler = Profiler(k, _CUSHION * (rows.errors[:, best].mean() or 1))
@@ -79,9 +104,12 @@ def _profiles(selector: "Selector", train: Embedded) -> np.ndarray:
     both = profiler.mean_errors(others, indexed), rows.errors
     size = sum(np.log(each[:, best] + 3 * profiler.cushion) for each in both)
     bias = np.tanh(space.task.shortfall(rows, best) / space.single_best.scale / 2)
-    return np.column_stack(
-        [sum(map(profiler.of, both)) / 2, _SIZE_WEIGHT * size / 2, _BIAS_WEIGHT * bias]
-    )
+
+    def profiles(usable: np.ndarray) -> np.ndarray:
+        nearness = sum(profiler.of(each[:, usable]) for each in both)
+        return np.column_stack([nearness / 2, _SIZE_WEIGHT * size / 2, _BIAS_WEIGHT * bias])
+
+    return profiles
 
 
 def by_columns(
@@ -100,12 +128,13 @@ def merge_alike(
     groups: Personas, train: Embedded, held: Embedded, task: Task, single_best: SingleBest
 ) -> Personas:
     """Join the two most alike, until every two differ on the `held` rows."""
-    count = len(groups.centres)
+    count, usable = len(groups.centres), groups.usable or range(held.rows.errors.shape[1])
     known, judged = (_sums(groups, each, task, single_best) for each in (train, held))
     members: dict[tuple[int, ...], Group] = {(at,): judged[at] for at in range(count)}
 
     def contrast(pair: tuple[tuple[int, ...], ...]) -> float:
-        found = members[pair[0]].differences(members[pair[1]], single_best.best, _CONFIDENCE)
+        one, other = (members[each] for each in pair)
+        found = one.differences(other, single_best.best, usable, _CONFIDENCE)
         return found[0].strength if found else 0
 
     while len(members) > 1:
@@ -114,13 +143,32 @@ def merge_alike(
             break
         members[one + other] = members.pop(one) + members.pop(other)
 
-    totals = {own: np.sum([known[at].sums for at in own], axis=(0, 1)) for own in members}
-    ordered, owners = sorted(totals, key=lambda own: -totals[own][0]), np.empty(count, int)
-    for persona, own in enumerate(ordered):
+    def total(own: tuple[int, ...]) -> Group:
+        return Group(np.sum([known[at].sums for at in own], axis=0))
+
+    def size(own: tuple[int, ...]) -> float:
+        return float(total(own).sizes.sum())
+
+    parts, owners = list(members), np.empty(count, int)
+    if groups.from_features:
+        parts = _with_one_rule_each(parts, Leaves(groups.from_features, train.rows.features), size)
+    for persona, own in enumerate(parts := sorted(parts, key=size, reverse=True)):
         owners[list(own)] = persona
-    return replace(
-        groups, owners=owners, best=np.array([totals[own][2:].argmin() for own in ordered])
-    )
+    best = [total(own).winner(usable) if size(own) else single_best.best for own in parts]
+    return replace(groups, owners=owners, best=np.array(best))
+
+
+def _with_one_rule_each(
+    groups: list[tuple[int, ...]], leaves: Leaves, size: Callable[[tuple[int, ...]], float]
+) -> list[tuple[int, ...]]:
+    """Of the groups that need several rules, the largest stays as the rest. The others part."""
+    plain = [own for own in groups if leaves.has_rule(own)]
+    if not (tangled := [own for own in groups if own not in plain]):
+        return groups
+    rest, *others = sorted(tangled, key=size, reverse=True)
+    parts = [part for own in others for part in leaves.as_rules(own)]
+    plain += sorted(parts, key=size, reverse=True)
+    return [*plain[: _MOST_PERSONAS - 1], sum(plain[_MOST_PERSONAS - 1 :], rest)]
 
 
 def confirmed(personas: Personas, validation: Embedded, single_best: SingleBest) -> Personas:

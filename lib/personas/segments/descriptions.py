@@ -4,7 +4,6 @@ import re
 import textwrap
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +12,7 @@ from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 from personas.features.decoding import Decoder
 from personas.features.text import TextEncoding
 from personas.ingest.levels import FEWEST_SHARING, readable
-from personas.pool.forest import Forest
+from personas.segments.leaves import Bounds, Leaves
 
 _MOST_CONDITIONS = 3
 _TELLING_WORDS, _EXAMPLES, _EXAMPLE_LENGTH = 6, 2, 160
@@ -70,18 +69,21 @@ Condition = Between | Among
 
 @dataclass(frozen=True)
 class Description:
-    """It holds where all the conditions of any one clause do."""
+    """It holds where all the conditions of any one clause do. The rest is where none does."""
 
     clauses: tuple[tuple[Condition, ...], ...]
+    is_rest: bool = False
 
     def holds(self, features: np.ndarray, decoder: Decoder) -> np.ndarray:
         held = np.ones((len(self.clauses), len(features)), bool)
         for inside, clause in zip(held, self.clauses, strict=True):
             for condition in clause:
                 inside &= condition.holds(decoder.values(features, condition.position))
-        return np.asarray(held.any(axis=0))
+        return np.asarray(held.any(axis=0) != self.is_rest)
 
     def text(self, decoder: Decoder) -> str:
+        if self.is_rest:
+            return "all other rows"
         return "; or ".join(", ".join(each.text(decoder) for each in one) for one in self.clauses)
 
 
@@ -139,26 +141,15 @@ def readable_columns(decoder: Decoder) -> list[int]:
     ]
 
 
-def of_leaves(
-    tree: Forest, leaves: np.ndarray, features: np.ndarray, decoder: Decoder
-) -> Description:
-    """Return the paths to the `leaves` that are True, in the values that these rows have."""
+def of_leaves(leaves: Leaves, groups: list[np.ndarray], decoder: Decoder) -> list[Description]:
+    """Word each group of a tree's leaves. One of them may have no rule, and is then the rest."""
 
-    def paths(node: int, bounds: dict[int, tuple[float, float]]) -> list[Any]:
-        if node < 0:
-            return [bounds] if leaves[~node] else []
-        at, cut = int(tree.feature[node]), tree.threshold[node]
-        low, high = bounds.get(at, (-np.inf, np.inf))
-        sides = [bounds | {at: (low, cut)}, bounds | {at: (cut, high)}]
-        found = [*paths(tree.children[node, 0], sides[0]), *paths(tree.children[node, 1], sides[1])]
-        return [bounds] if found == sides else found
+    def clause(bounds: Bounds) -> tuple[Condition, ...]:
+        return tuple(_condition(at, ends, leaves.features, decoder) for at, ends in bounds.items())
 
-    return Description(
-        tuple(
-            tuple(_condition(at, ends, features, decoder) for at, ends in path.items())
-            for path in paths(tree.roots[0], {})
-        )
-    )
+    rules = list(map(leaves.rule, groups))
+    rest = Description(tuple(clause(each) for each in rules if each is not None), is_rest=True)
+    return [rest if each is None else Description((clause(each),)) for each in rules]
 
 
 def _condition(

@@ -16,6 +16,7 @@ from personas.segments.descriptions import (
     of_leaves,
     readable_columns,
 )
+from personas.segments.leaves import Leaves
 from personas.tasks.examples import Examples
 
 _DESCRIBED_ROWS = 5_000
@@ -53,6 +54,8 @@ class Personas:
     from_features: Forest | None = None
     owners: np.ndarray | None = None  # each centre's persona, where some have several
     descriptions: tuple[Description | Topic, ...] = ()  # format 2 kept them only in the run
+    usable: tuple[int, ...] = ()  # the algorithms that someone might use, if not all
+    weights: np.ndarray | None = None  # by persona and member, of the ensemble that suits it best
 
     def assign(self, near: Neighbourhoods) -> np.ndarray:
         if not self.profiler:
@@ -68,8 +71,8 @@ class Personas:
     def described(self, train: Examples, space: Space, decoder: Decoder) -> "Personas":
         numbers, known = range(len(self.best)), train[:_DESCRIBED_ROWS]
         if tree := self.from_features:
-            owned = (np.equal(np.asarray(self.owners), at) for at in numbers)
-            found = [of_leaves(tree, each, train.features, decoder) for each in owned]
+            owned = [np.flatnonzero(np.equal(np.asarray(self.owners), at)) for at in numbers]
+            found = of_leaves(Leaves(tree, train.features), owned, decoder)
         else:
             persona = self.of(
                 known.features, space.place(known.features, known.predictions).embedding

@@ -3,6 +3,7 @@
 There are four things: which algorithm wins, which ones fail, and how large or biased the error is.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -52,15 +53,23 @@ class Group:
         pulls = influence(self.sums[:, 1:], self.sizes) / np.r_[1, errors]
         return np.r_[self.bias, np.log(errors)], pulls
 
-    def differences(self, other: "Group", best: int, confidence: float) -> list[Difference]:
-        """List the differences, with the strongest first. `best` is the single best algorithm."""
+    def winner(self, usable: Sequence[int]) -> int:
+        return min(usable, key=self.errors.__getitem__)
+
+    def differences(
+        self, other: "Group", best: int, usable: Sequence[int], confidence: float
+    ) -> list[Difference]:
+        """List the differences among the `usable` algorithms, with the strongest first.
+
+        `best` is the single best algorithm.
+        """
         if not (self.sizes.any() and other.sizes.any()):
             return []
         cushion = _CUSHION * (self + other).errors[best] or 1.0
         (values, pulls), (others, other_pulls) = (each._traits(cushion) for each in (self, other))
         blocks = min(effective_blocks(each.sizes) for each in (self, other))
         bias, *error = np.eye(len(values))
-        ours, theirs = (int(each.errors.argmin()) for each in (self, other))
+        ours, theirs = self.winner(usable), other.winner(usable)
 
         def measured(trait: Any, algorithm: int, contrast: np.ndarray, least: float) -> Difference:
             amount = float((values - others) @ contrast)
@@ -71,9 +80,6 @@ class Group:
             measured("size", best, error[best], _SIZE),
             measured("bias", best, bias, _BIAS),
             measured("winner", ours, error[ours] - error[theirs], _WINNING),
-            *(
-                measured("algorithm", at, each - error[best], _FAILING)
-                for at, each in enumerate(error)
-            ),
+            *(measured("algorithm", at, error[at] - error[best], _FAILING) for at in usable),
         ]
         return sorted(found, key=lambda each: -each.strength)

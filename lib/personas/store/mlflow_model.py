@@ -15,6 +15,7 @@ from personas.features.sentences import SentenceEncoder
 from personas.filesystem import files
 from personas.filesystem.files import StoredFile
 from personas.filesystem.locations import absolute
+from personas.model.constraints import Constraints
 from personas.model.predictor import Predictor
 from personas.model.withholding import only_for_serving
 from personas.pool.boosted import CatBoostModel
@@ -25,10 +26,12 @@ from personas.store import libraries, model_files
 
 _ALWAYS = "numpy pandas pyarrow scipy scikit-learn joblib pydantic cloudpickle fsspec psutil"
 _ENCODER = "text_encoder"
+_PARAMS = ("threshold", "budget")
 _BY_SUFFIX = {".lightgbm": "lightgbm", ".cbm": "catboost"}
 
 
-def export(manifest: StoredFile, output: str) -> None:
+def export(manifest: StoredFile, output: str, asked: Constraints) -> None:
+    """The decisions that are `asked` for become the exported model's own."""
     if "://" in output or not files.is_vacant(absolute(output)):
         raise OutputError(f"{output} is not a new or empty local folder; choose another --output")
     try:
@@ -37,7 +40,7 @@ def export(manifest: StoredFile, output: str) -> None:
         raise SetupError("export needs MLflow; pip install mlflow-skinny") from error
 
     predictor, number = model_files.load(manifest), model_files.version_of(manifest)
-    predictor = _without_catboost(only_for_serving(predictor))
+    predictor = _with_stakes(_without_catboost(only_for_serving(predictor)), asked)
     with tempfile.TemporaryDirectory() as folder:
         # Saved afresh, so that a model of an earlier format stands without its run.
         settings = model_files.record(manifest)["settings"] | {"device": "cpu"}
@@ -55,6 +58,13 @@ def export(manifest: StoredFile, output: str) -> None:
             signature=_signature(predictor),
             pip_requirements=_requirements(predictor, Path(models)),
         )
+
+
+def _with_stakes(predictor: Predictor, asked: Constraints) -> Predictor:
+    selector = (trained := predictor.as_trained()).selector
+    decision = replace(selector.decision, given_stakes=asked.stakes(predictor))
+    trained = replace(trained, selector=replace(selector, decision=decision))
+    return trained.with_overlay(predictor.overlay)
 
 
 def _without_catboost(predictor: Predictor) -> Predictor:
@@ -99,6 +109,7 @@ def _requirements(predictor: Predictor, models: Path) -> list[str]:
 def _signature(predictor: Predictor) -> Any:
     """An input may have any type, since the model parses its cells as `select` does."""
     from mlflow.models import ModelSignature
+    from mlflow.types import ParamSchema, ParamSpec
     from mlflow.types.schema import AnyType, Array, ColSpec, DataType, Map, Object, Property, Schema
 
     types: dict[str, Any] = {
@@ -114,6 +125,7 @@ def _signature(predictor: Predictor) -> Any:
     return ModelSignature(
         Schema([ColSpec(AnyType(), name) for name in names]),
         Schema([ColSpec(types.get(kind, kind), name) for name, kind in outputs.items()]),
+        ParamSchema([ParamSpec(name, "double", None) for name in _PARAMS]),
     )
 
 
@@ -128,12 +140,12 @@ class _Served:
         from mlflow.exceptions import MlflowException
 
         try:
-            chosen = self.predictor.select(*self.predictor.inputs.read(rows))
+            chosen = Constraints(**params or {}).select(self.predictor, rows)
         except PersonasError as error:  # the server passes on the message of no other kind
             raise MlflowException.invalid_parameter_value(str(error)) from error
         if "SPARK_BUFFER_SIZE" in os.environ and chosen["algorithm"].isna().any():
             chosen = _for_spark_udf(chosen, self.predictor.columns)
-        return chosen.set_axis(rows.index).assign(model=self.version)
+        return chosen.assign(model=self.version)
 
 
 def _for_spark_udf(chosen: pd.DataFrame, types: dict[str, str]) -> pd.DataFrame:

@@ -136,6 +136,10 @@ class RunFolder:
         now = self.settings.leaves()
         return record if is_for_rows and now | record["settings"] == now else None
 
+    @property
+    def written_tables(self) -> list[str]:
+        return [table for stage in self.stages.values() for table in stage["tables"]]
+
     def trainer(self) -> str | None:
         return claim.holder(f"{self.root}/claims")
 

@@ -64,6 +64,7 @@ from personas.tasks.losses import (
     SquaredError,
     ZeroOne,
 )
+from personas.tasks.stakes import Stakes
 from personas.tasks.task import Classification, PerformanceTable, Regression
 
 
@@ -151,6 +152,7 @@ _TABLE = (
     Kind("Policy", Policy, _POLICY),
     Kind("Novelty", Novelty),
     Kind("Decision", Decision, {"baseline": "rival"}),
+    Kind("Stakes", Stakes),
     Kind("Budgeting", Budgeting),
     Kind("Offers", Offers),
     Kind("NeighbourRule", NeighbourRule, _RULE),

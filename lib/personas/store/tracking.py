@@ -12,7 +12,10 @@ import pandas as pd
 from personas.config import Settings
 from personas.errors import SetupError
 
-_FIGURES = ["loss", "mae", "reduction", "gap_closed", "accuracy", "coverage"]
+_FIGURES = [
+    *("loss", "mae", "reduction", "gap_closed", "accuracy", "coverage"),
+    *("auc", "average_precision", "payoff"),
+]
 _LONGEST_VALUE = 500
 _RETRIES = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
 

@@ -119,7 +119,8 @@ class Regression(Task):
 
     def _answer_columns(self, blends: bool) -> dict[str, str]:
         interval = ("blend", "lower", "upper") if blends else ()
-        return dict.fromkeys(("prediction", *interval, "estimate"), "double")
+        numbers = dict.fromkeys(("prediction", *interval, "estimate"), "double")
+        return numbers | {"estimate_from": "string"}
 
 
 @dataclass(frozen=True)
@@ -150,22 +151,34 @@ class Classification(Task):
             for row in values.tolist()
         ]
 
-    def least_probability(self, estimate: np.ndarray, rows: Examples, coverage: float) -> float:
-        """Return the least probability that puts a class in a set, for this `coverage`."""
-        of_label = estimate[np.arange(len(rows)), rows.label.astype(int)]
-        return -self.calibrate(-of_label, rows.weight, coverage)
+    def least_probability(
+        self, estimate: np.ndarray, rows: Examples, coverage: float
+    ) -> np.ndarray:
+        """Return the least probability that puts each class in a set, to cover it that often.
+
+        Each class is calibrated on its own rows (Vovk, 2012). Those with too few are pooled,
+        and get no higher a bar than any other.
+        """
+        label = rows.label.astype(int)
+        of_label = estimate[np.arange(len(rows)), label]
+        counts = np.bincount(label, minlength=len(self.classes))
+        group = np.where(counts >= coverage * (counts + 1) - 1e-9, np.arange(len(counts)), -1)
+        least = np.ones(len(counts))
+        for each in np.unique(group[label]):
+            own = group[label] == each
+            least[group == each] = -self.calibrate(-of_label[own], rows.weight[own], coverage)
+        return np.where(group < 0, least.min(), least)
 
     def sets(self, values: np.ndarray, inside: np.ndarray) -> list[list[str]]:
         """Return the classes marked `inside`, likeliest first."""
         order = np.argsort(-values, axis=1, kind="stable")
-        sizes = inside.sum(axis=1)
-        return [
-            [self.classes[at] for at in row[:size]] for row, size in zip(order, sizes, strict=True)
-        ]
+        marked = zip(order, np.take_along_axis(inside, order, axis=1), strict=True)
+        return [[self.classes[at] for at in row[own]] for row, own in marked]
 
     def _answer_columns(self, blends: bool) -> dict[str, str]:
-        named = dict.fromkeys(("prediction", *(["blend"] if blends else []), "estimate"), "string")
-        return named | {"probabilities": self.answer_type, "classes": "array<string>"}
+        named = ("prediction", *(["blend"] if blends else []), "estimate", "estimate_from")
+        sets = {"probabilities": self.answer_type, "classes": "array<string>"}
+        return dict.fromkeys(named, "string") | sets
 
 
 @dataclass(frozen=True)

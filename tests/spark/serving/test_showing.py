@@ -1,14 +1,20 @@
 """Personas, explanations, the report and MLflow."""
 
+import datetime as dt
 import os
 import shutil
 import socket
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from personas import load
+from personas.ingest.ids import row_keys
+from personas.ingest.schema import plain
+from personas.spark.ingest.identity import row_key
 from support import facts, personas, refusal, table
 
 
@@ -42,8 +48,44 @@ def test_an_explanation_agrees_with_the_selection(run, source, capsys):
     assert why.values.loc["day"].tolist() == [rows.at[chosen["row_id"], "day"], *near["day"]]
 
     personas("explain", "--run", run, "--id", chosen["row_id"])
-    assert f"gets {why.algorithm}" in capsys.readouterr().out
+    said = capsys.readouterr().out
+    assert f"gets its estimate from {chosen['estimate_from']}, in model 1" in said
+    assert f"That is not its pick, {why.algorithm}" in said
     assert "no row with the id" in refusal(capsys, "explain", "--run", run, "--id", "' or 1=1")
+
+
+def test_tables_explanations_and_the_summary_need_no_java(run, source, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "a 100% [odd] #name?")
+    program = """
+import sys, pandas, personas
+run, rows = personas.load(sys.argv[1]), pandas.read_csv(sys.argv[2], dtype={"Loan id": str})
+run.frame("selections").to_pickle(sys.argv[3])
+print(run.explain("00042").row_id, run.explain("00042", rows).split, run._repr_html_())
+"""
+    arguments = [sys.executable, "-c", program, copy, source, tmp_path / "frame"]
+    said = subprocess.check_output(arguments, env={"PATH": "", "JAVA_HOME": "/none"}, text=True)
+    assert said.startswith("00042 new <div>")
+    assert all(each in said for each in (load(run).verdict, "importance", "<td>regime</td>"))
+    found = pd.read_pickle(tmp_path / "frame").sort_values("row_id", ignore_index=True)
+    pd.testing.assert_frame_equal(found, table(run / "selections"))
+
+
+@pytest.mark.parametrize("as_number", [False, True])
+@pytest.mark.parametrize(
+    "values",
+    [
+        ["007", "3.0", "-04", "é", "1.50"],
+        [7, -(2**62)],
+        [3.0, 2.5, 1234567.0],
+        [dt.date(2020, 1, 2)],
+        [dt.datetime(2020, 1, 2), dt.datetime(2020, 1, 2, 3, 4, 5, 600_000)],
+    ],
+)
+def test_an_id_has_the_same_key_with_and_without_spark(spark, model, values, as_number):
+    record = model.inputs.model_copy(update={"ids_are_numbers": as_number})
+    rows = spark.createDataFrame([[each] for each in values], ["row_id"])
+    found = rows.select("row_id", row_key(record)).toArrow()
+    assert row_keys(plain(found[0]), as_number).tolist() == found[1].to_pylist()
 
 
 def test_the_learning_curve_comes_on_request(run, tmp_path):
@@ -101,9 +143,9 @@ def test_the_report_fits_a_phone_and_fetches_nothing(run, monkeypatch):
     ) as browser:
         browser.get((run / "report.html").as_uri())
         ask = browser.execute_script
-        assert ask("return document.querySelector('h1').innerText") == load(run).verdict
+        assert ask("return document.querySelector('h1').textContent") == load(run).verdict
         widths = ask("return [...document.images].map(image => image.naturalWidth)")
-        assert len(widths) == 12
+        assert len(widths) == 11
         assert all(widths)
         assert ask("return document.documentElement.scrollWidth") == 375
         assert ask("return performance.getEntriesByType('resource').length") == 0

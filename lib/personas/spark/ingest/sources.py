@@ -193,7 +193,8 @@ def open_source(
 def from_frame(frame: DataFrame) -> Source:
     check_width(len(frame.columns))
     rows = frame.toDF(*(f"c{position}" for position in range(len(frame.columns))))
-    return Source(rows.select(*map(_for_arrow, rows.schema)), distinct(frame.columns))
+    cells = (for_arrow(F.col(each.name), each.dataType).alias(each.name) for each in rows.schema)
+    return Source(rows.select(*cells), distinct(frame.columns))
 
 
 def from_pandas(spark: SparkSession, frame: pd.DataFrame, scratch: Scratch) -> DataFrame:
@@ -212,14 +213,12 @@ def from_stored(frame: DataFrame) -> Source:
     return replace(source, zoned=source.timestamps)
 
 
-def _for_arrow(column: T.StructField) -> Column:
-    if type(column.dataType).__name__ == "VectorUDT":
-        from pyspark.ml.functions import vector_to_array
+def for_arrow(cell: Column, kind: T.DataType) -> Column:
+    if type(kind).__name__ != "VectorUDT":
+        return cell
+    from pyspark.ml.functions import vector_to_array
 
-        # vector_to_array refuses null.
-        cell = F.col(column.name)
-        return F.when(cell.isNotNull(), vector_to_array(cell)).alias(column.name)
-    return F.col(column.name)
+    return F.when(cell.isNotNull(), vector_to_array(cell))  # which refuses null
 
 
 def _data_files(location: str) -> list[str]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from personas.config import Settings
@@ -22,6 +22,7 @@ from personas.spark.ingest import sources
 from personas.spark.ingest.identity import id_text
 from personas.spark.ingest.splits import HASH_BLOCKS
 from personas.spark.monitoring import late_labels
+from personas.spark.ranking import ranked
 from personas.spark.scratch import scratch_in
 from personas.spark.serving import outputs
 from personas.spark.serving.batch import csv_settings
@@ -73,8 +74,11 @@ def judge(spark: SparkSession, run: RunFolder, selections: str, labels: str) -> 
     with scratch_in(run.serving_scratch()) as scratch:
         source = sources.open_source(spark, labels, csv_settings(run, records[0]), scratch.stash)
         known = late_labels.read_labels(source, records, run.settings, scratch.stash)
-        served, *shadows = (scratch.stash(_measured(each, known, models, task)) for each in chosen)
-        if not (figures := _summed(served))["labelled"].any():
+        positive = _positive(run)
+        served, *shadows = (
+            scratch.stash(_measured(each, known, models, task, positive)) for each in chosen
+        )
+        if not (figures := _summed(served, positive))["labelled"].any():
             raise InputError(
                 "no id of the labels is among the selections; check that they are spelt alike"
             )
@@ -83,7 +87,7 @@ def judge(spark: SparkSession, run: RunFolder, selections: str, labels: str) -> 
         if not shadows:
             return Judged(figures.reset_index())
         paired = _paired(served, shadow := shadows[0])
-        challengers = _summed(shadow).join(challenger.by_batch(paired, _keys(shadow)))
+        challengers = _summed(shadow, positive).join(challenger.by_batch(paired, _keys(shadow)))
     both = pd.concat([figures.assign(shadow=False), challengers.assign(shadow=True)]).reset_index()
     unjudged = [
         f"In shadow, model {name} has no labelled row that is new to both it and what was served."
@@ -92,10 +96,24 @@ def judge(spark: SparkSession, run: RunFolder, selections: str, labels: str) -> 
     return Judged(both, [*challenger.verdicts(paired, task.heading), *unjudged])
 
 
+def _positive(run: RunFolder) -> str | None:
+    if not (classes := model_files.inputs(published := model_files.manifest(run.models)).classes):
+        return None
+    position = model_files.load(published).stakes.positive
+    return None if position is None else classes[position]
+
+
 def _measured(
-    selections: DataFrame, labels: DataFrame, models: dict[str, StoredFile], task: Task
+    selections: DataFrame,
+    labels: DataFrame,
+    models: dict[str, StoredFile],
+    task: Task,
+    positive: str | None,
 ) -> DataFrame:
-    """Return each selection's `realised.SUMS`, its label's `row`, and whether it `is_new`."""
+    """Return each selection's `realised.SUMS`, its label's `row`, and whether it `is_new`.
+
+    Its `score` is the probability that it gave to the `positive` class.
+    """
     keys = ["row", *_keys(selections)]
     own = [name for name in realised.READS if name in selections.columns]
     overall_rankings = {
@@ -119,23 +137,36 @@ def _measured(
                 spellings = [batch[key].to_numpy()[of == name] for key in ("key", "number_key")]
                 is_new[of == name] = model_files.never_learnt(models[name], *spellings)
             values = map(pa.array, (is_new, *figures.to_numpy().T))
+            passed = batch.select([*keys, "score", "is_positive"])
             yield pa.record_batch(
-                [*batch.select(keys).columns, *values], [*keys, "is_new", *figures]
+                [*passed.columns, *values], [*passed.schema.names, "is_new", *figures]
             )
 
-    fields = [*(f"{key} string" for key in keys), "is_new boolean"]
-    fields += (f"{name} double" for name in realised.SUMS)
-    return map_arrow(served.join(labels, "row_id", "left"), measure, ", ".join(fields))
+    score = F.try_element_at("probabilities", F.lit(positive)) if positive else F.lit(None)
+    is_positive = F.col("label").cast("string").eqNullSafe(F.lit(positive))
+    ranking = {"score": score.cast("double"), "is_positive": is_positive}
+    fields = [*(f"{key} string" for key in keys), "score double, is_positive boolean"]
+    fields += ("is_new boolean", *(f"{name} double" for name in realised.SUMS))
+    joined = served.join(labels, "row_id", "left").withColumns(ranking)
+    return map_arrow(joined, measure, ", ".join(fields))
 
 
 def _keys(measured: DataFrame) -> list[str]:
     return [name for name in ("model", "batch") if name in measured.columns]
 
 
-def _summed(measured: DataFrame) -> pd.DataFrame:
+def _block() -> Column:
+    return F.pmod(F.xxhash64("row"), F.lit(HASH_BLOCKS)).alias("block")
+
+
+def _summed(measured: DataFrame, positive: str | None) -> pd.DataFrame:
     keys = _keys(measured)
     sums = measured.groupBy(*keys).agg(*(F.sum(name).alias(name) for name in realised.SUMS))
-    return realised.summarised(collect(sums).to_pandas().set_index(keys).sort_index())
+    figures = realised.summarised(collect(sums).to_pandas().set_index(keys).sort_index())
+    if positive is None:
+        return figures
+    rows = measured.select("*", F.col("loss_weight").alias("weight"), _block())
+    return figures.join(ranked(rows, keys))
 
 
 def _paired(served: DataFrame, shadow: DataFrame) -> pd.DataFrame:
@@ -146,7 +177,7 @@ def _paired(served: DataFrame, shadow: DataFrame) -> pd.DataFrame:
         name for name in ("row", "batch") if name in served.columns and name in theirs.columns
     ]
     both = theirs.join(ours.select(*same_row, F.col("loss").alias("served")), same_row, "inner")
-    sums = both.groupBy(
-        *_keys(shadow), F.pmod(F.xxhash64("row"), F.lit(HASH_BLOCKS)).alias("block")
-    ).agg(*(F.sum(name).alias(name) for name in ("rows", "loss", "served", "loss_weight")))
+    sums = both.groupBy(*_keys(shadow), _block()).agg(
+        *(F.sum(name).alias(name) for name in ("rows", "loss", "served", "loss_weight"))
+    )
     return collect(sums).to_pandas()

@@ -58,7 +58,7 @@ def merged(parsed: DataFrame, late: DataFrame, survey: Survey, stash: Stash) -> 
     if survey.group:
         ours = ours.withColumn("group", identity.id_text(F.col("group")))
     log.info(f"{theirs.count():,} late labels add to the input or correct it")
-    return stash(ours.select(parsed.columns).union(theirs.select(parsed.columns)))
+    return stash(ours.unionByName(theirs, allowMissingColumns=True).select(parsed.columns))
 
 
 def _stored_columns(late: DataFrame, survey: Survey) -> Schema:

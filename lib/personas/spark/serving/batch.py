@@ -11,7 +11,7 @@ from personas.errors import DriftError, PersonasError, SettingsError
 from personas.features.inputs import InputRecord
 from personas.filesystem import catalog
 from personas.filesystem.files import StoredFile
-from personas.routing.constraints import Constraints
+from personas.model.constraints import Constraints
 from personas.spark import sharing, tables
 from personas.spark.heartbeat import heartbeat
 from personas.spark.ingest import reading, reshape, sources
@@ -89,6 +89,9 @@ def select(spark: SparkSession, run: RunFolder, model: StoredFile, request: Requ
         elif outputs.is_selection_table(spark, shadow_table):  # they would pass for this batch's
             tables.delete_batch(spark, shadow_table, batch)
     log.info(f"Wrote {found.rows:,} selections by model {version} to {output}")
+    if (stakes := request.constraints.stakes(predictor)).threshold is not None:
+        name = predictor.inputs.classes[stakes.positive or 0]
+        log.info(f"estimate is {name!r} where its probability is {stakes.threshold:g} or more")
 
 
 def _selected(

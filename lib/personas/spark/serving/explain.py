@@ -1,4 +1,7 @@
-"""Explain why one of the run's rows, or a new one, gets its algorithm from a model."""
+"""Explain how one of the run's rows, or a new one, gets its answer from a model.
+
+Spark is needed only to read a new row from a location or a Spark frame, or tables in a catalog.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -6,21 +9,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pyspark.sql import DataFrame, SparkSession
+import pyarrow.compute as pc
 from pyspark.sql import functions as F
 
 from personas.errors import InputError
 from personas.features.decoding import Decoder
 from personas.features.inputs import InputRecord
 from personas.filesystem.files import StoredFile
-from personas.ingest import names
+from personas.ingest import ids, names
+from personas.ingest.schema import plain
 from personas.model.explaining import Case, Row
 from personas.model.explanation import Explanation
 from personas.model.predictor import Predictor
-from personas.spark import tables
+from personas.spark import session
+from personas.spark.fetching import as_frame, fetch
 from personas.spark.frames import collect, matrix, raw_column, raw_frame
 from personas.spark.ingest import identity, sources
-from personas.spark.ingest.identity import row_key
 from personas.spark.scratch import scratch_in
 from personas.spark.serving import batch
 from personas.spark.stages.select import new_rows
@@ -31,40 +35,33 @@ from personas.store.run_folder import RunFolder
 _NEIGHBOURS = 5
 
 
-def explain(
-    spark: SparkSession, run: RunFolder, model: StoredFile, row_id: object, source: Any = None
-) -> Explanation:
+def explain(run: RunFolder, model: StoredFile, row_id: object, source: Any = None) -> Explanation:
     """`source` is a location or a DataFrame."""
     predictor, version = model_files.load(model), model_files.version_of(model)
-    rows, stored = tables.read(spark, run.table("rows")), run.part("decoder").get()
+    stored = run.part("decoder").get()
     decoder = predictor.decoder or Decoder(predictor.inputs.encoding, stored.spellings)
     if source is None:
-        row = _row_of_the_run(rows, run, predictor, str(row_id))
+        row = _row_of_the_run(run, predictor, str(row_id))
         if predictor.measured and row.split in HELD:  # it would be its own nearest neighbour
             predictor = predictor.as_measured()
     else:
-        row = _new_row(spark, run, predictor.inputs, source, str(row_id))
+        find = _in_memory if isinstance(source, pd.DataFrame) else _on_spark
+        features, raw = find(run, predictor.inputs, source, str(row_id))
+        row = Row(str(row_id), "new", None, features, raw)
 
     case = Case(replace(predictor, decoder=decoder), row)
-    near = _neighbours(rows, case, predictor.inputs)
+    near = _neighbours(run, case, predictor.inputs)
     features = (
         matrix(near["features"]) if len(near) else np.empty((0, len(stored.encoding.features)))
     )
     known = near.select(["row_id", "key", "label"]).to_pandas()
-    description = _description(spark, run, version, predictor, int(case.chosen["persona"]))
+    description = _description(run, version, predictor, int(case.chosen["persona"]))
     return case.explained(version, description, known, stored.recoded(features, decoder.encoding))
 
 
-def _row_of_the_run(rows: DataFrame, run: RunFolder, predictor: Predictor, row_id: str) -> Row:
-    matching = rows.where(F.col("row_id").cast("string") == row_id)
-    row = collect(
-        matching.select(
-            "split",
-            "features",
-            raw_column(rows).alias("raw"),
-            row_key(predictor.inputs).alias("key"),
-        )
-    )
+def _row_of_the_run(run: RunFolder, predictor: Predictor, row_id: str) -> Row:
+    columns = ("row_id", "split", "features", "raw")
+    row = fetch(run.table("rows"), columns, lambda rows: _is_called(rows["row_id"], row_id))[:1]
     if len(row) == 0:
         raise InputError(
             f"the run has no row with the id {row_id!r}; ids are in its table rows, "
@@ -73,53 +70,74 @@ def _row_of_the_run(rows: DataFrame, run: RunFolder, predictor: Predictor, row_i
     # The rows may have been prepared again since this model was trained.
     features = run.part("decoder").get().recoded(matrix(row["features"]), predictor.inputs.encoding)
     now = {column.name: column.slot for column in run.part("columns").get().raw}
-    given, raw = raw_frame(row), pd.DataFrame(index=range(1))
+    raw = pd.DataFrame(index=range(1))
     for column in (
         each for model in predictor.pool.models.values() for each in getattr(model, "columns", ())
     ):
         slot = now.get(names.find(column.name, list(now)) or "")
-        raw[column.slot] = given[slot] if slot else np.nan
-    return Row(row_id, row["split"][0].as_py(), row["key"][0].as_py(), features, raw)
+        raw[column.slot] = raw_frame(row)[slot] if slot else np.nan
+    [key] = ids.row_keys(plain(row["row_id"]), predictor.inputs.ids_are_numbers).tolist()
+    return Row(row_id, row["split"][0].as_py(), key, features, raw)
 
 
-def _new_row(
-    spark: SparkSession, run: RunFolder, inputs: InputRecord, source: Any, row_id: str
-) -> Row:
+def _is_called(given: pa.Array, row_id: str) -> np.ndarray:
+    is_same = pc.equal(ids.id_text(given), ids.id_text(pa.array([row_id]))[0])
+    return np.asarray(is_same.fill_null(False))
+
+
+def _in_memory(
+    run: RunFolder, inputs: InputRecord, frame: pd.DataFrame, row_id: str
+) -> tuple[np.ndarray, pd.DataFrame]:
+    found = np.flatnonzero(_is_called(inputs.row_ids(frame, run.settings.data.label), row_id))
+    if len(found) != 1:
+        raise _not_in_input(row_id, len(found))
+    features, raw = inputs.read(frame)
+    return features[found], raw.iloc[found].reset_index(drop=True)
+
+
+def _on_spark(
+    run: RunFolder, inputs: InputRecord, source: Any, row_id: str
+) -> tuple[np.ndarray, pd.DataFrame]:
     with scratch_in(run.serving_scratch()) as scratch:
         if isinstance(source, str):
-            opened = sources.open_source(
-                spark, source, batch.csv_settings(run, inputs), scratch.stash
+            spark, csv = (
+                session.find_or_start(0, [run.root, source]),
+                batch.csv_settings(run, inputs),
             )
-        elif isinstance(source, pd.DataFrame):
-            opened = sources.from_stored(sources.from_pandas(spark, source, scratch))
+            opened = sources.open_source(spark, source, csv, scratch.stash)
         else:
             opened = sources.from_frame(source)
         rows, _ = new_rows(opened, inputs, [], run.settings, scratch.stash)
         matching = rows.where(identity.id_text(F.col("row_id")) == identity.id_text(F.lit(row_id)))
         row = collect(matching.select("features", raw_column(rows).alias("raw")))
     if len(row) == 0:
-        raise InputError(
-            f"the input has no row with the id {row_id!r}; a selection has it as row_id"
-        )
-    return Row(row_id, "new", None, matrix(row["features"]), raw_frame(row))
+        raise _not_in_input(row_id, 0)
+    return matrix(row["features"]), raw_frame(row)
 
 
-def _neighbours(rows: DataFrame, case: Case, record: InputRecord) -> pa.Table:
+def _not_in_input(row_id: str, rows: int) -> InputError:
+    found = f"{rows:,} rows" if rows else "no row"
+    return InputError(f"the input has {found} with the id {row_id!r}; a selection has it as row_id")
+
+
+def _neighbours(run: RunFolder, case: Case, record: InputRecord) -> pa.Table:
     """Return the nearest few, in order. Those that the run no longer has are passed over."""
-    others = [key for key in case.keys.tolist() if key != case.row.key]
-    keyed = rows.select("row_id", row_key(record).alias("key"), "label", "features")
-    near = collect(keyed.where(F.col("key").isin(others)))
-    return near.take(case.keys.get_indexer(near["key"].to_numpy()).argsort()[:_NEIGHBOURS])
+    others, are_numbers = case.keys[case.keys != case.row.key].to_numpy(), record.ids_are_numbers
+    near = fetch(
+        run.table("rows"),
+        ("row_id", "label", "features"),
+        lambda rows: np.isin(ids.row_keys(rows["row_id"], are_numbers), others),
+    )
+    keys = ids.row_keys(plain(near["row_id"]), are_numbers)
+    nearest = case.keys.get_indexer(keys).argsort()[:_NEIGHBOURS]
+    return near.append_column("key", pa.array(keys)).take(nearest)
 
 
-def _description(
-    spark: SparkSession, run: RunFolder, version: str, predictor: Predictor, persona: int
-) -> str:
+def _description(run: RunFolder, version: str, predictor: Predictor, persona: int) -> str:
     if known := (results.verdict(run, version) or {}).get("descriptions"):
         return str(known[persona])
     if predictor.decoder and (personas := predictor.selector.personas):
         return personas.descriptions[persona].text(predictor.decoder) or "no simple rule"
     if "evaluate" in run.stages and run.stages.get("index", {}).get("model") == version:
-        table = tables.read(spark, run.table("personas"))
-        return str(table.where(F.col("persona") == persona).select("description").collect()[0][0])
+        return str(as_frame(run.table("personas")).set_index("persona")["description"][persona])
     return "its description was not kept"

@@ -9,10 +9,12 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from personas.evaluation import metrics, verdict
+from personas.evaluation.ranking import FIGURES as RANKING_FIGURES
 from personas.evaluation.tallies import FIGURES, tallies
 from personas.model.predictor import Predictor
 from personas.planning.plan import remark
 from personas.spark.frames import algorithms, as_array, collect, matrix, spread, weight_column
+from personas.spark.ranking import ranked
 from personas.spark.training import pricing, samples
 from personas.spark.training.context import Context, Facts
 from personas.spark.training.persona_table import persona_table
@@ -24,16 +26,17 @@ from personas.tasks.totals import Totals
 
 def perform(context: Context) -> Facts:
     errors, predictor = context.table("errors"), model_files.load(context.model).as_measured()
-    sums = _sums(context, errors, predictor)
+    sums, ranking = _measured(context, errors, predictor)
     names = predictor.pool.names
     selector = predictor.selector
     overall = sums.drop(columns="block").groupby("selector", sort=False).sum(min_count=1)
     means = overall.div(overall["weight"], axis=0)
     table = means[["mae"]].join([metrics.compare(Totals.of(sums)), means[["accuracy", "coverage"]]])
+    table = table.join([ranking, metrics.earnings(Totals.of(sums.assign(loss=sums["payoff"])))])
     picked = means.filter(like="picks").dropna().drop(index=list(map(selector_name, names)))
     shares = picked.set_axis(pd.Index(names, name="algorithm"), axis=1).stack().rename("share")
     found = persona_table(context, predictor)
-    context.write_table("metrics", table.reset_index())
+    context.write_table("metrics", table.rename_axis("selector").reset_index())
     context.write_table("pick_shares", shares.reset_index())
     context.write_table("ranks", _rank_shares(errors))
     context.write_table("personas", found)
@@ -69,8 +72,10 @@ def _by_period(context: Context, sums: pd.DataFrame) -> dict[str, dict[str, floa
     }
 
 
-def _sums(context: Context, errors: DataFrame, predictor: Predictor) -> pd.DataFrame:
-    """Sum the figures by selector and block."""
+def _measured(
+    context: Context, errors: DataFrame, predictor: Predictor
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the sums by selector and block, and how well each selector ranks the positives."""
     model, baselines, names = context.model, context.table("rivals"), predictor.pool.names
     rules, task = context.method.neighbour_rules(predictor.selector.space), context.method.task
     given, singles = baselines.drop("row_id").columns, list(map(selector_name, names))
@@ -88,9 +93,14 @@ def _sums(context: Context, errors: DataFrame, predictor: Predictor) -> pd.DataF
     test = samples.example_columns(samples.in_split(errors, "test"))
     rows = spread(test.join(baselines, "row_id", "inner"), "row_id")
     numbers = ", ".join(f"{name} double" for name in figures)
-    parts = map_arrow(rows, tally, f"block long, {numbers}, selector string, order long")
+    keys = "block long, score double, is_positive boolean"
+    parts = map_arrow(rows, tally, f"{keys}, {numbers}, selector string, order long")
+    ranking = pd.DataFrame(columns=RANKING_FIGURES, dtype=float)
+    if predictor.stakes.positive is not None:
+        ranking = ranked(parts := context.scratch.stash(parts), ["selector"])
     summed = parts.groupBy("order", "selector", "block").agg(*(F.sum(c).alias(c) for c in figures))
-    return collect(summed).to_pandas().sort_values(["order", "block"]).drop(columns="order")
+    sums = collect(summed).to_pandas().sort_values(["order", "block"]).drop(columns="order")
+    return sums, ranking
 
 
 def _answer(column: pa.ChunkedArray, names: list[str]) -> Answer:

@@ -10,6 +10,7 @@ from pyspark.sql import functions as F
 from personas.config import Settings
 from personas.ensemble.baselines import baseline_names, fit_baselines
 from personas.ensemble.decision import Baseline
+from personas.ensemble.tuned_boosting import pool_will_do
 from personas.methods import method_for
 from personas.methods.deciding import baseline_answers
 from personas.pool.built_in import BOOSTED
@@ -30,8 +31,7 @@ def perform(context: Context) -> Facts:
     data, settings, baselines = OnSpark(context), context.settings, {}
     test, names = samples.in_split(data.errors, "test"), baseline_names(settings, data.task)
     better = _better_boosted_member(data) if "tuned_boosting" in names else None
-    has_every_row = settings.pool.cross_fit and context.rows_in("train") <= settings.split.pool_rows
-    member = better if has_every_row else None  # then it needs no fit of its own
+    member = better if pool_will_do(settings, context.rows_in("train")) else None
     answers = test.select("row_id")
     if names := [name for name in names if not (member and name == "tuned_boosting")]:
         train, pool = data.sample(settings.evaluate.max_rows), context.run.part("pool_rows").get()

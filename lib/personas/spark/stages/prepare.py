@@ -27,6 +27,7 @@ from personas.monitoring.holdout import Holdout
 from personas.spark.frames import array_column, collect, counts_by, draw, spread, weight_column
 from personas.spark.ingest import identity, labels, reading, reshape, sources, splits
 from personas.spark.ingest import survey as surveying
+from personas.spark.ingest.segments import segments_of
 from personas.spark.ingest.sources import Source
 from personas.spark.monitoring import late_training
 from personas.spark.scratch import Stash
@@ -85,6 +86,8 @@ def prepare(
         survey = late_training.without_constants(survey, late)
     given = {"row_id": survey.id, "group": survey.group}
     carried = {role: source.column(name) for role, name in given.items() if name}
+    if segments := segments_of(source, settings, survey.types):
+        carried["segments"] = segments.cells
     parsed = stash(
         reading.parse(
             source, survey.schema, carried, survey.raw, None, survey.deciding, survey.compared
@@ -136,6 +139,9 @@ def prepare(
         "periods": [_time_text(start, survey) for start in deal.starts],
         "settled": settled,
     }
+    if segments:
+        facts["segments"] = segments.record
+        dealt = dealt.withColumn("segments", F.when(F.col("split") == "test", F.col("segments")))
     _report(facts)
     words = {name: own for name, own in survey.schema.words.items() if name in used}
     record = InputRecord(
@@ -157,7 +163,9 @@ def prepare(
 
 def sample_parsed(parsed: DataFrame, schema: Schema, *keys: str) -> pa.Table:
     rows = min(_SAMPLE_ROWS, _SAMPLE_CELLS // max(len(schema.columns), 1))
-    return packing.unpack(schema, collect(draw(parsed.drop("unreadable", "raw"), rows, *keys)))
+    return packing.unpack(
+        schema, collect(draw(parsed.drop("unreadable", "raw", "segments"), rows, *keys))
+    )
 
 
 def learn_encoding(
@@ -226,7 +234,7 @@ def _encoded(dealt: DataFrame, record: InputRecord) -> DataFrame:
         record.encoding,
         record.table.only(record.identifying(None)),
     )
-    optional = ("row_id", "unit", "block", "class_number", "weight", "raw")
+    optional = ("row_id", "unit", "block", "class_number", "weight", "raw", "segments")
     kept = ["split", "label", *(each for each in optional if each in dealt.columns)]
     selected = dealt.select(*kept, *packing.PACKED)
 

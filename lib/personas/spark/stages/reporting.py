@@ -6,19 +6,20 @@ import numpy as np
 import pandas as pd
 from pyspark.sql import functions as F
 
-from personas.model.predictor import Predictor, estimates
+from personas.model.predictor import Predictor
 from personas.report.contents import ReportData
 from personas.spark.frames import collect, matrix
 from personas.spark.training import samples
 from personas.spark.training.context import Context, Facts
+from personas.spark.training.served_rows import served_rows
 from personas.spark.training.training_rows import OnSpark
 from personas.store import model_files, results, tracking
 from personas.store.legacy import format2
-from personas.tasks.examples import Examples
 
 log = logging.getLogger(__name__)
 
-_SAMPLE_ROWS = 5_000
+_SAMPLE_ROWS, _SERVED_ROWS = 5_000, 100_000
+_LATER_COLUMNS = ("label_mean", "label_shares", "loss", "loss_low", "weights")
 _PAIRS_A_KIND = 400
 
 
@@ -35,7 +36,9 @@ def perform(context: Context) -> Facts:
     if not context.settings.mlflow.experiment:
         return {}
     tags = {"personas.run": run.root, "personas.model": context.current["index"]["model"]}
-    return {"mlflow_run": tracking.log_run(context.settings, shown.metrics, page, tags)}
+    return {
+        "mlflow_run": tracking.log_run(context.settings, shown.metrics.reset_index(), page, tags)
+    }
 
 
 def _gather(context: Context, predictor: Predictor) -> ReportData:
@@ -54,31 +57,35 @@ def _gather(context: Context, predictor: Predictor) -> ReportData:
     unit = rows.errors[np.arange(len(rows)), ranking[:, 0]].mean() or 1
     rises[["oracle_rise", "pick_rise"]] /= unit
     pairs = context.table("pairs").where(F.col("draw") < _PAIRS_A_KIND).drop("left_id", "right_id")
+    assert selector.personas
     return ReportData(
-        metrics=format2.metrics(whole("metrics")),
-        personas=whole("personas").sort_values("persona"),
+        metrics=format2.metrics(whole("metrics")).set_index("selector"),
+        personas=_with(whole("personas"), *_LATER_COLUMNS).sort_values("persona"),
+        importance=whole("importance").sort_values("importance", ascending=False, kind="stable"),
+        segments=whole("segments") if context.settings.data.segments else None,
         pick_shares=whole("pick_shares"),
         ranks=whole("ranks"),
-        regressors=rises.merge(whole("regressors")),
+        regressors=rises.merge(_with(whole("regressors"), "weight")),
         pairs=collect(pairs).to_pandas().sort_values(["draw", "kind"]),
         learning_curve=format2.with_loss(whole("learning_curve"))
         if "curve" in context.current
         else None,
         frontier=whole("frontier") if selector.budgeting else None,
+        served=served_rows(context, predictor, most=_SERVED_ROWS)[0],
         rows=rows,
         performance=matrix(sampled["performance"]),
         single_best=names[selector.policy.overall_ranking[0]],
         classes=predictor.inputs.classes,
-        probabilities=_probabilities(predictor, rows),
+        usable=[names[at] for at in selector.personas.usable] or names,
+        stakes=predictor.stakes,
+        serves=selector.decision.serves,
         pick=selector.policy.pick.name if selector.policy.pick else None,
     )
 
 
-def _probabilities(predictor: Predictor, rows: Examples) -> np.ndarray | None:
-    if not predictor.inputs.classes:
-        return None
-    served = predictor.serve(rows.features, pd.DataFrame(index=range(len(rows))), rows.predictions)
-    return estimates(served)
+def _with(table: pd.DataFrame, *columns: str) -> pd.DataFrame:
+    """A table that an earlier release wrote may lack these."""
+    return table.reindex(columns=table.columns.union(columns, sort=False))
 
 
 def _rise_without_each(errors: np.ndarray, ranking: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from personas.errors import SettingsError
 from personas.features.inputs import InputRecord
 from personas.filesystem.files import StoredFile
 from personas.ingest import names
-from personas.routing.constraints import Constraints
+from personas.model.constraints import Constraints
 from personas.spark.frames import collect, draw, matrix, raw_column, spread
 from personas.spark.ingest import identity, reading
 from personas.spark.ingest.sources import Source
@@ -52,7 +52,8 @@ def select(
     predictor = model_files.load(model)
     if all_predictions and not predictor.selector.space.task.has_predictions:
         raise SettingsError("a performance table has no predictions; the output has the ranking")
-    answers, limits = predictor.columns, constraints.limits(predictor, partial(_features, rows))
+    limits = constraints.limits(predictor, partial(_features, rows))
+    answers = constraints.columns(predictor)
     pool = predictor.pool.names if all_predictions else []
     slots = {f"predictions.{name}": f"p{position}" for position, name in enumerate(pool)}
     fields = [*answers, *slots.values()]

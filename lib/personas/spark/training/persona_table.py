@@ -12,14 +12,16 @@ from personas.segments.traits import Group
 from personas.spark.frames import collect, matrix, weight_column
 from personas.spark.training import samples
 from personas.spark.training.context import Context
+from personas.spark.training.served_rows import served_rows
 from personas.spark.training.training_rows import OnSpark
 from personas.store.legacy import format2
 from personas.tasks.task import Regression
 
 _SAMPLE_ROWS = 10_000
 _COLUMNS = (
-    "persona size share description precision coverage best_algorithm errors gain gain_low "
-    "gain_high confident bias differs holds by_period examples"
+    "persona size share description label_mean label_shares loss loss_low loss_high weights "
+    "precision coverage best_algorithm errors gain gain_low gain_high confident bias differs holds "
+    "by_period examples"
 )
 
 
@@ -41,7 +43,11 @@ def persona_table(context: Context, predictor: Predictor) -> pd.DataFrame:
     ]
     starts = context.current["prepare"].get("periods")
     periods = [starts[block - 1] for block in blocks] if starts else []
-    cards = Cards(groups, predictor.pool.names, space.single_best, space.task, periods)
+    names = predictor.pool.names
+    usable = personas.usable or range(len(names))
+    cards = Cards(groups, names, usable, space.single_best, space.task, periods)
+    outcomes = _outcomes(context, predictor, range(len(groups))).to_dict("index")
+    weights = np.zeros((len(groups), len(names))) if personas.weights is None else personas.weights
 
     judged = samples.sample(
         test.select("row_id", "features", "persona"), _SAMPLE_ROWS, len(decoder.encoding.features)
@@ -66,6 +72,8 @@ def persona_table(context: Context, predictor: Predictor) -> pd.DataFrame:
                 "examples": examples,
                 "precision": member[said].mean() if said.any() else np.nan,
                 "coverage": said[member].mean() if member.any() else np.nan,
+                "weights": {n: w for n, w in zip(names, weights[persona], strict=True) if w},
+                **outcomes[persona],
                 **cards.figures(persona, best),
             }
         )
@@ -73,6 +81,21 @@ def persona_table(context: Context, predictor: Predictor) -> pd.DataFrame:
     # That the single best leads is news only if it is beaten elsewhere.
     table["confident"] &= (table["confident"] & (personas.best != space.single_best.best)).any()
     return table
+
+
+def _outcomes(context: Context, predictor: Predictor, numbers: range) -> pd.DataFrame:
+    """Return how the rows of each persona turned out, and the loss of what was served there."""
+    served, _ = served_rows(context, predictor)
+    rows, classes = served.rows, predictor.inputs.classes
+    found = served.by(rows["persona"]).drop(columns="coverage").reindex(numbers)
+
+    def shares(persona: int) -> dict[str, float]:
+        if not classes or (own := rows[rows["persona"] == persona]).empty:
+            return {}
+        sums = np.bincount(own["label"].astype(int), own["weight"], len(classes))
+        return dict(zip(classes, sums / sums.sum(), strict=True))
+
+    return found.assign(label_shares=list(map(shares, numbers)))
 
 
 def _sums(test: DataFrame, predictor: Predictor) -> pd.DataFrame:

@@ -6,30 +6,50 @@ import numpy as np
 import pandas as pd
 from pyspark.sql import functions as F
 
+from personas.ensemble.weights import ensemble_weights
 from personas.features.decoding import Decoder
 from personas.model.selector import Selector
 from personas.segments.clusters import find_personas
 from personas.segments.descriptions import Topic, readable_columns
+from personas.segments.personas import Personas
 from personas.spark.frames import collect
 from personas.spark.ingest.identity import row_key
 from personas.spark.training import samples
 from personas.spark.training.holdout_rows import own_keys
 from personas.spark.training.training_rows import OnSpark
+from personas.tasks.examples import Examples
 
 _PERSONA_ROWS, _WORDED_ROWS = 12_000, 2_000
+_LEAST_SHARE = 0.1  # of the ensemble, from which a built-in member is worth speaking of
 
 
 def with_personas(selector: Selector, data: OnSpark, decoder: Decoder) -> Selector:
     settings, train = data.context.settings, data.sample(_PERSONA_ROWS)
+    held, pool = data.validation.examples, data.context.run.part("pool").get()
+    wanted = ~np.isin(pool.names, settings.built_in) | (pool.shares >= _LEAST_SHARE)
     personas = find_personas(
-        selector, train, data.validation.examples, readable_columns(decoder), settings.seed
+        selector, train, held, readable_columns(decoder), wanted, settings.seed
     )
+    if selector.space.inputs.sees_predictions:
+        rows = train.joined(held[:_PERSONA_ROWS])
+        personas = replace(personas, weights=_weights(personas, selector, rows))
     personas = personas.described(train, selector.space, decoder)
     if decoder.encoding.texts and personas.from_features is None and len(personas.best) > 1:
         personas = replace(
             personas, descriptions=_topics(replace(selector, personas=personas), data, decoder)
         )
     return replace(selector, personas=personas)
+
+
+def _weights(personas: Personas, selector: Selector, rows: Examples) -> np.ndarray:
+    """Weigh the usable members anew on each persona's rows, as shares of 1."""
+    space, usable = selector.space, list(personas.usable)
+    persona = personas.of(rows.features, space.place(rows.features, rows.predictions).embedding)
+    weights = np.zeros((len(personas.best), rows.errors.shape[1]))
+    rows = replace(rows, predictions=rows.predictions[:, usable])
+    for each in np.unique(persona):
+        weights[each, usable] = ensemble_weights(rows[persona == each], None, space.task)
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True).clip(1e-12))
 
 
 def _topics(selector: Selector, data: OnSpark, decoder: Decoder) -> tuple[Topic, ...]:

@@ -33,6 +33,7 @@ from personas.spark.training.status import input_change
 from personas.stage import STAGES
 from personas.store import custom_models, libraries, results, tracking
 from personas.store.run_folder import RunFolder
+from personas.tasks.stakes import Stakes
 
 log = logging.getLogger(__name__)
 
@@ -118,6 +119,8 @@ class Pipeline:
 
     def run_all(self) -> None:
         self.run_stage("prepare")  # it settles the kind of label, and so what the others read
+        select, classes = self.run.settings.select, self.run.part("columns").get().classes
+        Stakes().but(classes, select.positive, select.payoff)  # a refusal should not wait
         for name in self.progress.order()[1:]:
             self.run_stage(name)
             if name == "evaluate" and not self._has_time_for_report():

@@ -24,6 +24,10 @@ def state(stored: dict[str, Any]) -> dict[str, Any]:
         found.setdefault("loss", "absolute")
     if "regressors" in found or "classifiers" in found:
         found.setdefault("time_limit", None)
+    if "classifiers" in found:
+        found = dict.fromkeys(("positive", "threshold", "payoff")) | found
+    if "classes_" in found:
+        found.setdefault("class_counts_", ())  # so a threshold needs its positive class
     if "maximise" in found:
         found.setdefault("cutoff", None)
     if pool := found.get("regressors_") or found.get("classifiers_"):

@@ -23,7 +23,11 @@ from personas.store.legacy import format2_pickles as pickles
 from personas.tasks.examples import Examples, SingleBest
 
 _LEARNT_KEYS = 200_000
-_VERSUS = ["versus_estimate", "versus_estimate_low", "versus_estimate_high"]
+_LATER_METRICS = [
+    name + end
+    for name in ("versus_estimate", "auc", "average_precision", "payoff")
+    for end in ("", "_low", "_high")
+]
 
 
 def run_record(record: dict[str, Any]) -> dict[str, Any]:
@@ -138,8 +142,8 @@ def descriptions(selector: Selector, known: Examples, decoder: Decoder) -> list[
 
 
 def metrics(table: pd.DataFrame) -> pd.DataFrame:
-    """Its `metrics` table compared nothing with what is served."""
-    missing = [name for name in _VERSUS if name not in table]
+    """Add as empty the columns that `metrics` has gained since."""
+    missing = [name for name in _LATER_METRICS if name not in table]
     return with_loss(table).assign(**dict.fromkeys(missing, np.nan))
 
 

@@ -1,0 +1,87 @@
+"""Set what was served for test rows beside their labels, and sum that up by any group."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from personas.ingest.schema import plain
+from personas.tasks.significance import doubt
+from personas.tasks.task import Classification, Task
+
+FROM_SELECTIONS = (
+    *("algorithm", "prediction", "blend", "lower", "upper"),
+    *("estimate", "probabilities", "classes", "persona"),
+)
+FROM_ERRORS = ("label", "class_number", "errors", "block", "weight")
+SUMMARY = ["rows", "label_mean", "loss", "loss_low", "loss_high", "best_algorithm", "coverage"]
+
+
+@dataclass(frozen=True)
+class ServedRows:
+    """`rows` has `label`, `outcome`, `loss`, `covered`, `persona`, `weight` and `block`.
+
+    An outcome is the label, whether that is the positive class, or the served algorithm's result.
+    """
+
+    rows: pd.DataFrame
+    errors: pd.DataFrame  # by algorithm
+    probabilities: np.ndarray | None
+
+    @classmethod
+    def of(
+        cls, table: pa.Table, task: Task, positive: int | None = None, has_scores: bool = False
+    ) -> "ServedRows":
+        """Read the columns `FROM_SELECTIONS` and `FROM_ERRORS`, as far as the run has them."""
+        have, struct = table.column_names, plain(table["errors"])
+        errors = pa.table(struct.flatten(), [each.name for each in struct.type]).to_pandas()
+        label = table["class_number" if "class_number" in have else "label"].to_numpy()
+        outcome, covered, probabilities = label, np.full(len(label), np.nan), None
+        if isinstance(task, Classification):
+            given = (pc.map_lookup(table["probabilities"], name, "first") for name in task.classes)
+            probabilities = np.column_stack([each.to_numpy() for each in given])
+            loss, covered = task.loss(label, probabilities), _in_sets(table)
+            outcome = np.full(len(label), np.nan) if positive is None else label == positive
+        elif task.has_predictions:
+            # Format 2 wrote no estimate.
+            estimate = next(name for name in ("estimate", "blend", "prediction") if name in have)
+            loss = task.loss(label, table[estimate].to_numpy())
+            if "lower" in have:
+                covered = (table["lower"].to_numpy() <= label) & (
+                    label <= table["upper"].to_numpy()
+                )
+        else:
+            chosen = table["estimate" if "estimate" in have else "algorithm"].to_pandas()
+            loss = errors.to_numpy()[np.arange(len(label)), errors.columns.get_indexer(chosen)]
+            outcome = label - loss if has_scores else label + loss
+        rows = pd.DataFrame({"label": label, "outcome": outcome, "loss": loss, "covered": covered})
+        rows = rows.astype(float).assign(
+            weight=table["weight"].to_numpy() if "weight" in have else 1.0,
+            **{name: table[name].to_numpy() for name in ("persona", "block")},
+        )
+        return cls(rows, errors, probabilities)
+
+    def mean(self, column: str) -> float:
+        return float(np.average(self.rows[column], weights=self.rows["weight"]))
+
+    def by(self, groups: pd.Series) -> pd.DataFrame:
+        """Return the `SUMMARY` of each group."""
+        parts = dict(iter(self.rows.groupby(groups, observed=True)))
+        return pd.DataFrame(map(self._summary, parts.values()), list(parts), SUMMARY)
+
+    def _summary(self, own: pd.DataFrame) -> tuple[object, ...]:
+        share = own["weight"] / own["weight"].sum()
+        outcome, loss, coverage = share @ own[["outcome", "loss", "covered"]]
+        sums, sizes = (each.groupby(own["block"]).sum() for each in (own["loss"] * share, share))
+        reach = doubt(sums.to_numpy(), sizes.to_numpy())
+        winner = (share @ self.errors.loc[own.index]).idxmin()
+        return len(own), outcome, loss, loss - reach, loss + reach, winner, coverage
+
+
+def _in_sets(table: pa.Table) -> np.ndarray:
+    sets = plain(table["classes"])
+    row = pc.list_parent_indices(sets)
+    is_label = pc.equal(sets.flatten(), plain(table["label"]).take(row))
+    return np.isin(np.arange(len(table)), row.filter(is_label).to_numpy())

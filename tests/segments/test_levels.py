@@ -1,0 +1,52 @@
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from personas.ingest.column_kinds import infer_schema
+from personas.ingest.spellings import Hints
+from personas.segments.levels import levels_of
+
+
+def counted(cells):
+    table = pa.table({"x": pa.array(cells, pa.string())})
+    schema, _ = infer_schema(table, Hints())
+    parsed = schema.read(column := schema.column("x"), table).to_pandas()
+    counts = levels_of(column, table["x"].to_pandas(), parsed).value_counts(sort=False)
+    return list(counts[counts > 0].items())
+
+
+def test_numbers_fall_into_the_bands_that_their_names_say():
+    assert counted([*map(str, range(100)), None]) == [
+        ("under 20", 20),
+        ("20 to under 40", 20),
+        ("40 to under 60", 20),
+        ("60 to under 80", 20),
+        ("80 and over", 20),
+        ("(empty)", 1),
+    ]
+
+
+def test_a_value_that_most_rows_have_gets_a_band_of_its_own():
+    assert counted(["0"] * 900 + [str(each + 0.25) for each in range(100)]) == [
+        ("under 0.25", 900),
+        ("0.25 and over", 100),
+    ]
+
+
+def test_dates_are_cut_at_days_as_they_are_written():
+    days = pd.date_range("2020-01-01", periods=50).strftime("%d %b %Y")
+    assert counted(days)[::4] == [("before 11 Jan 2020", 10), ("10 Feb 2020 and later", 10)]
+
+
+@pytest.mark.parametrize(
+    ("cells", "levels"),
+    [
+        (["North"] * 5 + [" north", "Ada", "Bo"], [("North", 6), ("(other values)", 2)]),
+        (np.repeat(["10.0", "9.0"], 5), [("9", 5), ("10", 5)]),
+        (np.repeat(["true", "false"], 5), [("false", 5), ("true", 5)]),
+        (["Ada", "Bo"], [("(other values)", 2)]),
+    ],
+)
+def test_values_keep_their_spelling_unless_few_rows_share_them(cells, levels):
+    assert counted(list(cells)) == levels
