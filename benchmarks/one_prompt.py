@@ -2,7 +2,7 @@
 
     python benchmarks/one_prompt.py RUN TABLE
 
-The run was trained on the table with `--text prompt` and routing.py's `ENCODER`.
+The run was trained on the table with `--text prompt` and routers.py's `ENCODER`.
 """
 
 import sys
@@ -12,7 +12,7 @@ import pandas as pd
 
 import personas
 from personas.features.sentences import SentenceEncoder
-from routing import ENCODER
+from routers import ENCODER
 
 PROMPTS = 200
 

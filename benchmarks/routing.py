@@ -1,162 +1,166 @@
-"""Route the prompts of public tables under a budget, beside five baselines on the same rows.
+"""Route the prompts of public tables under a budget, beside plain routers on the same rows.
 
-    python benchmarks/routing.py WORK TABLE [TABLE ...] [--seeds 0 1 2]
+    python benchmarks/routing.py WORK TABLE [TABLE ...] [--seeds 0 1 2] [--case full]
 
-A table has `prompt`, `score_*` and `cost_*`. Without costs, prices run from 1 to 10 by mean score.
-The method runs in memory, with a run's shares of train, validation and test rows. Baselines learn
-from train and validation rows, tune by cross-validation, and get the same predicted costs. WORK
-keeps the sentence embeddings, which take the longest.
+A table has `prompt`, `score_*` and perhaps `cost_*`. Every router learns from nine tenths of it,
+and all get the same predicted costs. The cases are `full`, `added` and `logged`.
 """
 
 import argparse
+import time
 from dataclasses import replace
 from pathlib import Path
 
-import joblib
 import numpy as np
 import pandas as pd
-from scipy.optimize import linprog
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsRegressor
 
-from personas.config import Settings
-from personas.embedding.training_data import InMemory
-from personas.features.sentences import SentenceEncoder
-from personas.features.text import TextEncoding
-from personas.ingest.schema import Column
-from personas.methods import method_for
-from personas.methods.fitting import fit
-from personas.routing.budget import Budgeting, Offers
-from personas.tasks.examples import FOLDS, Validation
-from personas.tasks.not_run import NotRun
+from personas.evaluation.off_policy import Log
+from personas.monitoring.outcomes import LateOutcomes, revised
+from personas.routing.budget import Offers
+from routers import Table, train
 
-ENCODER = "Xenova/all-MiniLM-L6-v2"
-BUDGETS = 21
-REMOVED = 0.7
+BATCHES = (20, 200, 1_000)
+ADDED, OUTCOMES = 5, 400
+EXPLORED, LOGS = 0.1, 100
 
 
-def embed(texts):
-    return SentenceEncoder.find(ENCODER).embed(texts)
-
-
-def our_offers(features, scores, costs, split, unit, seed):
-    """For the test rows. `scores` and `costs` are NaN where a model was not run."""
-    absent = "not_run" if np.isnan(scores).any() else "failed"
-    settings = Settings(seed=seed, data={"scores": ["*"], "text": ["prompt"], "absent": absent})
-    task, is_train = (method := method_for(settings)).task, split == "train"
-    filled = NotRun.of(scores[is_train]).filled(scores)
-    best = filled.max(axis=1)
-    regrets = best[:, None] - filled
-    rows = task.examples(features, -filled, -best, errors=regrets, fold=unit % FOLDS, block=unit)
-    held = rows[split == "validation"]
-    data = InMemory(rows[is_train], Validation(held, held.block % 2 == 1), settings, task.formula)
-    selector = fit(method, data)
-    rule = selector.policy.pick or method.neighbour_rules(selector.space)[0]
-    budgeting = Budgeting.fit(rule, features[is_train], costs[is_train])
-    asked = features[split == "test"]
-    picks = selector.decide(asked, None).ranking[:, 0]
-    return replace(selector, budgeting=budgeting).offers(asked), picks
-
-
-def baselines(texts, vectors, scores, known):
-    """Each one's expected scores on the other rows."""
-    words = (
-        TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True)
-        .fit(texts[known])
-        .transform(texts)
-    )
-    learners = {
-        "ridge on TF-IDF": (GridSearchCV(Ridge(), {"alpha": [1, 3, 10, 30]}, cv=3), words),
-        "ridge on the embedding": (RidgeCV(np.logspace(-1, 3, 9)), vectors),
-        "100 nearest neighbours": (KNeighborsRegressor(100), vectors),
+def full(table):
+    """Give each router's gain, and for ours the real cost over the budget where that binds."""
+    known, test = ~table.is_test, table.is_test
+    ours = train(table).offers(test)
+    gains = {"personas": ours, "without the encoder": train(table, uses_encoder=False).offers(test)}
+    words = TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True).fit(table.texts[known])
+    tuned = GridSearchCV(Ridge(), {"alpha": [1, 3, 10, 30]}, cv=3)
+    plain = {
+        "ridge on TF-IDF": (tuned, words.transform(table.texts)),
+        "ridge on the embedding": (RidgeCV(np.logspace(-1, 3, 9)), table.vectors),
+        "100 nearest neighbours": (KNeighborsRegressor(100), table.vectors),
     }
-    return {
-        name: model.fit(x[known], scores[known]).predict(x[~known])
-        for name, (model, x) in learners.items()
+    for name, (model, inputs) in plain.items():
+        expected = model.fit(inputs[known], table.scores[known]).predict(inputs[test])
+        gains[name] = Offers(-expected, ours.costs)
+
+    order = np.random.default_rng(table.seed).permutation(test.sum())
+    lengths = np.array(list(map(len, table.texts[test])))
+    batches = {f"{size} prompts": np.array_split(order, len(order) // size) for size in BATCHES}
+    batches["the longest tenth"] = [np.flatnonzero(lengths > np.quantile(lengths, 0.9))]
+    overruns = {
+        f"cost over budget, {name}": np.mean([_overrun(table, ours, rows) for rows in own])
+        for name, own in batches.items()
     }
+    return {name: table.gain(each) for name, each in gains.items()} | overruns
 
 
-def measure(table, vectors, seed):
-    texts, rng = table["prompt"].to_numpy(), np.random.default_rng(seed)
-    scores, costs = (
-        table.filter(regex=f"^{each}_").sort_index(axis=1).to_numpy(float)
-        for each in ("score", "cost")
+def _overrun(table, offers, rows):
+    offers, paid = (
+        Offers(offers.regrets[rows], offers.costs[rows]),
+        table.costs[table.is_test][rows],
     )
-    if not costs.size:
-        costs = scores * 0 + np.linspace(1, 10, scores.shape[1])[scores.mean(0).argsort().argsort()]
-    unit = rng.permutation(len(texts))[pd.factorize(texts)[0]]
-    split = np.select(
-        [unit < 0.1 * len(unit), unit < 0.2 * len(unit)], ["test", "validation"], "train"
-    )
-    known, column = split != "test", Column(name="prompt", slot="prompt", kind="category")
-    plain = (
-        TextEncoding.fit(column, texts[known].tolist(), None)
-        .encode(texts.tolist())
-        .astype(np.float32)
-    )
-    features = np.hstack([plain, 0.5 + vectors / 2], dtype=np.float32)
-    absent = np.where(rng.random(scores.shape) < REMOVED, np.nan, 0)
-    ours = {
-        "personas": our_offers(features, scores, costs, split, unit, seed),
-        "personas, no encoder": our_offers(plain, scores, costs, split, unit, seed),
-        "personas, 70% removed": our_offers(
-            features, scores + absent, costs + absent, split, unit, seed
-        ),
+    rates = {
+        each: offers.rate_for(each) for each in table.budgets if each >= offers.cheapest.mean()
     }
-    priced = ours["personas"][0].costs
-    theirs = {
-        name: (Offers(-expected, priced), expected.argmax(axis=1))
-        for name, expected in baselines(texts, vectors, scores, known).items()
-    }
+    return np.mean(
+        [
+            paid[np.arange(len(rows)), offers.ranking(rate)[:, 0]].mean() / budget - 1
+            for budget, rate in rates.items()
+            if rate or budget == min(rates)
+        ]
+    )
 
-    usual, prices = scores[known].mean(axis=0), costs[known].mean(axis=0)
-    got, paid, rows = scores[~known], costs[~known], np.arange((~known).sum())
-    budgets = np.linspace(prices.min(), prices[usual.argmax()], BUDGETS)
-    alone = got.mean(axis=0)
 
-    def mixed(budget):
-        """The score of the best fixed shares within a budget."""
-        return (
-            alone @ linprog(-usual, [prices], [budget * (1 + 1e-9)], [np.ones(len(usual))], [1]).x
+def added(table):
+    """Leave out each of the most used models, and add it from a few of the training prompts."""
+    test, every, start = table.is_test, range(len(table.names)), time.process_time()
+    offers = train(table).offers(test)
+    retraining, whole = time.process_time() - start, table.gain(offers)
+    picks = [offers.ranking(offers.rate_for(each))[:, 0] for each in table.budgets]
+    found, rng = {}, np.random.default_rng(table.seed)
+    for place, new in enumerate(np.argsort(-np.bincount(np.concatenate(picks)))[:ADDED], 1):
+        kept = [at for at in every if at != new]
+        router, columns = train(table, columns=kept), [*kept, new]
+        rows = rng.choice(np.flatnonzero(~test), OUTCOMES, replace=False)
+        hidden = np.where(np.equal(columns, new), 0, np.nan)
+        results = (each[rows][:, columns] + hidden for each in (table.scores, table.costs))
+        names, ones = [table.names[at] for at in columns], np.ones((OUTCOMES, len(columns)))
+        late, start = (
+            LateOutcomes(names, router.features[rows], *results, ones, ones),
+            time.process_time(),
+        )
+        updated = replace(router, model=revised(router.model, late, router.settings))
+        seconds, without = time.process_time() - start, table.gain(router.offers(test), kept)
+        found[f"model {place}: gain from retraining"] = whole - without
+        found[f"model {place}: gain from the update"] = (
+            table.gain(updated.offers(test), columns) - without
+        )
+        found[f"model {place}: time over retraining's"] = seconds / retraining
+    return found
+
+
+def logged(table):
+    """Learn from one outcome a prompt. The logging router gives longer prompts stronger models."""
+    test, rng, count = table.is_test, np.random.default_rng(table.seed), len(table.names)
+    lengths = np.array(list(map(len, table.texts)))
+    favourites = table.scores.mean(axis=0).argsort()[(count - 1) * np.arange(1, 4) // 3]
+    usual = favourites[np.searchsorted(np.quantile(lengths, [0.4, 0.75]), lengths)]
+
+    def draw():
+        chosen = np.where(
+            rng.random(len(usual)) < EXPLORED, rng.integers(count, size=len(usual)), usual
+        )
+        return np.eye(count, dtype=bool)[chosen], EXPLORED / count + (1 - EXPLORED) * (
+            chosen == usual
         )
 
-    affordable = [
-        np.where(prices <= each * (1 + 1e-9), usual, -np.inf).argmax() for each in budgets
-    ]
-    best, mixing = alone[usual.argmax()], np.mean(list(map(mixed, budgets)))
-    records = {
-        "random mixing": {"score": mixing, "no budget": best},
-        "single best": {"score": alone[affordable].mean(), "no budget": best},
+    ran, chances = draw()
+    router, expected = train(table, ran, chances), []
+    for at, rows in enumerate((ran & ~test[:, None]).T):
+        weight = 1 / chances[rows] / (1 / chances[rows]).mean()
+        model = RidgeCV(np.logspace(-1, 4, 11)).fit(
+            table.vectors[rows], table.scores[rows, at], weight
+        )
+        expected.append(model.predict(table.vectors[test]))
+    ours = router.offers(test)
+    ridge = Offers(-np.column_stack(expected), ours.costs)
+    score, cost = table.tested(ran[test].argmax(axis=1))
+    picks = ours.ranking(ours.rate_for(cost))[:, 0]
+
+    def holds(own):
+        guesses, (again, chance) = router.gaps.guess(router.features[test]), draw()
+        results = np.where(again, table.scores, np.nan)[test]
+        chance = router.gaps.chances(router.features[test], chance[test])
+        _, low, high = Log(results, guesses, chance, np.ones(len(own)), table.unit[test]).value(own)
+        return low <= table.tested(own)[0] <= high, high - low
+
+    free, matched = (
+        np.mean([holds(own) for _ in range(LOGS)], 0) for own in (router.picks(test), picks)
+    )
+    return {
+        "personas": table.gain(ours),
+        "weighted ridge": table.gain(ridge),
+        "the logging router's score": score,
+        "ours at its cost": table.tested(picks)[0],
+        "weighted ridge at its cost": table.tested(ridge.ranking(ridge.rate_for(cost))[:, 0])[0],
+        **dict(zip(["interval holds, no budget", "its width"], free, strict=True)),
+        **dict(zip(["interval holds, at its cost", "that one's width"], matched, strict=True)),
     }
-    for name, (offers, free) in (ours | theirs).items():
-        rates = np.array(list(map(offers.rate_for, budgets)))
-        picks = np.array([offers.ranking(rate)[:, 0] for rate in rates])
-        misses = paid[rows, picks].mean(axis=1) / budgets - 1
-        records[name] = {
-            "score": got[rows, picks].mean(),
-            "no budget": got[rows, free].mean(),
-            "mean miss": np.abs(misses[rates > 0]).mean(),
-            "most over": misses.max(),
-        }
-    return pd.DataFrame(records).T.assign(gain=lambda found: found["score"] - mixing)
 
 
 def main():
+    cases = {each.__name__: each for each in (full, added, logged)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("work", type=Path)
     parser.add_argument("tables", nargs="+", type=Path)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--case", choices=cases, default="full")
     arguments = parser.parse_args()
-    embedded = joblib.Memory(arguments.work, verbose=0).cache(embed)
     for path in arguments.tables:
-        table = pd.read_parquet(path)
-        vectors = embedded(table["prompt"].tolist())
-        figures = sum(measure(table, vectors, seed) for seed in arguments.seeds) / len(
-            arguments.seeds
-        )
-        print(path.stem, figures.round(4).to_string(), sep="\n", flush=True)
+        tables = {seed: Table.read(path, arguments.work, seed) for seed in arguments.seeds}
+        figures = pd.DataFrame({seed: cases[arguments.case](each) for seed, each in tables.items()})
+        print(path.stem, figures.assign(mean=figures.mean(axis=1)).round(4), sep="\n", flush=True)
 
 
 if __name__ == "__main__":

@@ -179,6 +179,19 @@ def prompts(rows, seed=0):
     return table
 
 
+def as_log(table, seed=0):
+    """One outcome for each of the `prompts`, by a router that gets them the wrong way round."""
+    rng, names = np.random.default_rng(seed), np.array(["small", "large", "idle"])
+    usual = np.where(table["subject"] == "sums", "large", "small")
+    chosen = np.where(rng.random(len(table)) < 0.2, rng.choice(names, len(table)), usual)
+    results = {
+        part: [table.at[at, f"{part}_{name}"] for at, name in zip(table.index, chosen, strict=True)]
+        for part in ("score", "cost")
+    }
+    chance = 0.2 / 3 + 0.8 * (chosen == usual)
+    return table[["id", "prompt"]].assign(llm=chosen, chance=chance, **results)
+
+
 def solver_runs(rows, seed=0):
     """Runtimes under a cutoff of 100. No feature tells which hard or lucky rows a solver can do."""
     rng = np.random.default_rng(seed)

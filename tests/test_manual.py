@@ -9,7 +9,17 @@ import pytest
 from sklearn.metrics import average_precision_score, confusion_matrix, roc_auc_score
 
 from personas import demo, load
-from support import ROOT, customers, personas, prompts, public_data, solver_runs, two_regimes
+from support import (
+    ROOT,
+    as_log,
+    customers,
+    personas,
+    prompts,
+    public_data,
+    solver_runs,
+    table,
+    two_regimes,
+)
 
 pytestmark = pytest.mark.exhaustive
 
@@ -94,6 +104,10 @@ def test_the_recipes(tmp_path):
     days[800:].drop(columns="departures").to_csv("tomorrow.csv", index=False)
     prompts(600).to_parquet("results.parquet")
     prompts(50, 1)[["id", "prompt"]].to_parquet("prompts.parquet")
+    as_log(prompts(900, 2)).to_json("log.jsonl", orient="records", lines=True)
+    newcomer = prompts(100, 3)[["id", "prompt"]].assign(llm="newcomer", score=1, cost=2)
+    newcomer.to_json("new_model.jsonl", orient="records", lines=True)
     solver_runs(600).to_csv("runtimes.csv", index=False)
     assert follow("docs/recipes.md") > 12
     assert (tmp_path / "served/MLmodel").exists()
+    assert (table(tmp_path / "picks/live")["estimate"] == "newcomer").mean() > 0.4

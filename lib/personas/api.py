@@ -14,7 +14,7 @@ from personas.config_loading import load_settings
 from personas.errors import RunError, SettingsError
 from personas.filesystem import catalog, files
 from personas.model.constraints import Constraints
-from personas.stage import LATE_LABELS, TABLES
+from personas.stage import LATE_LABELS, LATE_OUTCOMES, TABLES
 from personas.store import custom_models, model_files, results
 from personas.store.run_folder import RunFolder
 from personas.store.settings_files import read_config
@@ -35,6 +35,8 @@ class Options(TypedDict, total=False):
     threshold: float | None
     positive: Any
     payoff: Payoff | None
+    explore: float | None
+    balance: float | None  # only for `predict`
 
 
 def run(
@@ -52,6 +54,7 @@ def run(
     scores: Sequence[str] | None = None,
     algorithm: str | None = None,
     cutoff: float | None = None,
+    propensity: str | None = None,
     regressors: Mapping[str, Any] | None = None,
     method: str | None = None,
     loss: str | None = None,
@@ -80,6 +83,7 @@ def run(
         "algorithm": algorithm,
         "weight": weight,
         "cutoff": cutoff,
+        "propensity": propensity,
     }
     lists = {
         "drop": drop,
@@ -230,7 +234,9 @@ class Run:
         from personas.spark import tables
 
         written = (folder := self._folder()).written_tables
-        written += [LATE_LABELS] * tables.is_table(folder.table(LATE_LABELS))
+        written += (
+            each for each in (LATE_LABELS, LATE_OUTCOMES) if tables.is_table(folder.table(each))
+        )
         if name not in written:
             raise RunError(f"the run has no table {name!r}; it has {', '.join(written) or 'none'}")
         return folder.table(name)

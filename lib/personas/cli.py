@@ -94,7 +94,7 @@ def _parser() -> argparse.ArgumentParser:
             **_STAGES,
             "status": "show which stages are current, and the models",
             "publish": "switch the model that select serves",
-            "update": "record late labels, and let the published model learn from them",
+            "update": "record late labels or outcomes, and let the published model learn from them",
             "export": "write a model for MLflow, to serve without Spark",
             "explain": "say how a row got its answer",
             "compare": "set two runs side by side",
@@ -128,18 +128,18 @@ def _parser() -> argparse.ArgumentParser:
         "absolute, squared, quantile:Q, poisson, log or zero_one",
     )
     add(f"inspect {starts}", "--weight", "COLUMN", "how much each row counts")
-    add(f"inspect {starts}", "--drop", "A,B", "columns to leave out")
+    add(f"inspect {starts} update", "--drop", "A,B", "columns to leave out")
     add(f"inspect {starts}", "--text", "A,B", "columns of free text to learn from")
     add(starts, "--output", "RUN", "the run's folder", required=True)
     add(starts, "--id", "COLUMN", "a unique key for each row")
     add(starts, "--time", "COLUMN", "test on the latest rows")
     add(starts, "--group", "COLUMN", "keep each group in one split")
     add(starts, "--predictions", "A,B", "your models' predictions, which must be out of sample")
-    add(
-        starts, "--costs", "A,B", "each algorithm's cost: to minimise, or to weigh against --scores"
-    )
-    add(starts, "--scores", "A,B", "in place of a label: each algorithm's score, to maximise")
-    add(starts, "--algorithm", "COLUMN", "in a long table of costs or scores, each run's algorithm")
+    results = f"{starts} update"
+    add(results, "--costs", "A,B", "each algorithm's cost: to minimise, or to set against --scores")
+    add(results, "--scores", "A,B", "in place of a label: each algorithm's score, to maximise")
+    add(results, "--algorithm", "COLUMN", "in a long table of results, each run's algorithm")
+    add(results, "--propensity", "COLUMN", "in a log, the chance that each choice had")
     add(starts, "--cutoff", "SECONDS", "the --costs are runtimes, stopped at this", type=float)
     add(starts, "--segments", "A,B", "also give the results by these columns")
     add(f"{starts} select export", "--positive", "CLASS", "the class to find; of two, the rarer")
@@ -166,6 +166,7 @@ def _parser() -> argparse.ArgumentParser:
     add("select", "--model", "VERSION", "default: the published one")
     add("select", "--shadow", "VERSION", "also run this challenger, or newest, beside it")
     add("select", "--budget", "MEAN_COST", "the best picks within this mean cost", type=float)
+    add("select", "--explore", "SHARE", "try other algorithms on so many rows", type=_share)
     add("select", "--exclude", "A,B", "algorithms that must not be picked")
     add("select", "--max-drift", "SHARE", "fail, and write nothing, beyond this drift", type=_share)
     add(
@@ -175,7 +176,7 @@ def _parser() -> argparse.ArgumentParser:
         "the same, beyond this multiple of the usual loss",
         type=float,
     )
-    add("update", "--input", "SOURCE", "rows with their labels", required=True)
+    add("update", "--input", "SOURCE", "rows with their labels or outcomes", required=True)
     add("update", "--weight", "COLUMN", "default: the run's. A weight of 0 withdraws a row")
     add("update", "--accept", None, "take a batch even if it looks broken")
     add("export", "--output", "FOLDER", "a new or empty local folder", required=True)

@@ -18,7 +18,7 @@ from personas.spark import comparison, scratch, session, tables
 from personas.spark.frames import collect
 from personas.spark.ingest import sources
 from personas.spark.ingest.inspection import inspect
-from personas.spark.monitoring import history, update
+from personas.spark.monitoring import history, outcome_update, update
 from personas.spark.serving import batch, explain, outputs
 from personas.spark.training import pipeline, status
 from personas.spark.training.pipeline import Pipeline
@@ -43,8 +43,10 @@ _NEED_INPUT = (
     "shadow",
     "positive",
     "threshold",
+    "explore",
 )
 _OF_READING = ("csv.", "columns.decimal", "columns.dates")
+_OF_UPDATES = ("weight", "scores", "costs", "algorithm", "propensity", "drop")
 _OF_STAKES = ("select.payoff", "select.positive")
 
 
@@ -133,7 +135,12 @@ def _select_new_rows(arguments: Namespace) -> None:
         arguments.batch,
         arguments.max_drift,
         arguments.allow_empty,
-        Constraints(arguments.budget, arguments.exclude or (), **_stakes(arguments)),
+        Constraints(
+            arguments.budget,
+            arguments.exclude or (),
+            explore=arguments.explore,
+            **_stakes(arguments),
+        ),
         arguments.max_loss,
         _challenger(run, arguments.shadow, model),
     )
@@ -218,13 +225,17 @@ def _report_batches(arguments: Namespace) -> None:
 
 
 def _update(arguments: Namespace) -> None:
-    source, reading = catalog.resolve(arguments.input), _for_reading(arguments)
-    if arguments.weight:
-        data = reading.settings.data.model_copy(update={"weight": arguments.weight})
-        reading.settings = reading.settings.model_copy(update={"data": data})
+    source = catalog.resolve(arguments.input)
+    reading = _for_reading(arguments, (*_OF_READING, "select.costs"))
+    given = {role: value for role in _OF_UPDATES if (value := getattr(arguments, role))}
+    if not reading.settings.data.performance and (odd := given.keys() - {"weight"}):
+        raise SettingsError(f"--{min(odd)} is for a run on --scores or --costs")
+    data = reading.settings.data.model_copy(update=given)
+    reading.settings = reading.settings.model_copy(update={"data": data})
     with RunFolder.for_training(arguments.run) as run:
         spark = session.find_or_start(sources.size_of(source), [run.root, source])
-        print(update.update(spark, run, reading, source, arguments.accept))
+        carry_out = outcome_update.update if run.settings.data.performance else update.update
+        print(carry_out(spark, run, reading, source, arguments.accept))
 
 
 def _explain(arguments: Namespace) -> None:
@@ -280,7 +291,7 @@ def _for_reading(arguments: Namespace, allowed: tuple[str, ...] = _OF_READING) -
     run = RunFolder.open(arguments.run)
     if not all(text.startswith(allowed) for text in arguments.set):
         raise SettingsError(f"this can only --set {', '.join(allowed).replace('.,', '.*,')}")
-    if overrides := [text for text in arguments.set if text.startswith(_OF_READING)]:
+    if overrides := [text for text in arguments.set if not text.startswith(_OF_STAKES)]:
         run.settings = load_settings(run.settings.model_dump_json(), overrides)
     return run
 

@@ -85,6 +85,7 @@ class DataSettings(Section):
     costs: list[str] = []
     scores: list[str] = []
     algorithm: str | None = None
+    propensity: str | None = None
     absent: Literal["failed", "not_run"] = "failed"
     cutoff: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
 
@@ -102,7 +103,10 @@ class DataSettings(Section):
     def _check(self) -> Self:
         if self.performance and (self.label or self.predictions):
             raise ValueError("--costs and --scores go with no --label or --predictions")
-        if self.cutoff and (self.scores or not self.costs or self.absent == "not_run"):
+        if self.propensity and not self.performance:
+            raise ValueError("--propensity is for a log of --scores or --costs")
+        has_gaps = self.absent == "not_run" or self.propensity
+        if self.cutoff and (self.scores or not self.costs or has_gaps):
             raise ValueError("--cutoff needs --costs with every runtime, and no --scores")
         if self.algorithm and not (self.id and len(self.performance) == 1 >= len(self.prices)):
             raise ValueError("--algorithm needs --id, and one column in --costs or --scores")
@@ -315,11 +319,14 @@ class Settings(Section):
     storage: StorageSettings = StorageSettings()
     mlflow: MlflowSettings = MlflowSettings()
 
-    def settled(self, loss: str | None = None, cross_fit: bool | None = None) -> "Settings":
+    def settled(
+        self, loss: str | None = None, cross_fit: bool | None = None, is_log: bool = False
+    ) -> "Settings":
         """Return a copy with what the table decided, where the user did not."""
         asked = self.pool.cross_fit
         pool = self.pool.model_copy(update={"cross_fit": cross_fit if asked is None else asked})
-        return self.model_copy(update={"loss": self.loss or loss, "pool": pool})
+        data = self.data.model_copy(update={"absent": "not_run"} if is_log else {})
+        return self.model_copy(update={"loss": self.loss or loss, "pool": pool, "data": data})
 
     def overridden(self, leaves: dict[str, Any]) -> "Settings":
         """Return a copy with other values for keys such as `pool.folds`."""

@@ -147,5 +147,5 @@ _IN_ORDER = (
     ),
 )
 STAGES = {stage.name: stage for stage in _IN_ORDER}
-LATE_LABELS = "late_labels"  # the table that `update` writes
-TABLES = (*(table for stage in _IN_ORDER for table in stage.tables), LATE_LABELS)
+LATE_LABELS, LATE_OUTCOMES = "late_labels", "late_outcomes"  # the tables that `update` writes
+TABLES = (*(table for stage in _IN_ORDER for table in stage.tables), LATE_LABELS, LATE_OUTCOMES)

@@ -38,12 +38,13 @@ class CostBaseModel:
         level, features = train.errors.mean(axis=1, keepdims=True), train.features.astype(float)
         strengths = len(train) * features.var(axis=0).mean() * np.logspace(-3, 2, 16)
         weight = train.weight / train.weight.mean()
+
+        def linear(targets: np.ndarray) -> np.ndarray:
+            fit = RidgeCV(strengths).fit(features, targets, weight)
+            return np.vstack([np.atleast_2d(fit.coef_).T, fit.intercept_])
+
         # The contrasts decide the pick, so the noise of the level must not set their penalty.
-        fits = [
-            RidgeCV(strengths).fit(features, each, weight) for each in (train.errors - level, level)
-        ]
-        linear = sum(np.vstack([np.atleast_2d(fit.coef_).T, fit.intercept_]) for fit in fits)
-        return cls(single_best, [], 1, linear=np.asarray(linear))
+        return cls(single_best, [], 1, linear=linear(train.errors - level) + linear(level))
 
     @classmethod
     def fit(cls, train: Examples, single_best: SingleBest, seed: int) -> "CostBaseModel":

@@ -17,6 +17,7 @@ from personas.embedding.batches import pack_pairs
 from personas.embedding.mining import BatchPlan, Draw, by_shard, in_order
 from personas.embedding.progress import Trained
 from personas.tasks.examples import Examples, Validation
+from personas.tasks.not_run import NotRun
 from personas.tasks.totals import Totals
 
 Pack = Callable[[Examples], np.ndarray]  # from rows to what the network needs of each
@@ -61,6 +62,11 @@ class TrainingData(ABC):
         return {}
 
     @property
+    def not_run(self) -> NotRun | None:
+        """Return what filled the gaps of a performance table, if those are runs never made."""
+        return None
+
+    @property
     def is_built_in(self) -> bool:
         """Tell whether every member is built in, and so can be left idle if it has no weight."""
         return False
@@ -98,6 +104,11 @@ class InMemory(TrainingData):
     test_rows: Examples | None = None
     member_weights: np.ndarray | None = None
     has_only_built_in: bool = False
+    gaps: NotRun | None = None
+
+    @property
+    def not_run(self) -> NotRun | None:
+        return self.gaps
 
     def tested(self, losses: Losses) -> Totals | None:
         return Totals.of_rows(losses(self.test_rows), self.test_rows) if self.test_rows else None

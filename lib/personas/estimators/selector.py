@@ -56,7 +56,7 @@ class PersonaSelector(Estimator):
         regrets = task.errors(values[ran], best)
         self.algorithms_ = costs.columns.to_numpy()
         self.overall_ranking_ = (weight[ran] @ regrets).argsort(kind="stable")
-        self.inputs_ = FrameColumns.of(features[ran]).learnt()
+        self.inputs_ = FrameColumns.of(features[ran]).learnt(results=values[ran])
         self.selector_ = None
         if len(regrets) >= _FEWEST_COST_ROWS and self.inputs_.encoding.features:
             encoded, zeros = self.inputs_.read(features[ran])[0], np.zeros(len(regrets), int)

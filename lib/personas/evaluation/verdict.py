@@ -28,6 +28,23 @@ class Verdict:
     ahead: str | None = None  # what it says gains on the single best and the constant
 
 
+def _titles(single_best: str, task: Task) -> dict[str, str]:
+    return BASELINES | _OTHERS | {"single_best": f"{single_best}, the best single {task.words[1]}"}
+
+
+def advice_on(decision: Decision, single_best: str, task: Task) -> str:
+    """Say what is served."""
+    served, titles = decision.serves, _titles(single_best, task)
+    advice = f"one {task.words[1]}, {single_best}" if served == "single_best" else titles[served]
+    if served in BASELINES:
+        is_pick = served in (*PICKERS, "stack_snapped")
+        advice += ", not the personas' pick" if is_pick else ", not per-row selection"
+    advice = f"On this table, use {advice}" + ", as select.serve asks" * decision.is_forced
+    if decision.overruled:
+        advice += f" (the test rows overruled {titles[decision.overruled]})"
+    return advice
+
+
 def judge(
     decision: Decision, totals: Totals, single_best: str, task: Task, blocks: str, is_priced: bool
 ) -> Verdict:
@@ -36,19 +53,12 @@ def judge(
     `blocks` is the word for what they are summed by.
     """
     served, (loss, thing) = decision.serves, task.words
-    titles = BASELINES | _OTHERS | {"single_best": f"{single_best}, the best single {thing}"}
+    titles, advice = _titles(single_best, task), advice_on(decision, single_best, task)
     loss += " and cost" * is_priced
 
     def lead(one: str, other: str) -> str:
         return f"its {loss} is {totals.reduction(one, other):.1%} below that of {titles[other]}"
 
-    advice = f"one {thing}, {single_best}" if served == "single_best" else titles[served]
-    if served in BASELINES:
-        is_pick = served in (*PICKERS, "stack_snapped")
-        advice += ", not the personas' pick" if is_pick else ", not per-row selection"
-    advice = f"On this table, use {advice}" + ", as select.serve asks" * decision.is_forced
-    if decision.overruled:
-        advice += f" (the test rows overruled {titles[decision.overruled]})"
     if not totals.can_tell:
         return Verdict(
             "cannot tell",

@@ -78,8 +78,12 @@ class Encoding(BaseModel, frozen=True):
         total_rows: int,
         max_empty_share: float = 1,
         encoder: SentenceEncoder | None = None,
+        results: np.ndarray | None = None,
     ) -> "Encoding":
-        """Learn from a sample of a table of `total_rows`, as `Schema.parse` returned it."""
+        """Learn from a sample of a table of `total_rows`, as `Schema.parse` returned it.
+
+        A performance table also gives those rows' `results`, by algorithm.
+        """
         features: list[Feature] = []
         left_out, texts = {}, []
         for column in columns:
@@ -90,8 +94,11 @@ class Encoding(BaseModel, frozen=True):
             elif empty_share > max_empty_share:
                 left_out[column.title] = f"over {max_empty_share:.0%} empty"
             elif column.is_text:
-                texts.append(TextEncoding.fit(column, filled.tolist(), encoder))
-                features += (Feature(column=each, part="text") for each in texts[-1].parts)
+                text = TextEncoding.fit(column, filled.tolist(), encoder)
+                if results is not None:
+                    text = text.with_scores(parsed[column.slot].fill_null("").to_pylist(), results)
+                texts.append(text)
+                features += (Feature(column=each, part="text") for each in text.parts)
             else:
                 features += _features_of(column, filled)
         return cls(

@@ -39,8 +39,10 @@ class FrameColumns:
         compared = duplicates.compared(self.parsed, list(self.schema.columns))
         return Schema(columns=tuple(compared)).content_hash(self.parsed)
 
-    def learnt(self, rows: np.ndarray | None = None) -> InputRecord:
+    def learnt(
+        self, rows: np.ndarray | None = None, results: np.ndarray | None = None
+    ) -> InputRecord:
         """Learn the encoding from the rows at these positions, or from all."""
         seen = self.parsed if rows is None or not self.schema.columns else self.parsed.take(rows)
-        encoding = Encoding.fit(seen, list(self.schema.columns), len(seen))
+        encoding = Encoding.fit(seen, list(self.schema.columns), len(seen), results=results)
         return InputRecord(table=self.schema, encoding=encoding)

@@ -28,6 +28,7 @@ class InputRecord(BaseModel, frozen=True):
     raw: tuple[Column, ...] = ()  # what the user's own models read, and their own predictions
     answers: tuple[str, ...] = ()  # the columns that hold predictions, costs or scores
     prices: tuple[str, ...] = ()  # and what each of those scores cost
+    propensity: str | None = None  # and in a log, the chance of each row's choice
     zoned: tuple[str, ...] = ()  # the columns whose times came with a zone
     classes: tuple[str, ...] = ()  # of the label, as they are most often written
     class_columns: dict[str, dict[str, int]] = {}  # by model among `answers`: each column's class
@@ -85,8 +86,12 @@ class InputRecord(BaseModel, frozen=True):
         there = list(map(str, frame.columns))
         if self.id:
             return plain(to_arrow(frame, {"id": require(self.id, there, "the run's --id")})["id"])
-        found = self.match(there)
-        table = to_arrow(frame, {n: found[n] for n in self.identifying(label) if n in found})
+        return self.content_ids(frame, self.identifying(label))
+
+    def content_ids(self, frame: pd.DataFrame, columns: list[str]) -> pa.Array:
+        """Return a hash of each row's cells in these columns, with its number among equal rows."""
+        found = self.match(list(map(str, frame.columns)))
+        table = to_arrow(frame, {name: found[name] for name in columns if name in found})
         schema = self.schema_for(table, Hints())
         content = pd.Series(schema.content_hash(schema.parse(table)).view(np.uint64))
         numbered = zip(content, content.groupby(content).cumcount() + 1, strict=True)

@@ -15,13 +15,14 @@ from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 from sklearn.utils.extmath import randomized_svd
 
+from personas.features.phrases import PhraseScores
 from personas.features.sentences import SentenceEncoder
 from personas.features.words import UNSPACED, token_pattern, tokens
 from personas.ingest.levels import FEWEST_SHARING, digest
 from personas.ingest.schema import Column
 
 _WORDS, _TOPICS = 8_000, 160
-_FITTED_TEXTS = 30_000
+_FITTED_TEXTS, _LONGEST = 30_000, 20_000
 
 
 class TextEncoding(BaseModel, frozen=True):
@@ -32,7 +33,8 @@ class TextEncoding(BaseModel, frozen=True):
     is_masked: bool = False  # the `words` are hashes
     directions: str = ""  # by word and topic, with each word's rarity: half floats in base64
     encoder: SentenceEncoder | None = None
-    longest: int = 20_000  # characters; the rest of a text adds only to its length
+    longest: int = _LONGEST  # characters; the rest of a text adds only to its length
+    scores: PhraseScores | None = None  # in a performance table
 
     @classmethod
     def fit(
@@ -54,6 +56,10 @@ class TextEncoding(BaseModel, frozen=True):
         directions = (topics * weigher.idf_).T.astype("<f2").tobytes()
         return worded.model_copy(update={"directions": base64.b64encode(directions).decode()})
 
+    def with_scores(self, texts: Sequence[str], results: np.ndarray) -> "TextEncoding":
+        words = list(map(self.tokens, texts[:_FITTED_TEXTS]))
+        return self.model_copy(update={"scores": PhraseScores.fit(words, results[:_FITTED_TEXTS])})
+
     def masked(self) -> "TextEncoding":
         """Return the same encoding, with no word in readable form."""
         words = self.words if self.is_masked else tuple(map(digest, self.words))
@@ -64,6 +70,7 @@ class TextEncoding(BaseModel, frozen=True):
         """Return a column of numbers for each that `encode` gives."""
         name, slot = self.column.name, self.column.slot
         width = 1 + _directions(self).shape[1] + (self.encoder.width if self.encoder else 0)
+        width += self.scores.width if self.scores else 0
         return [
             Column(name=name, slot=f"{slot}_{at}", kind="number", element=at) for at in range(width)
         ]
@@ -84,8 +91,14 @@ class TextEncoding(BaseModel, frozen=True):
         vectors = [topics / np.linalg.norm(topics, axis=1, keepdims=True).clip(1e-12)]
         vectors += [self.encoder.embed(distinct)] if self.encoder else []
         length = np.log1p(list(map(len, distinct))) / np.log1p(self.longest)
-        coded = np.column_stack([length.clip(max=1.5), 0.5 + np.hstack(vectors) / 2])
+        scores = [self.scores.of(list(map(self.tokens, distinct)))] if self.scores else []
+        coded = np.column_stack([length.clip(max=1.5), 0.5 + np.hstack(vectors) / 2, *scores])
         return np.asarray(coded[[position[text] for text in texts]])
+
+
+def characters(coded: np.ndarray) -> np.ndarray:
+    """Turn the first feature of texts back into their lengths."""
+    return np.asarray(np.expm1(coded.astype(float) * np.log1p(_LONGEST)))
 
 
 @lru_cache(maxsize=8)

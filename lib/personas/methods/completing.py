@@ -7,6 +7,8 @@ import numpy as np
 
 from personas.config import Settings
 from personas.methods.deciding import baseline_answers
+from personas.methods.method import Method
+from personas.methods.route import RouteByErrors
 from personas.model.selector import Selection, Selector
 from personas.neighbours import intervals
 from personas.neighbours.indexing import RECALL_QUERIES, build_index
@@ -43,6 +45,15 @@ def with_held_rows(
     )
     selector = _recalibrated(selector, held) if len(held) <= _CALIBRATING_ROWS else selector
     return replace(selector, index=index, indexed=selector.indexed.joined(more))
+
+
+def with_refitted_router(selector: Selector, method: Method, rows: Examples) -> Selector:
+    """Fit a performance table's base model again on these rows, if it is the cheap, linear one."""
+    space = selector.space
+    if not (isinstance(method, RouteByErrors) and method.settings.data.text) or space.scales[1]:
+        return selector  # with a share in the embedding, it cannot change without the index
+    base_model = method.base_model(rows, space.single_best)
+    return replace(selector, space=replace(space, base_model=base_model))
 
 
 def _recalibrated(selector: Selector, held: Examples) -> Selector:

@@ -18,6 +18,7 @@ from personas.neighbours.neighbourhoods import IndexedRows
 from personas.neighbours.novelty import Novelty
 from personas.neighbours.policy import Policy
 from personas.neighbours.space import Space
+from personas.routing.exploration import Experience
 from personas.routing.schedules import Scheduler
 from personas.tasks.examples import Validation
 from personas.tasks.task import Classification
@@ -56,6 +57,8 @@ def fit_selector(
     stakes = decision.stakes.but(classes, settings.select.positive, settings.select.payoff)
     decision = replace(decision, given_stakes=stakes)
     selector = Selector(space, index, indexed, policy, None, novelty or Novelty(), decision)
+    if gaps := data.not_run:
+        selector = replace(selector, uneven_experience=Experience(gaps.counts, gaps.noise))
     if cutoff := settings.data.cutoff:
         selector = replace(selector, scheduler=Scheduler.fit(data.train, cutoff, settings.seed))
     selector = selector.with_label_range()

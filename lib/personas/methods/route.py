@@ -22,7 +22,7 @@ from personas.methods.method import Facts, rules_to_try
 from personas.methods.trial import Trial
 from personas.neighbours.neighbourhoods import OfNumbers
 from personas.neighbours.policy import Policy
-from personas.neighbours.rules import NeighbourRule
+from personas.neighbours.rules import Evidence, NeighbourRule
 from personas.neighbours.space import EncoderInputs, Space, principal_axes
 from personas.tasks.examples import Examples, SingleBest
 from personas.tasks.losses import NumberLoss
@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 _PREFERRED_K = 32
 _WATCHED_ROWS = 20_000
 _SPARSE_BASE_SHARE = 0.85
+_SHARE_DOUBT = 0.2  # how far from the usual share a table's best one is thought to lie
 
 
 @dataclass(frozen=True)
@@ -116,9 +117,8 @@ class RouteByErrors:
         trained = pair_learning.learn(self, data, pack, validation, checkpoint)
         # With so few rows, whitening the axes would mostly blow up noise.
         axes = principal_axes(inputs.of(train.features, None))
-        space = Space(
-            self.task, inputs, trained.encoder, self._base_model(train, single_best), axes
-        )
+        base_model = self.base_model(train, single_best)
+        space = Space(self.task, inputs, trained.encoder, base_model, axes)
         weights = self.settings.train.space or SpaceWeights(features=1)
         facts = trained.facts() | {"space": weights.model_dump()}
         return pair_learning.scaled(space, weights, train), facts
@@ -133,12 +133,38 @@ class RouteByErrors:
         return [rule.model_copy(update={"base_share": _SPARSE_BASE_SHARE}) for rule in rules]
 
     def settle_policy(self, trial: Trial, space: Space) -> Policy:
-        select = self.settings.select
-        return trial.with_pick(self.neighbour_rules(space, select.rule), select.confidence).policy
+        select, data = self.settings.select, self.settings.data
+        rules = self.neighbour_rules(space, select.rule)
+        if data.text and space.base_model and data.absent != "not_run":
+            rules = [_weighed(rule, trial) for rule in rules]
+        return trial.but(ranks_by=rules[0]).with_pick(rules, select.confidence).policy
 
-    def _base_model(self, train: Examples, single_best: SingleBest) -> CostBaseModel | None:
+    def base_model(self, train: Examples, single_best: SingleBest) -> CostBaseModel | None:
         if not self.settings.train.anchor:
             return None
         if self.settings.data.text:
             return CostBaseModel.fit_linear(train, single_best)
         return CostBaseModel.fit(train, single_best, self.settings.seed)
+
+
+def _weighed(rule: NeighbourRule, trial: Trial) -> NeighbourRule:
+    """Find the base model's share beside the neighbours, by least squares on how algorithms differ.
+
+    On few rows it stays near the rule's own.
+    """
+    if rule.evidence is not Evidence.ERRORS_AND_BASE_MODEL:
+        return rule
+
+    def expected(share: float) -> np.ndarray:
+        by = rule.model_copy(update={"base_share": share})
+        return np.vstack([near.expected_errors(by, trial.policy) for near in trial.chunks])
+
+    rows = trial.validation.examples
+    miss, step = (
+        each - each.mean(axis=1, keepdims=True)
+        for each in (rows.errors - expected(rule.base_share), expected(1) - expected(0))
+    )
+    pulls, size = (miss * step).sum(axis=1), float(rows.mean(np.square(step).sum(axis=1))) or 1
+    noise = rows.mean(np.square(pulls)) / len(rows) / size**2
+    moved = rows.mean(pulls) / size * _SHARE_DOUBT**2 / (_SHARE_DOUBT**2 + noise)
+    return rule.model_copy(update={"base_share": float(np.clip(rule.base_share + moved, 0, 1))})

@@ -2,17 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from personas.errors import SettingsError
+from personas.ingest import ids
 from personas.model.predictor import Predictor
-from personas.routing.budget import Limits
+from personas.routing.exploration import Exploration
+from personas.routing.limits import TICKET, Batch, Limits
 from personas.tasks.stakes import Payoff, Stakes
 
-_FEWEST_ROWS, _MOST_ROWS = 200, 20_000  # of a batch, to find the rate that meets its budget
+Sample = tuple[np.ndarray, pd.DataFrame, int]  # features, raw columns, and the rows of the batch
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,8 @@ class Constraints:
     threshold: float | None = None
     positive: Any = None
     payoff: Payoff | None = None
+    explore: float | None = None
+    balance: float | None = None  # what earlier calls have left of their budget
 
     def stakes(self, predictor: Predictor) -> Stakes:
         own, classes = predictor.selector.decision.stakes, predictor.inputs.classes
@@ -29,48 +34,73 @@ class Constraints:
 
     def columns(self, predictor: Predictor) -> dict[str, str]:
         """Return the columns of the selection, with their types in Spark."""
-        return replace(predictor, limits=Limits(stakes=self.stakes(predictor))).columns
+        return replace(predictor, limits=self._for_any_batch(predictor)).columns
 
     def select(
         self, predictor: Predictor, rows: pd.DataFrame, all_predictions: bool = False
     ) -> pd.DataFrame:
         """Select for a whole batch in memory."""
         features, raw = predictor.inputs.read(rows)
-        limits = self.limits(predictor, lambda most: features[:: len(features) // most + 1])
+        if self.explore is not None:
+            read = [column.name for column in predictor.inputs.encoding.columns]
+            raw[TICKET] = ids.row_keys(predictor.inputs.content_ids(rows, read), False)
+        limits = self.limits(predictor, lambda: (features, raw, len(rows)))
         chosen = replace(predictor, limits=limits).select(features, raw, all_predictions)
+        if self.balance is not None:
+            chosen["balance"] = self.balance + (self.budget - chosen["expected_cost"]).cumsum()
         return chosen.set_axis(rows.index)
 
     def check(self, predictor: Predictor) -> None:
+        """Refuse what no batch could be given."""
         names, budgeting = predictor.pool.names, predictor.selector.budgeting
         self.stakes(predictor)
         if unknown := [name for name in self.exclude if name not in names]:
             raise SettingsError(f"--exclude names {unknown[0]!r}; the model has {', '.join(names)}")
         if not (left := [at for at, name in enumerate(names) if name not in self.exclude]):
             raise SettingsError("--exclude leaves no algorithm")
+        if self.explore is not None:
+            if predictor.selector.space.task.has_predictions:
+                raise SettingsError("--explore needs a run on --scores or --costs")
+            if not (isinstance(self.explore, Real) and 0 <= float(self.explore) <= 1):
+                raise SettingsError(f"--explore is {self.explore!r}: give a share from 0 to 1")
+        if self.balance is not None and (self.budget is None or not np.isfinite(self.balance)):
+            raise SettingsError("a balance must be a finite number, and needs a budget")
         if self.budget is None:
             return
         if not budgeting:
             raise SettingsError("--budget needs a run on --scores, with --costs or select.costs")
         cheapest = left[budgeting.mean_costs[left].argmin()]
-        if not self.budget >= budgeting.mean_costs[cheapest]:
+        if not self.budget >= budgeting.mean_costs[cheapest] * (1 - 1e-9):
             raise SettingsError(
                 f"--budget {self.budget:g} is below {budgeting.mean_costs[cheapest]:.6g}, the mean "
                 f"cost of the cheapest algorithm, {names[cheapest]}"
             )
 
-    def limits(self, predictor: Predictor, sample: Callable[[int], np.ndarray]) -> Limits:
-        """`sample` gives the features of up to so many of the batch's rows."""
-        self.check(predictor)
-        excluded = tuple(map(predictor.pool.names.index, self.exclude))
-        budgeting = predictor.selector.budgeting
+    def limits(self, predictor: Predictor, sample: Callable[[], Sample]) -> Limits:
+        """Settle the limits for one batch, of which `sample` gives some rows or all."""
+        limits, selector = self._for_any_batch(predictor), predictor.selector
+        if self.budget is None and self.explore is None:
+            return limits
+        features, raw, rows = sample()
+        if not rows:
+            return limits
+        offers, exploration = selector.offers(features).without(limits.excluded), limits.exploration
         if self.budget is None:
-            return Limits(None, excluded, self.stakes(predictor))
-        assert budgeting
-        assert budgeting.usual
-        features = sample(_MOST_ROWS)
-        offers = (
-            predictor.selector.offers(features)
-            if len(features) >= _FEWEST_ROWS
-            else budgeting.usual
-        )
-        return Limits(offers.without(excluded).rate_for(self.budget), excluded)
+            return replace(limits, exploration=exploration and exploration.scaled(offers, 0))
+        batch = Batch(offers, raw[TICKET].to_numpy() if exploration else np.empty(0), rows)
+        if self.balance is None:
+            batch.check(self.budget)
+            rate, exploration = batch.within(self.budget, exploration)
+        else:
+            assert selector.budgeting
+            assert selector.budgeting.usual
+            usual = selector.budgeting.usual.without(limits.excluded)
+            rate, exploration = batch.with_balance(self.budget, self.balance, usual, exploration)
+        return replace(limits, rate=rate, exploration=exploration)
+
+    def _for_any_batch(self, predictor: Predictor) -> Limits:
+        self.check(predictor)
+        excluded, exploration = tuple(map(predictor.pool.names.index, self.exclude)), None
+        if self.explore is not None:
+            exploration = Exploration(self.explore, predictor.selector.experience.doubt)
+        return Limits(None, excluded, self.stakes(predictor), exploration)

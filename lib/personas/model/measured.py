@@ -8,6 +8,7 @@ from personas.model.selector import Selector
 from personas.neighbours.index import NeighbourIndex
 from personas.neighbours.neighbourhoods import IndexedRows
 from personas.neighbours.policy import Policy
+from personas.neighbours.space import Space
 from personas.pool.pool import Pool
 
 
@@ -19,14 +20,17 @@ class Measured:
     neighbours: tuple[NeighbourIndex, IndexedRows] | None
     policy: Policy
     least_probability: np.ndarray | float
+    space: Space | None = None
 
     @classmethod
-    def of(cls, pool: Pool | None, selector: Selector, has_own_index: bool) -> "Measured":
+    def of(cls, pool: Pool | None, selector: Selector, served: Selector) -> "Measured":
         assert isinstance(selector.index, NeighbourIndex)
-        neighbours = (selector.index, selector.indexed) if has_own_index else None
-        return cls(pool, neighbours, selector.policy, selector.decision.least_probability)
+        neighbours = None if served.index is selector.index else (selector.index, selector.indexed)
+        space = None if served.space is selector.space else selector.space
+        return cls(pool, neighbours, selector.policy, selector.decision.least_probability, space)
 
     def selector(self, served: Selector) -> Selector:
         index, indexed = self.neighbours or (served.index, served.indexed)
         decision = replace(served.decision, least_probability=self.least_probability)
-        return replace(served, index=index, indexed=indexed, policy=self.policy, decision=decision)
+        served = replace(served, index=index, indexed=indexed, space=self.space or served.space)
+        return replace(served, policy=self.policy, decision=decision)

@@ -15,11 +15,13 @@ from personas.features.decoding import Decoder
 from personas.features.inputs import InputRecord
 from personas.model.corrector import Corrector, evidence
 from personas.model.measured import Measured
+from personas.model.outcome_overlay import OutcomeOverlay
 from personas.model.overlay import Overlay
 from personas.model.selector import Selection, Selector
 from personas.neighbours.neighbourhoods import Neighbourhoods, Picked
 from personas.pool.pool import Pool
-from personas.routing.budget import Limits
+from personas.routing.exploration import drawn
+from personas.routing.limits import TICKET, Limits
 from personas.routing.schedules import COLUMN_TYPE, Schedules
 from personas.tasks.answers import Prediction, Ranking
 from personas.tasks.examples import has_answer, without_wild
@@ -42,6 +44,7 @@ class Served:
     expected_loss: np.ndarray
     expected_cost: np.ndarray | None
     schedules: Schedules | None
+    propensity: np.ndarray | None = None
 
 
 def estimates(served: list[Served]) -> np.ndarray:
@@ -55,7 +58,7 @@ class Predictor:
     selector: Selector
     decoder: Decoder | None = None  # format 2 kept it only in the run
     limits: Limits = field(default_factory=Limits)  # of one request; never stored
-    overlay: Overlay | None = None  # what late labels add. `selector` then includes it
+    overlay: Overlay | OutcomeOverlay | None = None  # of late rows; `selector` then includes it
     trained: Selector | None = None  # and this is the selector without it
     # If it has taken in its held-out rows, this loads the parts that had not.
     measured: Callable[[], Measured] | None = None
@@ -67,17 +70,20 @@ class Predictor:
             return model
         parts = self.measured()
         selector = parts.selector(model.selector)
-        return replace(model, pool=parts.pool or self.pool, selector=selector, measured=None)
+        return replace(model, pool=parts.pool or model.pool, selector=selector, measured=None)
 
     def as_trained(self) -> "Predictor":
-        return replace(self, selector=self.trained or self.selector, overlay=None, trained=None)
+        pool, selector = self.pool.without_latecomers(), self.trained or self.selector
+        return replace(self, pool=pool, selector=selector, overlay=None, trained=None)
 
-    def with_overlay(self, overlay: Overlay | None) -> "Predictor":
+    def with_overlay(self, overlay: Overlay | OutcomeOverlay | None) -> "Predictor":
         """Return the model with this overlay, in place of any that it has."""
         base = self.as_trained()
         if overlay is None:
             return base
         selector = overlay.on(base.selector)
+        if isinstance(overlay, OutcomeOverlay):
+            base = replace(base, pool=base.pool.joined_by(overlay.added))
         return replace(base, selector=selector, overlay=overlay, trained=base.selector)
 
     @property
@@ -86,7 +92,8 @@ class Predictor:
         priced = {"expected_cost": "double"} if self.selector.budgeting else {}
         timed = {"schedule": COLUMN_TYPE} if self.selector.scheduler else {}
         paid = {} if self.stakes.payoff is None else {"expected_payoff": "double"}
-        return space.task.columns(space.inputs.sees_predictions) | priced | timed | paid
+        logged = {"propensity": "double"} if self.limits.exploration else {}
+        return space.task.columns(space.inputs.sees_predictions) | priced | timed | paid | logged
 
     @property
     def stakes(self) -> Stakes:
@@ -98,7 +105,7 @@ class Predictor:
         """Select for rows that are already encoded."""
         if len(features) == 0:
             blank = np.zeros((1, features.shape[1]), np.float32)
-            return self.select(blank, raw.reindex([0]), all_predictions)[:0]
+            return self.select(blank, raw.reindex([0]).assign(**{TICKET: 0}), all_predictions)[:0]
         if not (all_predictions and (task := self.selector.space.task).has_predictions):
             return self.table(self.serve(features, raw))
         predictions = self.pool.predict(features, raw)
@@ -155,6 +162,8 @@ class Predictor:
             rows = slice(start, start := start + len(near.features))
             known = None if sound is None else sound[rows]
             served = self._serve(near, self._runner(near, raw.iloc[rows], known))
+            if self.limits.exploration:
+                served = self._explored(near, served, raw[TICKET].to_numpy(np.int64)[rows])
             is_blended = predictions is not None and near.predictions is not None
             seen = np.asarray(predictions)[rows] if is_blended else served.prediction[:, None]
             unusual = served.selection.unusual | novelty.has_odd(np.delete(seen, idle, axis=1))
@@ -210,7 +219,7 @@ class Predictor:
         decision, policy = self.selector.decision, self.selector.policy
         selection, overall_ranking = self.selector.read(near), near.ranking(None, policy)
         if (budgeting := self.selector.budgeting) and self.limits.rate is not None:
-            ranking = budgeting.offers(near, policy).ranking(self.limits.rate)
+            ranking = self.selector.offers_near(near).ranking(self.limits.rate)
             selection, decision = replace(selection, ranking=ranking), Decision("personas")
         selection = replace(selection, ranking=self.limits.allowed(selection.ranking))
         picked, blend = run(selection.ranking), selection.blend
@@ -244,6 +253,27 @@ class Predictor:
         schedules = scheduler.schedules(near, selection.ranking) if scheduler else None
         return Served(selection, *picked, blend, estimate, source, expected, cost, schedules)
 
+    def _explored(self, near: Neighbourhoods, served: Served, tickets: np.ndarray) -> Served:
+        """What is drawn is both the pick and the estimate, so that the selection is a log."""
+        limits, scheduler, rows = self.limits, self.selector.scheduler, np.arange(len(tickets))
+        assert limits.exploration
+        offers = self.selector.offers_near(near).without(limits.excluded)
+        chances = limits.exploration.chances(offers, limits.rate or 0, np.asarray(served.source))
+        choice, ranking = drawn(chances, tickets), served.selection.ranking
+        first = np.argsort(ranking != choice[:, None], axis=1, kind="stable")
+        ranking, regret = np.take_along_axis(ranking, first, axis=1), offers.regrets[rows, choice]
+        return replace(
+            served,
+            selection=replace(served.selection, ranking=ranking),
+            choice=choice,
+            source=choice,
+            prediction=regret,
+            expected_loss=regret,
+            expected_cost=offers.paid(choice),
+            schedules=scheduler.schedules(near, ranking) if scheduler else None,
+            propensity=chances[rows, choice],
+        )
+
     def _origins(self, served: Served) -> np.ndarray:
         """Name what produced each estimate, which need not be the pick."""
         if served.source is None:
@@ -263,6 +293,7 @@ class Predictor:
             "estimate_from": self._origins(served),
             "expected_loss": served.expected_loss,
             "expected_cost": served.expected_cost,
+            "propensity": served.propensity,
         }
         if served.schedules:
             found["schedule"] = served.schedules.named(names)

@@ -12,8 +12,10 @@ from personas.neighbours.intervals import label_bounds
 from personas.neighbours.neighbourhoods import OF_TASK, IndexedRows, Neighbourhoods
 from personas.neighbours.novelty import Novelty
 from personas.neighbours.policy import Policy
+from personas.neighbours.revision import Revision
 from personas.neighbours.space import Space
 from personas.routing.budget import Budgeting, Offers
+from personas.routing.exploration import Experience
 from personas.routing.schedules import Scheduler, Schedules
 from personas.segments.personas import Personas
 from personas.tasks.answers import Answer, Prediction, Ranking
@@ -57,6 +59,16 @@ class Selector:
     budgeting: Budgeting | None = None
     monitor: "Monitor | None" = None
     scheduler: Scheduler | None = None
+    uneven_experience: Experience | None = None  # where not every algorithm ran on every row
+    revision: Revision | None = None  # by late outcomes
+
+    @property
+    def experience(self) -> Experience:
+        if self.uneven_experience:
+            return self.uneven_experience
+        errors = self.indexed.errors[:_CHUNK_ROWS]
+        apart = errors - errors.mean(axis=0) - errors.mean(axis=1, keepdims=True)
+        return Experience(np.full(errors.shape[1], len(self.indexed.errors)), float(apart.std()))
 
     def with_label_range(self) -> "Selector":
         """Note what the indexed labels say a number can be."""
@@ -80,7 +92,8 @@ class Selector:
             seen = None if visible is None else with_stand_ins(visible[rows])
             placed = space.place(features[rows], seen)
             neighbours = self.index.search(placed.embedding, self.policy.widest_k)
-            yield kind(features[rows], seen, placed, neighbours, self.indexed, space.task.loss)
+            known = self.indexed, space.task.loss, self.revision
+            yield kind(features[rows], seen, placed, neighbours, *known)
 
     def decide(self, features: np.ndarray, predictions: np.ndarray | None) -> Selection:
         return Selection.joined(list(map(self.read, self.look_up(features, predictions))))
@@ -97,9 +110,15 @@ class Selector:
         return Selection(ranking, remote / novelty.mean, unusual, persona, *blend)
 
     def offers(self, features: np.ndarray) -> Offers:
-        assert self.budgeting
-        parts = [self.budgeting.offers(near, self.policy) for near in self.look_up(features, None)]
+        parts = list(map(self.offers_near, self.look_up(features, None)))
         return Offers(np.vstack([p.regrets for p in parts]), np.vstack([p.costs for p in parts]))
+
+    def offers_near(self, near: Neighbourhoods) -> Offers:
+        """Without prices, everything is free."""
+        rule = self.budgeting.rule if self.budgeting else self.policy.for_offers
+        regrets = near.expected_errors(rule, self.policy)
+        costs = self.budgeting.costs(near.features) if self.budgeting else np.zeros(regrets.shape)
+        return Offers(regrets, costs)
 
     def schedules(self, features: np.ndarray) -> Schedules:
         assert self.scheduler

@@ -6,6 +6,7 @@ import numpy as np
 
 from personas.features.decoding import Decoder
 from personas.ingest.levels import FEWEST_SHARING
+from personas.model.overlay import Overlay
 from personas.model.predictor import Predictor
 from personas.segments.descriptions import Topic
 
@@ -43,7 +44,7 @@ def without_rare_values(predictor: Predictor) -> Predictor:
 
 def only_for_serving(predictor: Predictor) -> Predictor:
     """Drop the ids, labels and sample rows that only explanations, monitoring and updates need."""
-    if overlay := predictor.overlay:
+    if isinstance(overlay := predictor.overlay, Overlay):
         overlay = replace(overlay, indexed=replace(overlay.indexed, keys=None, labels=None))
     selector = (predictor := without_rare_values(predictor).as_trained()).selector
     labels = selector.indexed.labels if selector.scheduler else None  # there they are runtimes

@@ -1,7 +1,7 @@
 """Keep a sample of validation rows unencoded, so that an earlier model can be tried on it."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from personas.features.inputs import InputRecord
 from personas.ingest.levels import as_learnt
 from personas.ingest.schema import Column, plain
 from personas.model.predictor import Predictor, estimates
+from personas.tasks.not_run import MOST_WEIGHT, NotRun
 from personas.tasks.probabilities import over_all_classes
 from personas.tasks.task import Classification, Task
 
@@ -39,6 +40,16 @@ class Holdout:
     def cells(self, columns: Iterable[Column]) -> pa.Table:
         """Return the cells under their slots."""
         return pa.table({c.slot: self.parsed[f"{c.kind} {c.title}"] for c in columns})
+
+    def filled(self, not_run: NotRun, inputs: InputRecord, has_scores: bool) -> "Holdout":
+        """Return the same rows with an estimate for each result that was never run."""
+        given, answers = self.raw.to_pandas(), list(self.answers)
+        features = inputs.encoding.transform(self.cells(inputs.encoding.columns))
+        chances = given[inputs.propensity].to_numpy() if inputs.propensity else None
+        results = not_run.filled(features, given[answers].to_numpy(float), chances, MOST_WEIGHT)
+        given[answers] = results
+        best = results.max(axis=1) if has_scores else results.min(axis=1)
+        return replace(self, label=best, raw=pa.Table.from_pandas(given, preserve_index=False))
 
     def losses(
         self, predictor: Predictor, task: Task, penalties: Mapping[str, float]

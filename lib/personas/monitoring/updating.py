@@ -98,7 +98,7 @@ class _Replay:
 
     @classmethod
     def of(cls, model: Predictor, late: LateRows) -> "_Replay | None":
-        assert model.overlay
+        assert isinstance(model.overlay, Overlay)
         assert model.trained
         if late.time is None:
             fold, is_recent = late.block % _FOLDS, late.newest(score_window.WINDOW_ROWS)

@@ -6,6 +6,7 @@ import numpy as np
 
 from personas.neighbours.index import Neighbours
 from personas.neighbours.policy import Policy
+from personas.neighbours.revision import Revision
 from personas.neighbours.rules import Evidence, NeighbourRule, vote
 from personas.neighbours.space import Placed
 from personas.tasks.losses import AbsoluteError, Loss, NumberLoss, quantiles
@@ -56,6 +57,7 @@ class Neighbourhoods:
     neighbours: Neighbours
     indexed: IndexedRows
     loss: Loss
+    revision: Revision | None = None  # the indexed errors have been extended by it already
 
     def ranking(self, by: NeighbourRule | None, policy: Policy) -> np.ndarray:
         """Return the algorithms' positions, best first."""
@@ -76,8 +78,18 @@ class Neighbourhoods:
         nearest, weights = self.nearest(by)
         means = (weights[:, None] @ self.indexed.errors[nearest])[:, 0]
         if by.evidence is Evidence.ERRORS_AND_BASE_MODEL and self.placed.expected.shape[1] > 1:
-            means = means + by.base_share * (self.placed.expected - means)
-        return np.asarray(means)
+            base = self.placed.expected
+            base = self.revision.extended(base) if self.revision else base
+            means = means + by.base_share * (base - means)
+        if not (revision := self.revision):
+            return np.asarray(means)
+        level = self.level(revision.levels)
+        means = means + revision.by_row(self.features, self.placed.embedding, level)
+        return np.asarray(means - means.min(axis=1, keepdims=True).clip(max=0))
+
+    def level(self, levels: np.ndarray) -> np.ndarray:
+        """Average a figure of the indexed rows over each row's neighbours."""
+        return np.asarray(levels[self.neighbours.positions].mean(axis=1, dtype=float))
 
     def nearest(self, by: NeighbourRule) -> Weighted:
         """Return the neighbours' positions, and weights that add up to 1 for each row."""

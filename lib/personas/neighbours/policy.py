@@ -41,6 +41,12 @@ class Policy(BaseModel, frozen=True, extra="forbid"):
     mix: ClassMix = ClassMix()
     neighbour_share: float = 1  # of the way from the ensemble to the neighbours' estimate
     idle: tuple[int, ...] = ()  # members without weight, which are neither run nor picked
+    ranks_by: NeighbourRule | None = None  # where there is no pick, and yet a ranking is needed
+
+    @property
+    def for_offers(self) -> NeighbourRule:
+        """Return the rule by which a budget or exploration compares the algorithms on a row."""
+        return self.pick or self.ranks_by or NeighbourRule(rule="weighted", k=self.widest_k)
 
     @property
     def widest(self) -> NeighbourRule:

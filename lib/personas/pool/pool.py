@@ -2,7 +2,8 @@
 
 import timeit
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -17,6 +18,11 @@ from personas.tasks.examples import has_answer
 _TIMED_ROWS = 2_000
 
 
+class _Latecomer:
+    def predict(self, features: np.ndarray) -> np.ndarray:
+        return np.full(len(features), np.nan)
+
+
 @dataclass(frozen=True)
 class Pool:
     """A model reads the encoded features, but a `FittedModel` reads the `raw` columns."""
@@ -27,6 +33,14 @@ class Pool:
     @property
     def names(self) -> list[str]:
         return list(self.models)
+
+    def joined_by(self, names: Sequence[str]) -> "Pool":
+        """Add algorithms of which the run's rows hold no results."""
+        return replace(self, models=self.models | dict.fromkeys(names, _Latecomer()))
+
+    def without_latecomers(self) -> "Pool":
+        own = {name: each for name, each in self.models.items() if not isinstance(each, _Latecomer)}
+        return self if len(own) == len(self.models) else replace(self, models=own)
 
     @property
     def shares(self) -> np.ndarray:

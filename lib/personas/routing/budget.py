@@ -4,30 +4,18 @@ Each row gets the algorithm with the lowest expected regret plus the rate times 
 No other picks have less expected regret at the same mean cost.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.optimize import nnls
 from sklearn.linear_model import PoissonRegressor
 
-from personas.neighbours.neighbourhoods import Neighbourhoods
-from personas.neighbours.policy import Policy
+from personas.features.text import characters
 from personas.neighbours.rules import NeighbourRule
-from personas.tasks.stakes import Stakes
 
 _HALVINGS = 50
 _PENALTY = 5  # strong, since picks seek out the costs that are guessed too low
-
-
-@dataclass(frozen=True)
-class Limits:
-    rate: float | None = None  # the regret that one unit of cost is worth
-    excluded: tuple[int, ...] = ()
-    stakes: Stakes | None = None  # in place of the model's own
-
-    def allowed(self, ranking: np.ndarray) -> np.ndarray:
-        if not self.excluded:
-            return ranking
-        return np.asarray(ranking[~np.isin(ranking, self.excluded)].reshape(len(ranking), -1))
 
 
 @dataclass(frozen=True)
@@ -37,22 +25,39 @@ class Offers:
     regrets: np.ndarray
     costs: np.ndarray
 
+    def charged(self, rate: float) -> np.ndarray:
+        return self.regrets + rate * self.costs
+
     def ranking(self, rate: float) -> np.ndarray:
-        return (self.regrets + rate * self.costs).argsort(axis=1, kind="stable")
+        return self.charged(rate).argsort(axis=1, kind="stable")
+
+    def paid(self, picks: np.ndarray) -> np.ndarray:
+        return np.asarray(self.costs[np.arange(len(picks)), picks])
 
     def without(self, excluded: tuple[int, ...]) -> "Offers":
-        return Offers(*(np.delete(each, excluded, axis=1) for each in (self.regrets, self.costs)))
+        """Return the same, with no rate at which these would be picked."""
+        regrets = np.where(np.isin(np.arange(self.costs.shape[1]), excluded), np.inf, self.regrets)
+        return replace(self, regrets=regrets)
 
-    def rate_for(self, budget: float) -> float:
-        """Find the lowest rate that keeps the mean cost within the budget, or as near as can be."""
+    @property
+    def cheapest(self) -> np.ndarray:
+        """Return the least that each row can cost."""
+        return np.asarray(np.where(np.isfinite(self.regrets), self.costs, np.inf).min(axis=1))
+
+    def rate_for(self, budget: float, spent: Callable[[float], float] | None = None) -> float:
+        """Find the lowest rate that keeps the mean cost within the budget, or as near as can be.
+
+        That cost is what the picks cost, unless something else is `spent` at each rate.
+        """
 
         def is_within(rate: float) -> bool:
-            picks = (self.regrets + rate * self.costs).argmin(axis=1)
-            return bool(self.costs[np.arange(len(picks)), picks].mean() <= budget)
+            cost = spent(rate) if spent else self.paid(self.charged(rate).argmin(axis=1)).mean()
+            return bool(cost <= budget)
 
         if is_within(0):
             return 0
-        unit, low, high = (np.ptp(self.regrets) or 1) / self.costs.max(), -25.0, 25.0
+        span = np.ptp(self.regrets[np.isfinite(self.regrets)]) or 1
+        unit, low, high = span / (self.costs.max() or 1), -25.0, 25.0
         for _ in range(_HALVINGS):
             middle = (low + high) / 2
             low, high = (low, middle) if is_within(unit * np.exp(middle)) else (middle, high)
@@ -63,33 +68,65 @@ class Offers:
 class Budgeting:
     """A new row's cost is not known, so it is predicted.
 
-    Poisson regression gets the mean right on cheap rows too, which is where a budget gets spent.
+    Part of it is in proportion to the texts' length, and so grows without end. Poisson regression
+    gives the rest. It gets the mean right on cheap rows too, which is where a budget gets spent.
     """
 
     rule: NeighbourRule
     mean_costs: np.ndarray
     slopes: np.ndarray | None = None  # by feature and algorithm; none for fixed prices
     scales: np.ndarray | None = None
-    usual: Offers | None = None  # on validation rows, for a batch too small to speak for itself
+    usual: Offers | None = None  # on validation rows, for calls that come one row at a time
+    lengths: tuple[int, ...] = ()  # the features that are a text's length
+    a_character: np.ndarray | float = 0  # its cost, by algorithm
 
     @classmethod
-    def fit(cls, rule: NeighbourRule, features: np.ndarray, costs: np.ndarray) -> "Budgeting":
+    def fit(
+        cls,
+        rule: NeighbourRule,
+        features: np.ndarray,
+        costs: np.ndarray,
+        lengths: tuple[int, ...] = (),
+    ) -> "Budgeting":
         """`costs` is NaN where an algorithm was not run."""
-        known, spread = np.isfinite(costs), features.std(axis=0).clip(1e-3)
-        means = np.where(known, costs, 0).sum(axis=0) / known.sum(axis=0).clip(1)
-        slopes, scales = np.zeros((features.shape[1], len(means))), means.copy()
+        size, count = _characters(features, lengths), costs.shape[1]
+        spread = features.std(axis=0).clip(1e-3)
+        spread[list(lengths)] = np.inf  # or the rest might fall as the length rises
         standard = (features - features.mean(axis=0)) / spread
-        for at in np.flatnonzero((known.sum(axis=0) > 2) & (means > 0)):
-            rows = known[:, at]
-            model = PoissonRegressor(alpha=_PENALTY * features.shape[1] / rows.sum())
-            slopes[:, at] = model.fit(standard[rows], costs[rows, at] / means[at]).coef_ / spread
-            scales[at] /= np.exp(features[rows] @ slopes[:, at]).mean()
-        return cls(rule, means, slopes, scales)
+        slopes, scales, a_character = np.zeros((len(spread), count)), *np.zeros((2, count))
+        for at in np.flatnonzero((known := np.isfinite(costs)).any(axis=0)):
+            rows, own = known[:, at], costs[known[:, at], at]
+            if size.any():  # a long row's cost varies more, so it counts less
+                line = np.column_stack([np.ones(len(own)), size[rows], own])
+                line /= (size[rows] + size.mean())[:, None]
+                a_character[at] = nnls(line[:, :2], line[:, 2])[0][1]
+            if (mean := (rest := own - a_character[at] * size[rows]).mean()) > 1e-9 * own.mean():
+                model = PoissonRegressor(alpha=_PENALTY * len(spread) / len(own))
+                slopes[:, at] = model.fit(standard[rows], rest.clip(0) / mean).coef_ / spread
+                scales[at] = mean / np.exp(features[rows] @ slopes[:, at]).mean()
+        fitted = cls(rule, scales, slopes, scales, None, lengths, a_character)
+        return replace(fitted, mean_costs=fitted.costs(features).mean(axis=0))
 
     def costs(self, features: np.ndarray) -> np.ndarray:
         if self.slopes is None:
             return np.tile(self.mean_costs, (len(features), 1))
-        return np.asarray(self.scales * np.exp(features @ self.slopes))
+        by_length = _characters(features, self.lengths)[:, None] * self.a_character
+        return np.asarray(by_length + self.scales * np.exp(features @ self.slopes))
 
-    def offers(self, near: Neighbourhoods, policy: Policy) -> Offers:
-        return Offers(near.expected_errors(self.rule, policy), self.costs(near.features))
+    def revised(self, factors: np.ndarray, added: "Budgeting") -> "Budgeting":
+        """Multiply each algorithm's costs by its factor, and append those of other algorithms."""
+        assert added.slopes is not None
+        slopes = np.zeros((len(added.slopes), len(factors))) if self.slopes is None else self.slopes
+        scales = self.mean_costs if self.scales is None else self.scales
+        return Budgeting(
+            self.rule,
+            np.r_[self.mean_costs * factors, added.mean_costs],
+            np.hstack([slopes, added.slopes]),
+            np.r_[scales * factors, added.scales],
+            lengths=added.lengths,
+            a_character=np.r_[self.a_character * factors, added.a_character],
+        )
+
+
+def _characters(features: np.ndarray, lengths: tuple[int, ...]) -> np.ndarray:
+    return np.asarray(characters(features[:, list(lengths)]).sum(axis=1))

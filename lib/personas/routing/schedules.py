@@ -68,6 +68,7 @@ class Scheduler:
 
     def ranking(self, near: Neighbourhoods, policy: Policy) -> np.ndarray:
         handicap = self.duel_weight * self.cutoff * self.duels.share_lost(near.features)
+        handicap = handicap @ near.revision.mix if near.revision else handicap
         expected = near.expected_errors(policy.pick, policy) + policy.penalties
         return np.asarray((expected + handicap).argsort(axis=1, kind="stable"))
 

@@ -26,7 +26,7 @@ from personas.store import libraries, model_files
 
 _ALWAYS = "numpy pandas pyarrow scipy scikit-learn joblib pydantic cloudpickle fsspec psutil"
 _ENCODER = "text_encoder"
-_PARAMS = ("threshold", "budget")
+_PARAMS = ("threshold", "budget", "explore", "balance")
 _BY_SUFFIX = {".lightgbm": "lightgbm", ".cbm": "catboost"}
 
 

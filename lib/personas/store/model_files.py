@@ -14,6 +14,7 @@ from personas.features.inputs import InputRecord
 from personas.filesystem import files
 from personas.filesystem.files import StoredFile
 from personas.model.measured import Measured
+from personas.model.overlay import Overlay
 from personas.model.predictor import Predictor
 from personas.model.withholding import without_rare_values
 from personas.neighbours.index import NeighbourIndex
@@ -41,15 +42,16 @@ def save(models: str, predictor: Predictor, seen: Seen, facts: dict[str, Any]) -
         return complete[-1]
     name, predictor = str(int(complete[-1]) + 1 if complete else 1), without_rare_values(predictor)
     contents = {"columns.json": predictor.inputs.model_dump_json(indent=1).encode()}
+    trained, overlay = predictor.as_trained(), predictor.overlay
     parts = {
-        "pool": predictor.pool,
-        "selector": predictor.as_trained().selector,
-        "overlay": predictor.overlay,
+        "pool": trained.pool,
+        "selector": trained.selector,
+        "overlay": overlay,
         "spellings": predictor.decoder.spellings if predictor.decoder else {},
         "learnt": seen.keys,
         "held_keys": seen.held_keys,
         "signatures": seen.signatures,
-        "late_keys": predictor.overlay and predictor.overlay.indexed.keys,
+        "late_keys": overlay.indexed.keys if isinstance(overlay, Overlay) else None,
     }
     if predictor.measured:  # in one file, since serving never reads it
         contents[_MEASURED] = archive.dumps(predictor.measured())

@@ -28,6 +28,7 @@ from personas.features.inputs import InputRecord
 from personas.ingest.schema import Column
 from personas.model.corrector import Corrector
 from personas.model.measured import Measured
+from personas.model.outcome_overlay import OutcomeOverlay
 from personas.model.overlay import Overlay
 from personas.model.selector import Selector
 from personas.monitoring.holdout import Holdout
@@ -35,6 +36,7 @@ from personas.monitoring.monitor import Monitor
 from personas.neighbours.neighbourhoods import IndexedRows
 from personas.neighbours.novelty import Novelty
 from personas.neighbours.policy import Policy
+from personas.neighbours.revision import Basis, Revision
 from personas.neighbours.rules import NeighbourRule
 from personas.neighbours.space import EncoderInputs, Space
 from personas.pool.boosted import CatBoostModel
@@ -50,6 +52,7 @@ from personas.pool.pool import Pool
 from personas.pool.preparation import Preparation, Scaling
 from personas.routing.budget import Budgeting, Offers
 from personas.routing.duels import Duels
+from personas.routing.exploration import Experience
 from personas.routing.schedules import Scheduler
 from personas.segments.descriptions import Among, Between, Description, Topic
 from personas.segments.personas import Personas, Profiler
@@ -64,6 +67,7 @@ from personas.tasks.losses import (
     SquaredError,
     ZeroOne,
 )
+from personas.tasks.not_run import NotRun
 from personas.tasks.stakes import Stakes
 from personas.tasks.task import Classification, PerformanceTable, Regression
 
@@ -161,6 +165,11 @@ _TABLE = (
     Kind("Duels", Duels),
     Kind("Measured", Measured),
     Kind("Overlay", Overlay),
+    Kind("OutcomeOverlay", OutcomeOverlay),
+    Kind("Revision", Revision),
+    Kind("Basis", Basis),
+    Kind("Experience", Experience),
+    Kind("NotRun", NotRun),
     Kind("Corrector", Corrector),
     # Personas
     Kind("Personas", Personas),

@@ -60,6 +60,11 @@ def labelled(parsed: DataFrame, survey: Survey, settings: Settings) -> Labelled:
         "negative": has_label & (weight < 0),
         "too_low": F.lit(False) if survey.has_classes else has_label & (label < lowest),
     }
+    if not survey.label:
+        results = sum(is_finite(F.col(survey.slot(name))).cast("int") for name in survey.answers)
+        kinds["rows_with_one_result"] = F.lit(1) == results
+    if survey.propensity:
+        kinds["no_chance"] = has_label & ~is_a_chance(F.col(survey.slot(survey.propensity)))
     counts = (
         parsed.agg(*(F.count_if(kind).alias(name) for name, kind in kinds.items()))
         .collect()[0]
@@ -85,6 +90,17 @@ def labelled(parsed: DataFrame, survey: Survey, settings: Settings) -> Labelled:
     return Labelled(usable, classes, counts)
 
 
+def is_a_chance(number: Column) -> Column:
+    return F.coalesce((number > 0) & (number <= 1), F.lit(False))
+
+
+def not_chances(name: str | None, rows: int) -> InputError:
+    return InputError(
+        f"the propensity {name!r} is empty or outside (0, 1] in {rows:,} rows; "
+        "give the chance with which each logged choice was made"
+    )
+
+
 def _unit_key(survey: Survey) -> Column:
     """Rows with the same key stay in one split: a group, or else rows with equal features."""
     own = F.col("row_id" if survey.id else "content").cast("string")
@@ -103,6 +119,8 @@ def _check(counts: dict[str, int], survey: Survey, settings: Settings) -> None:
                 f"the weight {survey.weight!r} is {fault} in {rows:,} rows; "
                 "give every labelled row a finite weight of 0 or more"
             )
+    if rows := counts.pop("no_chance", 0):
+        raise not_chances(survey.propensity, rows)
     if rows := counts.pop("too_low"):
         raise InputError(
             f"the label {survey.label!r} is negative in {rows:,} rows, which --loss "

@@ -20,7 +20,7 @@ from personas.spark.ingest import reading
 from personas.spark.ingest.sources import Source, without_zone
 from personas.spark.scratch import Stash
 
-_MOST_ALGORITHMS = 500
+MOST_ALGORITHMS = 500
 _WHOLE_ROW = "\x1frow"  # a name that no header has
 
 
@@ -103,7 +103,7 @@ def widen(source: Source, settings: Settings, stash: Stash) -> tuple[Source, dic
     runs = stash(_with_parsed(source, schema).withColumn("algorithm", name))
     reading.report_losses(source, runs, set(values))
     found = [
-        row[0] for row in runs.select("algorithm").distinct().limit(_MOST_ALGORITHMS + 1).collect()
+        row[0] for row in runs.select("algorithm").distinct().limit(MOST_ALGORITHMS + 1).collect()
     ]
     if not all(found):
         raise InputError(
@@ -112,9 +112,9 @@ def widen(source: Source, settings: Settings, stash: Stash) -> tuple[Source, dic
     if (
         not 2
         <= len(spellings := {names.normalise(each): each for each in sorted(found)})
-        <= _MOST_ALGORITHMS
+        <= MOST_ALGORITHMS
     ):
-        raise InputError(f"the column {algorithm!r} must name 2 to {_MOST_ALGORITHMS} algorithms")
+        raise InputError(f"the column {algorithm!r} must name 2 to {MOST_ALGORITHMS} algorithms")
 
     others = [other for other in source.names if other not in (key, algorithm, *values)]
 
@@ -134,6 +134,9 @@ def widen(source: Source, settings: Settings, stash: Stash) -> tuple[Source, dic
     )
     differs = (F.count_if(F.col(f"low{at}") != F.col(f"high{at}")) for at in range(len(others)))
     varies = grouped.agg(F.lit(0), *differs).collect()[0][1:]
+    logged = data.propensity and names.require(data.propensity, others, "--propensity")
+    if logged and varies[others.index(logged)]:
+        raise InputError(f"{logged!r} differs within an id; give each logged call its own")
     dropped = [names.find(name, others) for name in data.drop]  # the survey expects to find them
     features = {
         other: f"low{at}" for at, other in enumerate(others) if not varies[at] or other in dropped

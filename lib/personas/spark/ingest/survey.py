@@ -20,8 +20,16 @@ from personas.spark.ingest import splits
 from personas.spark.ingest.identity import id_text
 from personas.spark.ingest.reading import hints, is_finite, parse, require_kind, sample
 from personas.spark.ingest.sources import Source
+from personas.tasks.task import PerformanceTable
 
 log = logging.getLogger(__name__)
+
+# A log may be a selection with its results beside it. New rows will not have these columns.
+_MARK_A_SELECTION = {"expected_loss", "remoteness", "persona"}
+OF_A_SELECTION = {
+    *PerformanceTable().columns(blends=False),
+    *("row_id", "expected_cost", "schedule", "propensity", "balance", "model", "batch"),
+}
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,7 @@ class Survey:
     time: str | None
     group: str | None
     weight: str | None
+    propensity: str | None
     answers: tuple[str, ...]
     prices: tuple[str, ...]
     raw: tuple[Column, ...]
@@ -59,7 +68,8 @@ class Survey:
     @property
     def deciding(self) -> list[Column]:
         """Return the columns that Spark itself reads, to label, weigh and split the rows."""
-        wanted = {self.time, self.weight, *([self.label] if self.label else self.answers)}
+        wanted = {self.time, self.weight, self.propensity}
+        wanted |= {self.label} if self.label else set(self.answers)
         return [column for column in self.schema.columns if column.name in wanted]
 
     @cached_property
@@ -79,7 +89,7 @@ def survey(source: Source, settings: Settings) -> Survey:
         role: None
         if (name := getattr(data, role)) is None
         else names.require(name, source.names, f"--{role}")
-        for role in ("label", "id", "time", "group", "weight")
+        for role in ("label", "id", "time", "group", "weight", "propensity")
     }
     dropped = [names.require(name, source.names, "--drop") for name in data.drop]
     dropped += filter(None, (names.find(name, source.names) for name in columns.ignore))
@@ -91,6 +101,10 @@ def survey(source: Source, settings: Settings) -> Survey:
     left_out = dict.fromkeys(dropped, "dropped on request")
     if roles["weight"]:
         left_out[roles["weight"]] = "the weight"
+    if source.algorithms and set(source.names) >= _MARK_A_SELECTION:
+        left_out |= {name: "written by select" for name in source.names if name in OF_A_SELECTION}
+    logged = [roles["propensity"]] if roles["propensity"] else []
+    left_out |= dict.fromkeys(logged, "the propensity")
 
     flag = "--predictions" if data.predictions else "--costs or --scores"
     answers = source.algorithms or list(names.expand(data.predictions, source.names, flag))
@@ -98,7 +112,7 @@ def survey(source: Source, settings: Settings) -> Survey:
         names.require(name, source.names, "a fitted regressor")
         for name in settings.pool_needs["columns"]
     ]
-    raw = list(dict.fromkeys([*answers, *source.prices, *read_by_models]))
+    raw = list(dict.fromkeys([*answers, *source.prices, *logged, *read_by_models]))
     if label in raw:
         raise InputError(f"the label {label!r} cannot also be a prediction or a model's input")
 
@@ -122,6 +136,7 @@ def survey(source: Source, settings: Settings) -> Survey:
     require_kind(schema, cells_seen, label, "--label", of_answers)
     require_kind(schema, cells_seen, roles["time"], "--time", ("date", "number"))
     require_kind(schema, cells_seen, roles["weight"], "--weight", ("number",))
+    require_kind(schema, cells_seen, roles["propensity"], "--propensity", ("number",))
     for name in (*answers, *source.prices):
         require_kind(schema, cells_seen, name, flag, of_answers)
     for name in read_by_models:

@@ -24,7 +24,8 @@ log = logging.getLogger(__name__)
 
 _MAPS = {"number": "numbers", "date": "dates", "category": "texts"}
 _TYPES = {"number": "double", "date": "timestamp", "category": "string"}
-_FACTS = ("label", "class", "weight", "group", *_MAPS.values())
+CELLS = tuple(_MAPS.values())
+_FACTS = ("label", "class", "weight", "group", *CELLS)
 
 
 def version(run: RunFolder) -> str | None:
@@ -68,8 +69,8 @@ class LateTable:
         tables.merge(rows, self.run.table(LATE_LABELS), ["row_id", *self._scope])
 
 
-def as_stored(rows: DataFrame, cells: Sequence[schema.Column], has_classes: bool) -> DataFrame:
-    """`rows` has those cells in `raw`."""
+def cell_maps(cells: Sequence[schema.Column]) -> list[Column]:
+    """Return these cells of the column `raw` by their names, in a map for each kind."""
 
     def values(kind: str) -> Column:
         own = sorted((each for each in cells if each.kind == kind), key=_title)
@@ -82,6 +83,10 @@ def as_stored(rows: DataFrame, cells: Sequence[schema.Column], has_classes: bool
             return cell
         return F.timestamp_micros(F.round(cell * SECONDS_A_DAY * 1e6).cast("long"))
 
+    return list(map(values, _MAPS))
+
+
+def as_stored(rows: DataFrame, cells: Sequence[schema.Column], has_classes: bool) -> DataFrame:
     label, none = F.col("label"), F.lit(None)
     return rows.select(
         "row_id",
@@ -89,7 +94,7 @@ def as_stored(rows: DataFrame, cells: Sequence[schema.Column], has_classes: bool
         (label if has_classes else none).cast("string").alias("class"),
         "weight",
         "group",
-        *map(values, _MAPS),
+        *cell_maps(cells),
     )
 
 

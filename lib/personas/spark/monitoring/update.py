@@ -6,7 +6,7 @@ from dataclasses import replace
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from personas.errors import InputError, RunError, SettingsError
+from personas.errors import InputError, RunError
 from personas.filesystem import files
 from personas.filesystem.files import StoredFile
 from personas.model.predictor import Predictor
@@ -49,25 +49,25 @@ def update(
         late = late_rows.collected(rows, record, run.settings)
         strange = _strange_classes(changes, old)
         if not accept and (fault := strange or fault_in(late.rows[late.changed == number], old)):
-            raise InputError(
-                f"{location} looks broken, so nothing was changed: {fault}. "
-                "Mend it, or use --accept to take it as it is"
-            )
+            raise looks_broken(location, fault)
         model = late.added_to(old, run.settings)
         run.check_claim()
         if count:  # first, so that a kill leaves a model that the next update brings up to date
             table.merge(changes)
-    version = _save(run, manifest, model)
-    run.check_claim()
-    publishing.publish(run, version)
+    version = save_and_publish(run, manifest, model, late_labels=late_table.version(run))
     added = f"{count:,} new or corrected rows" if count else "the late labels that it lacked"
     return f"Model {version} is model {parent} with {added}.{_outlook(model)} It is published."
 
 
+def looks_broken(location: str, fault: str) -> InputError:
+    return InputError(
+        f"{location} looks broken, so nothing was changed: {fault}. "
+        "Mend it, or use --accept to take it as it is"
+    )
+
+
 def _updatable(manifest: StoredFile) -> Predictor:
     model = model_files.load(manifest)
-    if not model.selector.space.task.has_predictions:
-        raise SettingsError("update needs a run with a label, and this is a performance table")
     if model.selector.indexed.labels is None:
         raise RunError("update needs a model of this release; run personas index --force")
     return replace(model, inputs=model.inputs.with_own_identity())
@@ -116,11 +116,15 @@ def _outlook(model: Predictor) -> str:
     return f" On the newest, its loss is at least {recent / usual:.2f} times validation's."
 
 
-def _save(run: RunFolder, parent: StoredFile, model: Predictor) -> str:
+def save_and_publish(
+    run: RunFolder, parent: StoredFile, model: Predictor, **versions: str | None
+) -> str:
+    """`versions` has that of the table of late rows, by its name."""
     record, name = model_files.record(parent), model_files.version_of(parent)
     facts = {key: record[key] for key in _INHERITED}
-    facts |= {"parent": name, "late_labels": late_table.version(run)}
-    facts["origin"] = files.stamp([parent.digest, facts["late_labels"]])
+    facts |= {"parent": name, "origin": files.stamp([parent.digest, *versions.values()])} | versions
     version = model_files.save(run.models, model, model_files.seen(parent), facts)
     results.inherit(run, name, version)
+    run.check_claim()
+    publishing.publish(run, version)
     return version

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 
 from personas.config import CsvSettings, Settings
 from personas.errors import DriftError, PersonasError, SettingsError
@@ -67,6 +68,7 @@ def select(spark: SparkSession, run: RunFolder, model: StoredFile, request: Requ
                 source = reshape.where(source, request.where, hints)
             rows, chosen = _selected(source, model, request, run.settings, scratch.stash)
             shadowed = _in_shadow(source, request, run.settings, scratch.stash)
+        _check_budget(chosen, request.constraints.budget)
         found = drift.measure(rows, chosen, predictor, _recent_loss(spark, run, model, scratch))
         if found.rows:
             log.info(f"Drift {found.size:.3f}: {found}")
@@ -137,6 +139,18 @@ def _recent_loss(
     if not len(late := late[model_files.never_learnt(model, late.keys)]):
         return None
     return late.recent_loss(predictor.losses(late.features, late.raw, late.label))
+
+
+def _check_budget(chosen: DataFrame, budget: float | None) -> None:
+    """A large batch's rate comes from a sample, which a few very long rows could mislead."""
+    if budget is None:
+        return
+    [[spent]] = chosen.agg(F.avg("expected_cost")).collect()
+    if (spent or 0) > budget * (1 + 1e-6):
+        raise SettingsError(
+            f"these rows would cost {spent:.6g} on average, over --budget {budget:g}, so nothing "
+            "was written; select for the longest ones apart"
+        )
 
 
 def _guard(found: drift.Drift, request: Request) -> None:

@@ -11,7 +11,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from personas.errors import RunError
+from personas.errors import RunError, SettingsError
 from personas.features.inputs import InputRecord
 from personas.filesystem.files import StoredFile
 from personas.model.constraints import Constraints
@@ -37,6 +37,8 @@ class PersonaTransformer(
     @classmethod
     def of(cls, model: StoredFile, constraints: Constraints) -> "PersonaTransformer":
         constraints.check(model_files.load(model))
+        if constraints.balance is not None:
+            raise SettingsError("a balance is for calls of predict, which come one after another")
         return cls()._set(
             manifest=model.location, digest=model.digest, constraints=vars(constraints)
         )

@@ -3,19 +3,21 @@
 import re
 from collections.abc import Iterable, Iterator
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from personas.evaluation import metrics, verdict
+from personas.evaluation.off_policy import AT_ITS_COST, LOGGED
 from personas.evaluation.ranking import FIGURES as RANKING_FIGURES
 from personas.evaluation.tallies import FIGURES, tallies
 from personas.model.predictor import Predictor
 from personas.planning.plan import remark
 from personas.spark.frames import algorithms, as_array, collect, matrix, spread, weight_column
 from personas.spark.ranking import ranked
-from personas.spark.training import pricing, samples
+from personas.spark.training import gaps, log_verdict, pricing, samples
 from personas.spark.training.context import Context, Facts
 from personas.spark.training.persona_table import persona_table
 from personas.spark.udfs import map_arrow
@@ -36,11 +38,6 @@ def perform(context: Context) -> Facts:
     picked = means.filter(like="picks").dropna().drop(index=list(map(selector_name, names)))
     shares = picked.set_axis(pd.Index(names, name="algorithm"), axis=1).stack().rename("share")
     found = persona_table(context, predictor)
-    context.write_table("metrics", table.rename_axis("selector").reset_index())
-    context.write_table("pick_shares", shares.reset_index())
-    context.write_table("ranks", _rank_shares(errors))
-    context.write_table("personas", found)
-
     judged = verdict.judge(
         selector.decision,
         Totals.of(sums.assign(loss=sums["charged"]).dropna(subset="loss")),
@@ -49,11 +46,22 @@ def perform(context: Context) -> Facts:
         context.current["prepare"]["resampled_by"],
         is_priced=any(selector.policy.penalties),
     )
+    if is_log := (not_run := gaps.stored(context)) is not None and not_run.is_log:
+        values, judged = log_verdict.judge(context, predictor, not_run)
+        # A few rows that count many times over make the usual intervals far too narrow.
+        for each in (table, found):
+            each[each.filter(regex="_(low|high)$").columns] = np.nan
+        table, found = pd.concat([table, values], axis=1), found.assign(confident=False)
+    context.write_table("metrics", table.rename_axis("selector").reset_index())
+    context.write_table("pick_shares", shares.reset_index())
+    context.write_table("ranks", _rank_shares(errors))
+    context.write_table("personas", found)
+
     said = {"verdict": judged.text, "outcome": judged.outcome}
     if selector.budgeting:
         frontier, saving = pricing.traced(context, predictor, list(map(selector_name, names)))
         context.write_table("frontier", frontier)
-        said["verdict"] += f" {saving}"
+        said["verdict"] += "" if is_log else f" {saving}"
     if plan := context.run.plan:
         said["verdict"] += f" {remark(plan['settings']['time_limit'], plan['left_out'])}"
     kept = said | {"descriptions": found["description"].tolist()}
@@ -121,6 +129,8 @@ def selector_name(algorithm: str) -> str:
         "single_best",
         "constant",
         "oracle",
+        LOGGED,
+        AT_ITS_COST,
     }
     is_taken = algorithm in own | set(verdict.BASELINES) or re.fullmatch(r"[a-z_]+_k\d+", algorithm)
     return f"{algorithm} (algorithm)" if is_taken else algorithm

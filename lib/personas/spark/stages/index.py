@@ -8,17 +8,19 @@ from pyspark.sql import functions as F
 
 from personas.errors import SettingsError
 from personas.filesystem import files
-from personas.methods.completing import with_held_rows
+from personas.methods.completing import with_held_rows, with_refitted_router
 from personas.methods.fitting import fit_selector
 from personas.model.measured import Measured
 from personas.model.predictor import Predictor
 from personas.model.selector import Selector
+from personas.monitoring import outcomes
+from personas.monitoring.holdout import Holdout
 from personas.neighbours.neighbourhoods import IndexedRows
 from personas.neighbours.novelty import Novelty
 from personas.spark.frames import algorithms
 from personas.spark.ingest.identity import row_key
-from personas.spark.monitoring import drift, late_table, signatures
-from personas.spark.training import pricing, samples
+from personas.spark.monitoring import drift, late_table, outcome_table, signatures
+from personas.spark.training import gaps, pricing, samples
 from personas.spark.training.context import Context, Facts
 from personas.spark.training.embeddings import embed, indexed_rows
 from personas.spark.training.personas import with_personas
@@ -93,7 +95,7 @@ def _completed(data: OnSpark, model: Predictor, vectors: np.ndarray) -> Predicto
     whole = _with_held_rows(data, selector, vectors)
     if not (pool or whole):
         return model
-    measured = Measured.of(pool and model.pool, selector, has_own_index=bool(whole))
+    measured = Measured.of(pool and model.pool, selector, whole or selector)
     return replace(
         model, pool=pool or model.pool, selector=whole or selector, measured=lambda: measured
     )
@@ -102,13 +104,25 @@ def _completed(data: OnSpark, model: Predictor, vectors: np.ndarray) -> Predicto
 def _with_held_rows(data: OnSpark, selector: Selector, vectors: np.ndarray) -> Selector | None:
     context, count = data.context, sum(map(data.context.rows_in, HELD))
     most = min(context.settings.index.max_rows, _COMPLETED_ROWS)
-    if not data.task.has_predictions or context.rows_in("train") + count > most:
+    if context.rows_in("train") + count > most:
         return None
-    rows = data.errors.where(F.col("split").isin(*HELD))
+    # Where gaps are filled, a test row may count hundreds of times, which would swamp a neighbour.
+    rows = data.errors.where(F.col("split").isin(*(["validation"] if data.not_run else HELD)))
     columns = samples.example_columns(rows, row_key(context.inputs).alias("key"))
     table = samples.sample(columns, count, data.width)
     held, keys = samples.to_examples(table, data.task), table["key"].to_numpy()
-    return with_held_rows(selector, vectors, held, keys, context.settings, data.parallel_map)
+    whole = with_held_rows(selector, vectors, held, keys, context.settings, data.parallel_map)
+    if data.task.has_predictions or not context.settings.data.text:
+        return whole
+    return with_refitted_router(whole, context.method, data.train.joined(held))
+
+
+def _holdout(context: Context) -> Holdout:
+    """With its gaps left as failures, a log would favour the model most like its logger."""
+    holdout: Holdout = context.run.part("holdout").get()
+    if not (not_run := gaps.stored(context)):
+        return holdout
+    return holdout.filled(not_run, context.inputs, bool(context.settings.data.scores))
 
 
 def _store(context: Context, trained: Predictor, prices: dict[str, float], facts: Facts) -> Facts:
@@ -118,9 +132,7 @@ def _store(context: Context, trained: Predictor, prices: dict[str, float], facts
     target, stamp = late_table.target_of(target, settings.has_classes), late_table.version(run)
     penalties = {name: settings.select.cost_weight * price for name, price in prices.items()}
     table = late_table.LateTable(context.spark, run, target, inputs.id).read()
-    successor = Successor(
-        context, trained.as_measured(), run.part("holdout").get(), penalties, table
-    )
+    successor = Successor(context, trained.as_measured(), _holdout(context), penalties, table)
     described = {
         "origin": files.stamp([context.origin, stamp]) if stamp else context.origin,
         "target": target,
@@ -131,6 +143,12 @@ def _store(context: Context, trained: Predictor, prices: dict[str, float], facts
         "late_labels": stamp,
     }
     predictor = successor.with_late_labels(trained)
+    if (
+        recorded := outcome_table.read(context.spark, run)
+    ) is not None and settings.data.performance:
+        late, _ = outcome_table.collected(recorded, trained, context.scratch.stash)
+        predictor, stamp = outcomes.revised(trained, late, settings), outcome_table.version(run)
+        described |= {"origin": files.stamp([context.origin, stamp]), "late_outcomes": stamp}
     count = sum(context.current["prepare"]["splits"].values())
     seen = signatures.seen_in(context.table("rows"), context.inputs, count, bool(trained.measured))
     version = model_files.save(run.models, predictor, seen, described)

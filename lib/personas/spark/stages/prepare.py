@@ -103,6 +103,11 @@ def prepare(
         "loss": "log" if usable.classes else "absolute",
         "cross_fit": settings.fits_regressors and (count <= _CROSS_FIT_ROWS or bool(survey.time)),
     }
+    # No table of failures has just one result in nearly every row, unless runtimes are stopped.
+    is_log = facts.get("rows_with_one_result", 0) > 0.95 * count and not settings.data.cutoff
+    if is_log or survey.propensity:
+        log.info("This is a log, so an algorithm without a result was not run on that row")
+        settled["is_log"] = True
     has_pool = settings.settled(**settled).pool_needs["rows"]
     shares = settings.split if has_pool else settings.split.model_copy(update={"pool_share": 0})
     deal = splits.deal(usable.rows, count, shares)
@@ -152,6 +157,7 @@ def prepare(
         raw=survey.raw,
         answers=survey.answers,
         prices=survey.prices,
+        propensity=survey.propensity,
         zoned=survey.zoned,
         classes=usable.classes,
         class_columns=_class_columns(survey, seen, label, usable.classes),
@@ -174,7 +180,11 @@ def learn_encoding(
     if survey.label and len(seen[survey.slot(survey.label)].drop_null().unique()) < 2:
         raise InputError(f"the label {survey.label!r} is constant or empty; choose one that varies")
     encoder = SentenceEncoder.find(settings.text.encoder) if settings.text.encoder else None
-    return Encoding.fit(seen, survey.candidates, rows, settings.columns.max_empty_share, encoder)
+    results = None
+    if settings.data.performance and len(seen):
+        results = np.column_stack([seen[survey.slot(name)].to_numpy() for name in survey.answers])
+    most_empty = settings.columns.max_empty_share
+    return Encoding.fit(seen, survey.candidates, rows, most_empty, encoder, results)
 
 
 def warn_of_leaks(encoding: Encoding, seen: pa.Table, label: np.ndarray) -> dict[str, float]:

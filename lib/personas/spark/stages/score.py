@@ -6,6 +6,7 @@ error is a regret.
 
 import logging
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,40 +14,63 @@ import pandas as pd
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from personas.features.inputs import InputRecord
 from personas.ingest.packing import bytes_column
 from personas.pool.pool import Pool
-from personas.spark.frames import algorithms, label_number, matrix, raw_array, raw_column
+from personas.spark.frames import algorithms, label_number, matrix, raw_column
 from personas.spark.ingest.reading import is_finite
 from personas.spark.ingest.splits import fold_of
 from personas.spark.stages import normalize
+from personas.spark.training import gaps
 from personas.spark.training.context import Context, Facts
-from personas.spark.training.samples import in_split, sample
+from personas.spark.training.samples import in_split
 from personas.spark.udfs import pandas_udf
 from personas.store.shared import Shared
 from personas.tasks.examples import by_fold, without_wild
-from personas.tasks.not_run import NotRun
+from personas.tasks.not_run import MOST_WEIGHT, NotRun
 from personas.tasks.task import PerformanceTable, Regression, Task
 
 log = logging.getLogger(__name__)
 
-_SURVEYED_ROWS = 200_000
 _SUSPECT_SHARE_OF_NEXT = 0.5
 _SUSPECT_SHARE_OF_WORST = 1e-3
+
+
+@dataclass(frozen=True)
+class _Fill:
+    """Fill the gaps of a table whose absent results were never run."""
+
+    not_run: Shared[NotRun]
+    propensity: str | None  # its slot among the raw columns
+    sign: int  # that turns a result into a cost
+
+    def best_and_regrets(
+        self, features: np.ndarray, raw: pd.DataFrame, results: np.ndarray, is_test: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        chances = raw[self.propensity].to_numpy() if self.propensity else None
+        most_weight = np.where(is_test, np.inf, MOST_WEIGHT)
+        costs = self.sign * self.not_run.get().filled(features, results, chances, most_weight)
+        return self.sign * costs.min(axis=1), costs - costs.min(axis=1, keepdims=True)
 
 
 def perform(context: Context) -> Facts:
     pool, task = context.run.part("pool"), context.method.task
     rows, data = context.table("rows"), context.settings.data
-    not_run = (
-        _not_run(rows, context.inputs) if data.performance and data.absent == "not_run" else None
-    )
-    scored = score(rows, pool, context.run.part("fold_pools"), task, not_run, bool(data.scores))
+    fill, inputs = None, context.inputs
+    if not_run := gaps.learnt(context):
+        context.write_part("gaps", not_run)
+        slot = inputs.propensity and inputs.table.column(inputs.propensity).slot
+        fill = _Fill(context.scratch.share(not_run), slot, -1 if data.scores else 1)
+        if not_run.is_foretold:
+            log.warning(
+                "The features foretell which algorithms were run, so the gaps are not random and "
+                "their chances are estimated. If you know them, give --propensity"
+            )
+    scored = score(rows, pool, context.run.part("fold_pools"), task, fill)
     errors = context.write_table("errors", scored)
     expected = sum(map(context.rows_in, ("train", "validation", "test")))
     if not (given := pool.get().fitted_elsewhere):
         return {"rows": expected}
-    facts = _review(errors, given, task)
+    facts = _review(errors, given, task, has_gaps=bool(fill))
     if lost := expected - facts["rows"]:
         log.warning(f"Left out {lost:,} rows for which no model has a prediction")
     return facts | {"rows_without_predictions": lost}
@@ -57,8 +81,7 @@ def score(
     pool: Shared[Pool],
     fold_pools: Shared[list[Pool]],
     task: Task,
-    not_run: NotRun | None = None,
-    maximises: bool = False,
+    fill: _Fill | None = None,
 ) -> DataFrame:
     """The features ride along, packed, which spares every later stage the widest table."""
     names, folds = pool.get().names, len(fold_pools.get())
@@ -67,19 +90,18 @@ def score(
         label_range = normalize.label_range(rows)
 
     def predict(
-        batches: Iterable[tuple[pd.Series, pd.DataFrame, pd.Series, pd.Series]],
+        batches: Iterable[tuple[pd.Series, pd.DataFrame, pd.Series, pd.Series, pd.Series]],
     ) -> Iterator[pd.DataFrame]:
         pools = [*fold_pools.get(), pool.get()]
-        for features, raw, label, fold in batches:
+        for features, raw, label, fold, is_test in batches:
             values = matrix(features)
             predicted = without_wild(_held_out(pools, values, raw, fold.to_numpy()), label_range)
             losses = task.loss(label.to_numpy()[:, None], predicted)
             if isinstance(task, PerformanceTable) and task.cutoff:
                 losses = task.errors(predicted, label.to_numpy())
-            if not_run:
-                costs = not_run.filled(predicted) * (-1 if maximises else 1)
-                losses = costs - costs.min(axis=1, keepdims=True)
-            columns = {"features": bytes_column(values).to_pandas()}
+            if fill:
+                label, losses = fill.best_and_regrets(values, raw, predicted, is_test.to_numpy())
+            columns = {"features": bytes_column(values).to_pandas(), "label": label}
             for position, own in enumerate(predicted.swapaxes(0, 1)):
                 columns |= {
                     f"p{position}": list(own) if has_classes else own,
@@ -88,13 +110,12 @@ def score(
             yield pd.DataFrame(columns)
 
     kind, places = "array<double>" if has_classes else "double", range(len(names))
-    fields = ["features binary", *(f"p{at} {kind}, e{at} double" for at in places)]
+    fields = ["features binary, label double", *(f"p{at} {kind}, e{at} double" for at in places)]
     udf = pandas_udf(predict, ", ".join(fields))
     fold = F.when(F.col("split") == "train", fold_of(folds)).otherwise(folds) if folds else F.lit(0)
     unseen = rows.where(F.col("split") != "pool")
-    scored = unseen.withColumn(
-        "answer", udf("features", raw_column(rows), label_number(rows), fold)
-    )
+    given = raw_column(rows), label_number(rows), fold, F.col("split") == "test"
+    scored = unseen.withColumn("answer", udf("features", *given))
     predictions, losses = ([F.col("answer")[f"{part}{at}"] for at in places] for part in "pe")
 
     # A missing answer is as bad as the row's worst, and a missing run as the table's worst.
@@ -109,7 +130,7 @@ def score(
     return scored.where(worst.isNotNull()).select(
         "row_id",
         "split",
-        "label",
+        F.col("answer.label" if fill else "label"),
         by_algorithm(predictions).alias("predictions"),
         by_algorithm([F.coalesce(loss, worst) for loss in losses]).alias("errors"),
         F.col("answer.features"),
@@ -123,13 +144,7 @@ def _held_out(
     return by_fold(fold, lambda k, rows: pools[k].predict(features[rows], raw[rows]))
 
 
-def _not_run(rows: DataFrame, inputs: InputRecord) -> NotRun:
-    given = raw_array(inputs.table, inputs.answers)
-    train = in_split(rows, "train").select("row_id", given.alias("results"))
-    return NotRun.of(matrix(sample(train, _SURVEYED_ROWS, len(inputs.answers))["results"]))
-
-
-def _review(errors: DataFrame, given: list[str], task: Task) -> dict[str, Any]:
+def _review(errors: DataFrame, given: list[str], task: Task, has_gaps: bool) -> dict[str, Any]:
     """Count the gaps in what the user brought, and warn of predictions that look too good."""
     names, costs = algorithms(errors), not task.has_predictions
     answers = [F.col("predictions")[name] for name in names]
@@ -143,7 +158,7 @@ def _review(errors: DataFrame, given: list[str], task: Task) -> dict[str, Any]:
         0
     ]
     missing = {name: rows - n for name, n in zip(names, figures, strict=False) if n < rows}
-    for name, count in missing.items():
+    for name, count in () if has_gaps else missing.items():
         log.warning(f"{name} has no {'result' if costs else 'prediction'} for {count:,} rows")
 
     mean = pd.Series(figures[len(names) :], names, float)

@@ -14,8 +14,9 @@ from personas.errors import SettingsError
 from personas.features.inputs import InputRecord
 from personas.filesystem.files import StoredFile
 from personas.ingest import names
-from personas.model.constraints import Constraints
-from personas.spark.frames import collect, draw, matrix, raw_column, spread
+from personas.model.constraints import Constraints, Sample
+from personas.routing.limits import TICKET
+from personas.spark.frames import collect, draw, id_key, matrix, raw_column, raw_frame, spread
 from personas.spark.ingest import identity, reading
 from personas.spark.ingest.sources import Source
 from personas.spark.scratch import Stash
@@ -26,6 +27,7 @@ from personas.store import model_files
 from personas.tasks.task import TASKS
 
 _UNCONSTRAINED = Constraints()
+_SAMPLE_ROWS = 20_000  # of a batch, to find the rate that meets its budget
 _OWN_COLUMNS = {
     *("row_id", "expected_cost", "predictions", "model", "batch"),
     *(name for task in TASKS.values() for name in task().columns(blends=True)),
@@ -52,7 +54,12 @@ def select(
     predictor = model_files.load(model)
     if all_predictions and not predictor.selector.space.task.has_predictions:
         raise SettingsError("a performance table has no predictions; the output has the ranking")
-    limits = constraints.limits(predictor, partial(_features, rows))
+    if constraints.balance is not None:
+        raise SettingsError("a balance is for calls of predict, which come one after another")
+    if constraints.explore is not None:  # as `Constraints.select` draws them
+        ticket = id_key(identity.content_id(F.col("duplicates"), F.col("row_id")))
+        rows = rows.withColumn("raw", raw_column(rows).withField(TICKET, ticket))
+    limits = constraints.limits(predictor, partial(_sample, rows))
     answers = constraints.columns(predictor)
     pool = predictor.pool.names if all_predictions else []
     slots = {f"predictions.{name}": f"p{position}" for position, name in enumerate(pool)}
@@ -82,9 +89,12 @@ def select(
     )
 
 
-def _features(rows: DataFrame, most: int) -> np.ndarray:
-    drawn = collect(draw(rows.select("row_id", "features"), most, F.col("row_id").cast("string")))
-    return matrix(drawn["features"]) if len(drawn) else np.empty((0, 0))
+def _sample(rows: DataFrame) -> Sample:
+    own = rows.select("row_id", "features", raw_column(rows).alias("raw"))
+    if not len(some := collect(draw(own, _SAMPLE_ROWS, F.col("row_id").cast("string")))):
+        return np.empty((0, 0)), pd.DataFrame(), 0
+    count = len(some) if len(some) < _SAMPLE_ROWS else rows.count()
+    return matrix(some["features"]), raw_frame(some), count
 
 
 def new_rows(
@@ -104,7 +114,8 @@ def new_rows(
 
     wanted = record.identifying(settings.data.label)
     source, schema = reading.as_remembered(source, record, wanted, settings.columns)
-    rows = stash(reading.parse(source, schema, carried, record.raw, record.encoding))
+    read = schema.only([each.name for each in record.encoding.columns]) if record.answers else None
+    rows = stash(reading.parse(source, schema, carried, record.raw, record.encoding, (), read))
     reading.report_losses(source, rows, {column.name for column in record.needed})
     if id_name:
         identity.check_ids(rows, id_name)

@@ -9,6 +9,7 @@ import pandas as pd
 from pyspark.sql import DataFrame
 
 from personas.filesystem.files import StoredFile
+from personas.model.outcome_overlay import OutcomeOverlay
 from personas.model.predictor import Predictor, estimates
 from personas.monitoring.holdout import Holdout
 from personas.spark.monitoring import late_rows
@@ -122,4 +123,5 @@ class Successor:
 def _comparable(published: StoredFile) -> Predictor:
     """The new model is tried as it was measured, so the old one must not have more rows either."""
     model = model_files.load(published)
-    return model.as_measured() if model.measured else model
+    has_more = model.measured or isinstance(model.overlay, OutcomeOverlay)
+    return model.as_measured() if has_more else model

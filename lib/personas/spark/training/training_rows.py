@@ -21,12 +21,13 @@ from personas.pool.pool import Pool
 from personas.spark.frames import algorithms, collect, matrix, spread
 from personas.spark.parallel import on_executors
 from personas.spark.stages.pairs import may_be_paired
-from personas.spark.training import samples
+from personas.spark.training import gaps, samples
 from personas.spark.training.context import Context
 from personas.spark.training.mining import Miner, PackBatch
 from personas.spark.udfs import apply_to_groups, map_arrow
 from personas.store.pair_stream import SHARD_VALUES, PairStream
 from personas.tasks.examples import Examples, Validation
+from personas.tasks.not_run import NotRun
 from personas.tasks.task import Task
 from personas.tasks.totals import Totals, sums_by_block
 
@@ -98,6 +99,10 @@ class OnSpark(TrainingData):
     def weights(self) -> np.ndarray | None:
         pool: Pool = self.context.run.part("pool").get()
         return pool.weights
+
+    @property
+    def not_run(self) -> NotRun | None:
+        return gaps.stored(self.context)
 
     @property
     def encoders(self) -> dict[str, Trained]:
