@@ -88,13 +88,14 @@ class Constraints:
         if self.budget is None:
             return replace(limits, exploration=exploration and exploration.scaled(offers, 0))
         batch = Batch(offers, raw[TICKET].to_numpy() if exploration else np.empty(0), rows)
+        assert selector.budgeting
+        assert selector.budgeting.usual
+        usual = selector.budgeting.usual.without(limits.excluded)
         if self.balance is None:
             batch.check(self.budget)
-            rate, exploration = batch.within(self.budget, exploration)
+            least = usual.rate_for(self.budget) if rows < selector.budgeting.thrifty_rows else 0
+            rate, exploration = batch.within(self.budget, exploration, least)
         else:
-            assert selector.budgeting
-            assert selector.budgeting.usual
-            usual = selector.budgeting.usual.without(limits.excluded)
             rate, exploration = batch.with_balance(self.budget, self.balance, usual, exploration)
         return replace(limits, rate=rate, exploration=exploration)
 

@@ -18,13 +18,14 @@ from personas.neighbours.revision import Basis, Revision
 from personas.routing.budget import Budgeting
 from personas.routing.exploration import Experience
 from personas.tasks.examples import is_wild
-from personas.tasks.ridge import RidgePath, tempered
+from personas.tasks.ridge import PENALTIES, RidgePath, tempered
 
 FEWEST_OUTCOMES = 30  # with which an algorithm joins the pool
 
 _LANDMARKS, _LANDMARKS_IN_REACH = 128, 8
 _SAME_ROW = 1e-6  # of the squared distance to the farthest neighbour
 _NOISE = 2  # standard errors, within which nothing has changed
+_USUAL_PENALTY = 30
 _WILD_PRICE = 20
 
 
@@ -156,7 +157,7 @@ def _revision(
             mix[:, at], left = _resemblance(costs[rows, at], beside[rows], weight)
             prior = float(errors.mean(axis=0).var())
         bias[at] = _supported_mean(left, weight, prior, experience.noise)
-        slopes[:, at] = _supported_slopes(inputs[rows], left, weight)
+        slopes[:, at] = _supported_slopes(inputs[rows], left, weight, is_new=at >= count)
     revision = Revision(mix, bias, basis, to_slopes @ slopes, levels)
     return revision, worth, bool(slopes.any()) or len(bias) > count
 
@@ -214,14 +215,23 @@ def _supported_mean(values: np.ndarray, weight: np.ndarray, prior: float, noise:
     return float(mean * prior / ((prior + doubt) or 1))
 
 
-def _supported_slopes(inputs: np.ndarray, values: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """Return ridge slopes if they gain on rows left out, and else none."""
+def _supported_slopes(
+    inputs: np.ndarray, values: np.ndarray, weight: np.ndarray, is_new: bool
+) -> np.ndarray:
+    """Return ridge slopes. The best penalty on rows left out must gain beyond the noise.
+
+    Otherwise a known algorithm gets none. A new one surely has traits of its own, though a few
+    hundred rows cannot prove it, so it gets the usual penalty.
+    """
     inputs, values = (each - np.average(each, 0, weight) for each in (inputs, values))
     if len(values) < FEWEST_OUTCOMES:
         return np.zeros(inputs.shape[1])
     path = RidgePath.of(inputs, values, weight, float(inputs.var(axis=0).sum()))
-    gains = weight * (np.square(values) - np.square(path.misses[:, path.best]))
-    return path.slopes[:, path.best] * (gains.sum() > np.sqrt(len(gains)) * gains.std())
+    usual = PENALTIES.searchsorted(_USUAL_PENALTY)
+    misses = path.misses[:, usual] if is_new else values
+    gains = weight * (np.square(misses) - np.square(path.misses[:, path.best]))
+    is_proven = gains.sum() > _NOISE * np.sqrt(len(gains)) * gains.std()
+    return path.slopes[:, path.best] if is_proven else path.slopes[:, usual] * is_new
 
 
 def _price_ratios(budgeting: Budgeting, late: LateOutcomes) -> tuple[np.ndarray, np.ndarray]:

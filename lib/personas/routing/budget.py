@@ -79,6 +79,7 @@ class Budgeting:
     usual: Offers | None = None  # on validation rows, for calls that come one row at a time
     lengths: tuple[int, ...] = ()  # the features that are a text's length
     a_character: np.ndarray | float = 0  # its cost, by algorithm
+    thrifty_rows: int = 0  # a smaller batch gets no lower a rate than the usual rows would
 
     @classmethod
     def fit(

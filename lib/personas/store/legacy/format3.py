@@ -15,11 +15,13 @@ from personas.tasks.answers import Prediction
 from personas.tasks.probabilities import over_all_classes, with_doubt
 
 _DOUBT = 1e-5  # left for a class that it has not met
+_THRIFTY_ROWS = 200
 
 
 def selector(stored: Selector) -> Selector:
-    """Add the range of the labels, which it did not store."""
-    return replace(stored, novelty=stored.with_label_range().novelty)
+    """Add the range of the labels, and keep a small batch's picks if they met their budget."""
+    budgeting = stored.budgeting and replace(stored.budgeting, thrifty_rows=_THRIFTY_ROWS)
+    return replace(stored, novelty=stored.with_label_range().novelty, budgeting=budgeting)
 
 
 def preparation(
