@@ -167,6 +167,7 @@ class OwnRegressor(Section):
 class PoolSettings(Section):
     algorithms: list[Algorithm] | None = None
     regressors: dict[str, OwnRegressor] = {}
+    published: bool = False
     grids: dict[Algorithm, dict[str, list[Any]]] = {}
     folds: int = Field(default=5, ge=2)
     cross_fit: bool | None = None
@@ -347,6 +348,11 @@ class Settings(Section):
             return self.pool.algorithms
         has_own = self.pool.regressors or self.data.predictions or self.data.performance
         return [] if has_own else list(get_args(_Classifier if self.has_classes else _Regressor))
+
+    @property
+    def has_both_boosted(self) -> bool:
+        """Tell whether the pool has the two members that are built to be as strong as they can."""
+        return {"catboost", "gradient_boosting"} <= set(self.built_in) and not self.pool.published
 
     @property
     def fits_regressors(self) -> bool:

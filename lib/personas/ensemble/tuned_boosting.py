@@ -36,7 +36,7 @@ def pool_will_do(settings: Settings, train_rows: int) -> bool:
     In time it is not, since its folds let it run on for longer than later rows would.
     """
     has_every_row = settings.pool.cross_fit and train_rows <= settings.split.pool_rows
-    return bool(has_every_row and set(BOOSTED) <= set(settings.built_in) and not settings.data.time)
+    return bool(has_every_row and settings.has_both_boosted and not settings.data.time)
 
 
 def tuned_boosting(

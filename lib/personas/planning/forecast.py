@@ -111,7 +111,6 @@ def _pool(settings: Settings, work: Workload) -> float:
 
 def _own_boosting(settings: Settings, work: Workload) -> float:
     """Count the fit of `tuned_boosting`, where the pool does not already hold it."""
-    has_both = set(BOOSTED) <= set(settings.built_in)
     task = method_for(settings, work.classes).task
     if pool_will_do(settings, work.train) or "tuned_boosting" not in baseline_names(settings, task):
         return 0
@@ -120,7 +119,7 @@ def _own_boosting(settings: Settings, work: Workload) -> float:
         work.probes[name].cost.seconds(rows, 1).fit for name in BOOSTED if name in work.probes
     ]
     seconds = max(probed, default=work.pace * (10 + 12 * work.cells(rows)))
-    return seconds * (0.6 if has_both else 1.6)
+    return seconds * (0.6 if settings.has_both_boosted else 1.6)
 
 
 def _train(method: Method, work: Workload) -> float:

@@ -13,11 +13,12 @@ from personas.pool import custom
 from personas.pool.built_in import CLASSIFIERS, REGRESSORS
 from personas.pool.candidates import Candidate, grid_points
 from personas.pool.custom import CustomEstimator, FittedModel
+from personas.pool.published import PUBLISHED
 from personas.pool.recipes import Recipe
 
 
 def built_in(settings: Settings) -> dict[str, Recipe]:
-    recipes = CLASSIFIERS if settings.has_classes else REGRESSORS
+    recipes = CLASSIFIERS if settings.has_classes else _regressors(settings)
     if unknown := [name for name in settings.built_in if name not in recipes]:
         kind = "classes" if settings.has_classes else "numbers"
         raise SettingsError(
@@ -27,11 +28,15 @@ def built_in(settings: Settings) -> dict[str, Recipe]:
     return {name: replace(recipes[name], effort=settings.pool.effort) for name in settings.built_in}
 
 
+def _regressors(settings: Settings) -> dict[str, Recipe]:
+    return PUBLISHED if settings.pool.published else REGRESSORS
+
+
 def check(settings: Settings, models: Mapping[str, Any]) -> None:
     """Before the table is read, its label may be of either kind."""
     for name, grid in settings.pool.grids.items():
         if (name in REGRESSORS) != (name in CLASSIFIERS):
-            grid_points(name, grid, (REGRESSORS | CLASSIFIERS)[name])
+            grid_points(name, grid, (_regressors(settings) | CLASSIFIERS)[name])
     try:
         to_fit(settings, models)
     except SettingsError as as_numbers:

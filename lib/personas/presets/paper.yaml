@@ -1,5 +1,5 @@
 # Tyrrell, Bergman, Jones and Beel (2020), with the settings of the authors' published code.
-# Parameters that are not named here keep this project's defaults.
+# A regressor's other parameters keep its library's defaults, and nothing is searched.
 method: paper
 
 columns:
@@ -22,10 +22,13 @@ split:
 
 pool:
   cross_fit: false
+  published: true
   grids:
-    catboost: {depth: [6, 8, 10], iterations: [600, 1000]}
-    random_forest: {n_estimators: [80], max_depth: [7], max_features: [0.6, 1.0]}
-    gradient_boosting: {n_estimators: [10], learning_rate: [0.3, 0.6], max_depth: [4, 7]}
+    catboost: {iterations: [643], depth: [6], learning_rate: [0.96]}
+    random_forest: {n_estimators: [80], max_depth: [7]}
+    gradient_boosting: {n_estimators: [10]}
+    sgd: {alpha: [1.0e-6], tol: [1.0e-5]}
+    lasso: {cv: [5]}
 
 pairs:
   count: 2000000

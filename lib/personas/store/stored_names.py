@@ -50,6 +50,7 @@ from personas.pool.network import NetworkInputs, NetworkModel
 from personas.pool.oblivious import ObliviousTrees
 from personas.pool.pool import Pool
 from personas.pool.preparation import Preparation, Scaling
+from personas.pool.published import Perceptron
 from personas.routing.budget import Budgeting, Offers
 from personas.routing.duels import Duels
 from personas.routing.exploration import Experience
@@ -131,6 +132,7 @@ _TABLE = (
     Kind("NetworkModel", NetworkModel),
     Kind("NetworkInputs", NetworkInputs),
     Kind("Linear", Linear),
+    Kind("Perceptron", Perceptron),
     Kind("NaiveBayes", NaiveBayes),
     Kind("WeightedMedian", WeightedMedian),
     Kind("FittedModel", FittedModel),

@@ -52,7 +52,7 @@ def perform(context: Context) -> Facts:
 def _better_boosted_member(data: OnSpark) -> str | None:
     """Name it, provided that the pool has both."""
     names = algorithms(data.errors)
-    if not set(BOOSTED) <= set(names) & set(data.context.settings.built_in):
+    if not (data.context.settings.has_both_boosted and set(BOOSTED) <= set(names)):
         return None
     errors = dict(zip(names, data.reference.errors_in_use(), strict=True))
     return min(BOOSTED, key=errors.__getitem__)

@@ -27,7 +27,8 @@ def fingerprints(context: Context, *rows: PoolRows) -> dict[str, str]:
     settings, pool, inputs = context.settings, context.settings.pool, context.inputs
     table = rows, inputs.encoding.features, inputs.classes
     shared = joblib.hash([table, settings.loss, pool.folds, pool.cross_fit, libraries.installed()])
-    own: Facts = {name: [pool.grids.get(name), pool.effort] for name in settings.built_in}
+    tuning = pool.effort, pool.published
+    own: Facts = {name: [pool.grids.get(name), *tuning] for name in settings.built_in}
     own |= {name: each.model_dump(mode="json") for name, each in pool.regressors.items()}
     return {name: files.stamp([shared, name, each]) for name, each in own.items()}
 
