@@ -9,10 +9,13 @@ from pathlib import Path
 import boto3
 import botocore.session
 import numpy as np
+import pandas as pd
 import pytest
 from botocore.validate import validate_parameters
+from deltalake import write_deltalake
 from moto.server import ThreadedMotoServer
 
+from personas.spark.fetching import as_frame
 from personas.spark.session import PACKAGES, WITHOUT_UNITY_CATALOG, s3_options
 from personas.stage import STAGES
 from personas.store.pair_stream import PairStream
@@ -78,6 +81,13 @@ def test_shards_stream_from_a_bucket(s3):
     stream.write_shard(0, written := np.arange(12, dtype=np.float32).reshape(2, 2, 3))
     with closing(stream.shards()) as shards:
         np.testing.assert_array_equal(next(shards), written)
+
+
+def test_a_table_in_a_bucket_is_read_without_spark(s3, tmp_path):
+    write_deltalake(tmp_path, written := pd.DataFrame({"name": ["a", None], "size": [1.5, 2]}))
+    for file in (each for each in tmp_path.rglob("*") if each.is_file()):
+        s3.upload_file(file, f"run/metrics/{file.relative_to(tmp_path)}")
+    pd.testing.assert_frame_equal(as_frame(f"s3a://{BUCKET}/run/metrics"), written)
 
 
 @pytest.mark.exhaustive

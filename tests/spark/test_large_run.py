@@ -30,7 +30,7 @@ CONSTANTS = {
     "spark.stages.prepare._SAMPLE_ROWS": 1_000,
     "spark.stages.fit.WEIGHED_ROWS": 300,
     "spark.stages.fit._PROBE_ROWS": 100,
-    "spark.stages.score._SURVEYED_ROWS": 1_000,
+    "spark.stages.reporting._SERVED_ROWS": 200,
     "spark.stages.pairs._PROBE_PAIRS": 2_000,
     "spark.stages.reporting._SAMPLE_ROWS": 200,
     "spark.training.samples.VALIDATION_ROWS": 400,

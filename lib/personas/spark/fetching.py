@@ -1,4 +1,4 @@
-"""Bring a table's rows into this process. Only a table in a catalog needs Spark for that."""
+"""Bring a table's rows here. Only one in a catalog or on HDFS needs Spark for that."""
 
 from collections.abc import Collection, Iterable, Iterator
 
@@ -16,7 +16,7 @@ def fetch(
     location: str, columns: Collection[str] | None = None, keep: delta.RowFilter | None = None
 ) -> pa.Table:
     """Return those of the `columns` that it has, for the rows that `keep` marks."""
-    if not catalog.is_name(location):
+    if not (catalog.is_name(location) or location.startswith("hdfs:")):
         return delta.read(location, columns, keep)
     frame = tables.read(session.find_or_start(), location)
     frame = frame.drop(*(name for name in frame.columns if columns and name not in columns))

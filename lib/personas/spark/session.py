@@ -21,6 +21,7 @@ _DELTA = {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
 }
+_PROVIDED, _SUBMITTED = {"SPARK_REMOTE", "DATABRICKS_RUNTIME_VERSION"}, "PYSPARK_GATEWAY_PORT"
 _TASK_ATTEMPTS = 3
 _FAILED_DOWNLOAD = re.compile("unresolved dependency|download failed|org.apache.ivy")
 _SMALL_INPUT_BYTES = 20_000_000
@@ -53,9 +54,9 @@ def find_or_start(input_bytes: int = 0, locations: Sequence[str] = ()) -> SparkS
     """The session is never stopped here, because it may belong to the caller."""
     if active := SparkSession.getActiveSession():
         return active
-    if "SPARK_REMOTE" in os.environ or "DATABRICKS_RUNTIME_VERSION" in os.environ:
+    if _PROVIDED & os.environ.keys():
         return SparkSession.builder.getOrCreate()
-    if "PYSPARK_GATEWAY_PORT" in os.environ:
+    if _SUBMITTED in os.environ:
         return _under_spark_submit()
     uses_s3 = any(location.startswith(("s3://", "s3a://")) for location in locations)
     return start_local(input_bytes < _SMALL_INPUT_BYTES, s3_options() if uses_s3 else None)
@@ -63,8 +64,7 @@ def find_or_start(input_bytes: int = 0, locations: Sequence[str] = ()) -> SparkS
 
 def would_start_local() -> bool:
     """Tell whether `find_or_start` would have to start a Spark of its own."""
-    provided = {"SPARK_REMOTE", "DATABRICKS_RUNTIME_VERSION", "PYSPARK_GATEWAY_PORT"}
-    return not (SparkSession.getActiveSession() or provided & os.environ.keys())
+    return not (SparkSession.getActiveSession() or {*_PROVIDED, _SUBMITTED} & os.environ.keys())
 
 
 def cores(spark: SparkSession) -> int:

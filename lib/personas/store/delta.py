@@ -1,5 +1,6 @@
 """Read a Delta folder in this process, with no JVM."""
 
+import os
 from collections.abc import Callable, Collection
 from pathlib import Path
 
@@ -20,12 +21,16 @@ def read(
     from deltalake.exceptions import DeltaError
 
     path = for_python(location)
+    is_plain = os.environ.get("AWS_ENDPOINT_URL", "").startswith("http://")  # as boto allows
     try:
-        table = DeltaTable(Path(path).as_uri() if path.startswith("/") else path)
+        table = DeltaTable(
+            Path(path).as_uri() if path.startswith("/") else path,
+            storage_options={"allow_http": "true"} if is_plain else None,
+        )
         fields = pa.schema(table.schema().to_arrow())
         schema = pa.schema(each for each in fields if columns is None or each.name in columns)
-        reader = pa.RecordBatchReader.from_stream(table.scan(schema.names))
-        batches = (batch for each in reader for batch in pa.table(each).cast(schema).to_batches())
+        # Asked for no schema, it gives text as views, which pyarrow 15 does not know.
+        batches = pa.RecordBatchReader.from_stream(table.scan(schema.names), schema)
         return pa.Table.from_batches(
             (batch.filter(keep(batch)) if keep else batch for batch in batches), schema
         )

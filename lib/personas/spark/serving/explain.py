@@ -1,6 +1,6 @@
 """Explain how one of the run's rows, or a new one, gets its answer from a model.
 
-Spark is needed only to read a new row from a location or a Spark frame, or tables in a catalog.
+Spark is needed only to read a new row from a location or a Spark frame, or as `fetch` says.
 """
 
 from dataclasses import replace
