@@ -19,7 +19,8 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsRegressor
 
 from personas.evaluation.off_policy import Log
-from personas.monitoring.outcomes import LateOutcomes, revised
+from personas.monitoring.outcomes import LateOutcomes
+from personas.monitoring.revising import revised
 from personas.routing.budget import Offers
 from routers import Table, train
 

@@ -183,6 +183,9 @@ def test_a_new_solver_takes_the_problems_that_it_is_good_at(spark, tmp_path, cap
     runs[:150].assign(time_new=np.where(runs["kind"][:150] == "hard", 2, np.inf), day=3).to_csv(
         source, index=False
     )
+    runs.assign(time_quick=1_000 * runs["time_quick"]).to_csv(wrong := tmp_path / "ms.csv")
+    said = refusal(capsys, "update", "--run", tmp_path / "run", "--input", wrong)
+    assert "many results of time_quick lie far beyond" in said
     personas("update", "--run", tmp_path / "run", "--input", source)
     assert "time_new joins the pool" in capsys.readouterr().out
     chosen = load(tmp_path / "run").predict(runs)

@@ -29,7 +29,8 @@ def version(run: RunFolder) -> str | None:
 
 
 def read(spark: SparkSession, run: RunFolder) -> DataFrame | None:
-    if not tables.is_table(location := run.table(LATE_OUTCOMES)):
+    location = run.table(LATE_OUTCOMES)
+    if not (run.settings.data.performance and tables.is_table(location)):
         return None
     return tables.snapshot(spark, location).where(F.col("target") == _target(run.settings))
 

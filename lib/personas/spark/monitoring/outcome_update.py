@@ -10,8 +10,8 @@ from personas.config import Settings
 from personas.errors import InputError, RunError
 from personas.model.outcome_overlay import OutcomeOverlay
 from personas.model.predictor import Predictor
-from personas.monitoring import outcomes
-from personas.monitoring.outcomes import FEWEST_OUTCOMES, LateOutcomes
+from personas.monitoring.outcomes import LateOutcomes, fault_in
+from personas.monitoring.revising import FEWEST_OUTCOMES, revised
 from personas.spark.ingest import sources
 from personas.spark.monitoring import late_outcomes, outcome_table
 from personas.spark.monitoring.update import looks_broken, save_and_publish
@@ -49,9 +49,9 @@ def update(
         is_newest = updates == np.nanmax(updates, initial=0)
         results, costs = np.where(is_newest, [late.results, late.costs], np.nan)
         newest = replace(late, results=results, costs=costs)
-        if count and not accept and (fault := outcomes.fault_in(newest, old, settings)):
+        if count and not accept and (fault := fault_in(newest, old, settings)):
             raise looks_broken(location, fault)
-        model = outcomes.revised(old, late, settings)
+        model = revised(old, late, settings)
         run.check_claim()
         if count:  # first, so that a kill leaves a model that the next update brings up to date
             outcome_table.merge(changed, run)
