@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -16,8 +17,10 @@ from deltalake import write_deltalake
 from moto.server import ThreadedMotoServer
 
 from personas.spark.fetching import as_frame
+from personas.spark.serving import outputs
 from personas.spark.session import PACKAGES, WITHOUT_UNITY_CATALOG, s3_options
 from personas.stage import STAGES
+from personas.store import claim
 from personas.store.pair_stream import PairStream
 from processes import applications, loans, spark_defaults, succeed
 from support import ROOT, TINY_SETTINGS, table
@@ -88,6 +91,20 @@ def test_a_table_in_a_bucket_is_read_without_spark(s3, tmp_path):
     for file in (each for each in tmp_path.rglob("*") if each.is_file()):
         s3.upload_file(file, f"run/metrics/{file.relative_to(tmp_path)}")
     pd.testing.assert_frame_equal(as_frame(f"s3a://{BUCKET}/run/metrics"), written)
+
+
+def test_writers_of_one_table_in_a_bucket_take_turns(s3, monkeypatch):
+    monkeypatch.setattr(claim, "_LOOK_SECONDS", 0.01)
+    s3.put_object(Key="picks/count", Body="0")
+
+    def add_one(_):
+        with outputs.in_turn(None, f"s3://{BUCKET}/picks"):
+            count = int(s3.Object("picks/count").get()["Body"].read())
+            s3.put_object(Key="picks/count", Body=str(count + 1))
+
+    with ThreadPoolExecutor(3) as jobs:
+        list(jobs.map(add_one, range(9)))
+    assert [each.get()["Body"].read() for each in s3.objects.all()] == [b"9"]
 
 
 @pytest.mark.exhaustive

@@ -1,4 +1,4 @@
-"""Allow one training job at a time in a run.
+"""Allow one job at a time to train in a run, or to write to a table.
 
 A job holds the highest-numbered file in `claims/` and keeps it fresh.
 
@@ -13,7 +13,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import psutil
@@ -26,15 +26,37 @@ log = logging.getLogger(__name__)
 _LOOK_SECONDS = 1
 _BEAT_SECONDS = 20
 _LAPSE_SECONDS = 300
+_PATIENCE_SECONDS = 3_600
+
+
+class _Taken(RunError):
+    """Another job holds the claim."""
+
+
+@contextmanager
+def turn(folder: str, what: str) -> Iterator[None]:
+    """Wait until no other job holds the claim, and then hold it."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    if other := holder(folder):
+        log.info(f"Waiting for {other}, which is writing {what}")
+    with ExitStack() as held:
+        while True:
+            with suppress(_Taken):
+                held.enter_context(claim(folder))
+                break
+            if time.monotonic() > deadline:
+                raise RunError(f"another job is still writing {what} ({holder(folder)}); try again")
+            time.sleep(_LOOK_SECONDS)
+        yield
 
 
 @contextmanager
 def claim(folder: str) -> Iterator[Callable[[], None]]:
     """Claim the run, and yield a check that raises once another job has taken over."""
     _await_a_sign_of_life(folder)
-    last = _last_number(folder)
-    if other := holder(folder):
-        raise RunError(f"another training job is working on this run ({other}); wait for it")
+    last, record = _latest(folder)
+    if other := _alive(record):
+        raise _Taken(f"another training job is working on this run ({other}); wait for it")
     location, token = f"{folder}/{last + 1}", uuid.uuid4().hex
     me = {"host": socket.gethostname(), "pid": os.getpid(), "born": _birth(os.getpid())}
 
@@ -57,7 +79,7 @@ def claim(folder: str) -> Iterator[Callable[[], None]]:
                 log.warning(f"Could not renew the claim on the run: {error}")
 
     if not files.create(location, content()):
-        raise RunError("another training job has just started on this run; wait for it")
+        raise _Taken("another training job has just started on this run; wait for it")
     done, heart = threading.Event(), threading.Thread(target=beat, daemon=True)
     heart.start()
     try:
@@ -72,7 +94,16 @@ def claim(folder: str) -> Iterator[Callable[[], None]]:
 
 def holder(folder: str) -> str | None:
     """Who holds a live claim, in words."""
-    record = _read(f"{folder}/{_last_number(folder)}")
+    return _alive(_latest(folder)[1])
+
+
+def _latest(folder: str) -> tuple[int, dict[str, Any]]:
+    """Return the last claim's number and record. After a release, all contend for number 1."""
+    record = _read(location := f"{folder}/{(last := _last_number(folder))}")
+    return (last, record) if record or files.exists(location) else (0, {})
+
+
+def _alive(record: dict[str, Any]) -> str | None:
     if not record:
         return None
     if record["host"] == socket.gethostname():
@@ -86,7 +117,7 @@ def _await_a_sign_of_life(folder: str) -> None:
     """A scheduler may retry at once, on another machine. Only time tells that the holder died."""
     first = _read(location := f"{folder}/{_last_number(folder)}")
     if (other := holder(folder)) and first.get("host") != socket.gethostname():
-        log.info(f"The run is claimed by {other}; waiting to see whether that job is alive")
+        log.info(f"{folder} is claimed by {other}; waiting to see whether that job is alive")
         while holder(folder) and _read(location) == first:
             time.sleep(_LOOK_SECONDS)
 

@@ -2,7 +2,9 @@
 
 import re
 import shutil
+from importlib import import_module
 
+import cloudpickle
 import pandas as pd
 import pytest
 
@@ -64,6 +66,17 @@ def test_a_changed_algorithm_is_fitted_alone_and_a_removed_one_costs_no_fit(perf
     perform(again, "fit", SHALLOW)
     assert fitted(caplog) == []
     assert list(facts(again, "fit")["parameters"]) == ["lasso", "random_forest"]
+
+
+def test_an_edit_to_a_class_of_the_users_refits_it(perform, again, caplog, tmp_path, monkeypatch):
+    code = "from sklearn.linear_model import Ridge\nclass Own(Ridge): ...\n"
+    (module := tmp_path / "edited.py").write_text(code)
+    monkeypatch.syspath_prepend(tmp_path)
+    cloudpickle.register_pickle_by_value(import_module("edited"))  # the executors lack it
+    for edit, refitted in (("", ["own"]), ("", []), ("ALPHA = 2", ["own"])):
+        module.write_text(code + edit)
+        perform(again, "fit", "pool.regressors.own.estimator=edited.Own")
+        assert fitted(caplog) == refitted
 
 
 @pytest.mark.parametrize("change", ["seed=1", "pool.folds=3", "loss=squared", "damage"])

@@ -11,8 +11,9 @@ from personas.filesystem import files
 from personas.filesystem.files import StoredFile
 from personas.model.predictor import Predictor
 from personas.monitoring.screening import fault_in
+from personas.spark import tables
 from personas.spark.ingest import sources
-from personas.spark.monitoring import late_labels, late_rows, late_table
+from personas.spark.monitoring import equal_rows, late_labels, late_rows, late_table
 from personas.spark.monitoring.late_table import LateTable
 from personas.spark.monitoring.signatures import Signatures
 from personas.spark.scratch import Scratch, scratch_in
@@ -34,8 +35,8 @@ def update(
     facts, record = model_files.record(manifest), old.inputs
     table = LateTable(spark, run, facts["target"], record.id)
     with scratch_in(run.scratch) as scratch:
-        given = _given(spark, reading, old, location, scratch)
-        rows = late_table.with_changes(table.read(), given, record)
+        stored, given = table.read(), _given(spark, reading, old, location, scratch)
+        rows = late_table.with_changes(stored, given, record)
         rows = late_rows.encoded(
             rows, Signatures.of_model(spark, run, manifest, scratch), run.settings
         )
@@ -46,6 +47,9 @@ def update(
         if not count and facts.get("late_labels") == late_table.version(run):
             return f"Model {parent} has all {given.count():,} of these rows already."
 
+        if not (record.id or accept):
+            trained = tables.read(spark, run.table("rows"))
+            equal_rows.check_no_label_is_lost(trained, stored, given, changes)
         late = late_rows.collected(rows, record, run.settings)
         strange = _strange_classes(changes, old)
         if not accept and (fault := strange or fault_in(late.rows[late.changed == number], old)):

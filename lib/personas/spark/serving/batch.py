@@ -78,18 +78,14 @@ def select(spark: SparkSession, run: RunFolder, model: StoredFile, request: Requ
         outputs.mark(output)
         if not catalog.is_name(output):
             sharing.prove(spark, output)
-        tables.write(chosen, output, batch)
         version = model_files.version_of(model)
-        tables.write(tables.from_pandas(spark, found.table(version)), drift_table, batch)
-        if (lines := source.lines_to_keep(skipped_table)) is not None:
-            tables.write(lines, skipped_table, batch)
-            log.info(f"Skipped lines are in the Delta table {skipped_table}")
-        if shadowed is not None:
-            outputs.mark(shadow_table)
-            tables.write(shadowed, shadow_table, batch)
-            log.info(f"The challenger's selections are in {shadow_table}")
-        elif outputs.is_selection_table(spark, shadow_table):  # they would pass for this batch's
-            tables.delete_batch(spark, shadow_table, batch)
+        with outputs.in_turn(run, output):
+            tables.write(chosen, output, batch)
+            tables.write(tables.from_pandas(spark, found.table(version)), drift_table, batch)
+            if (lines := source.lines_to_keep(skipped_table)) is not None:
+                tables.write(lines, skipped_table, batch)
+                log.info(f"Skipped lines are in the Delta table {skipped_table}")
+            _write_shadow(spark, shadowed, shadow_table, batch)
     log.info(f"Wrote {found.rows:,} selections by model {version} to {output}")
     if (stakes := request.constraints.stakes(predictor)).threshold is not None:
         name = predictor.inputs.classes[stakes.positive or 0]
@@ -117,6 +113,17 @@ def _in_shadow(
     except PersonasError as error:
         log.warning(f"Model {model_files.version_of(request.shadow)} is not run in shadow: {error}")
         return None
+
+
+def _write_shadow(
+    spark: SparkSession, shadowed: DataFrame | None, table: str, batch: str | None
+) -> None:
+    if shadowed is not None:
+        outputs.mark(table)
+        tables.write(shadowed, table, batch)
+        log.info(f"The challenger's selections are in {table}")
+    elif outputs.is_selection_table(spark, table):  # they would pass for this batch's
+        tables.delete_batch(spark, table, batch)
 
 
 def _recent_loss(

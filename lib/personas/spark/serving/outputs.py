@@ -1,6 +1,7 @@
 """Refuse an output that would overwrite something other than an earlier result."""
 
 import re
+from contextlib import AbstractContextManager, nullcontext
 
 from pyspark.sql import SparkSession
 
@@ -9,6 +10,7 @@ from personas.filesystem import catalog, files
 from personas.filesystem.locations import contains
 from personas.spark import tables
 from personas.stage import TABLES
+from personas.store import claim
 from personas.store.run_folder import OWN_NAMES, RunFolder
 
 SELECTION_COLUMNS = {"row_id", "algorithm", "prediction", "model"}
@@ -66,6 +68,13 @@ def mark(output: str) -> None:
     """A first write that is killed leaves files and no commit. This shows whose they are."""
     if not (catalog.is_name(output) or files.exists(f"{output}/{_MARK}")):
         files.create(f"{output}/{_MARK}", b"")
+
+
+def in_turn(run: RunFolder, output: str) -> AbstractContextManager[None]:
+    """On S3, Delta lets one driver's commit overwrite another's, so writers must take turns."""
+    is_name = catalog.is_name(output)
+    folder = f"{run.work}/turns/{files.stamp(output.casefold())}" if is_name else f"{output}/_turns"
+    return claim.turn(folder, output) if folder.startswith("s3") else nullcontext()
 
 
 def is_selection_table(spark: SparkSession, output: str) -> bool:

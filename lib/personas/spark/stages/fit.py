@@ -32,7 +32,8 @@ _COLUMNS = ["algorithm", "loss", "r2", "mae", "weight", "microseconds", "paramet
 
 
 def resolved(settings: Settings) -> Facts:
-    return {"pool.algorithms": list(members.built_in(settings))}
+    code = {f"code of {name}": each for name, each in reuse.code_digests(settings.pool).items()}
+    return {"pool.algorithms": list(members.built_in(settings))} | code
 
 
 def also_after(settings: Settings) -> tuple[str, ...]:

@@ -13,8 +13,8 @@ from personas.methods.fitting import fit_selector
 from personas.model.measured import Measured
 from personas.model.predictor import Predictor
 from personas.model.selector import Selector
-from personas.monitoring import outcomes
 from personas.monitoring.holdout import Holdout
+from personas.monitoring.revising import revised
 from personas.neighbours.neighbourhoods import IndexedRows
 from personas.neighbours.novelty import Novelty
 from personas.spark.frames import algorithms
@@ -25,7 +25,7 @@ from personas.spark.training.context import Context, Facts
 from personas.spark.training.embeddings import embed, indexed_rows
 from personas.spark.training.personas import with_personas
 from personas.spark.training.pool_rows import HELD
-from personas.spark.training.succession import Successor
+from personas.spark.training.succession import Successor, with_same_positive
 from personas.spark.training.training_rows import OnSpark
 from personas.store import model_files, publishing
 
@@ -40,6 +40,7 @@ def perform(context: Context) -> Facts:
     prices, decoder = _prices(context, algorithms(data.errors)), run.part("decoder").get()
     vectors, indexed = indexed_rows(context, embeddings)
     selector, facts = _fit_selector(data, vectors, indexed, np.array(list(prices.values())))
+    selector = replace(selector, decision=with_same_positive(selector.decision, context))
     if not data.task.has_predictions:  # new rows come without costs
         inputs = inputs.model_copy(update={"raw": ()})
         selector = pricing.with_budgeting(selector, context)
@@ -143,11 +144,9 @@ def _store(context: Context, trained: Predictor, prices: dict[str, float], facts
         "late_labels": stamp,
     }
     predictor = successor.with_late_labels(trained)
-    if (
-        recorded := outcome_table.read(context.spark, run)
-    ) is not None and settings.data.performance:
+    if (recorded := outcome_table.read(context.spark, run)) is not None:
         late, _ = outcome_table.collected(recorded, trained, context.scratch.stash)
-        predictor, stamp = outcomes.revised(trained, late, settings), outcome_table.version(run)
+        predictor, stamp = revised(trained, late, settings), outcome_table.version(run)
         described |= {"origin": files.stamp([context.origin, stamp]), "late_outcomes": stamp}
     count = sum(context.current["prepare"]["splits"].values())
     seen = signatures.seen_in(context.table("rows"), context.inputs, count, bool(trained.measured))

@@ -1,12 +1,15 @@
 """Keep what a change to the pool leaves valid: the other members, and often the encoder."""
 
+import inspect
 import logging
+import pkgutil
 from collections.abc import Mapping
 from contextlib import suppress
 
 import joblib
 import numpy as np
 
+from personas.config import PoolSettings
 from personas.embedding.progress import Check, Trained
 from personas.errors import PersonasError
 from personas.filesystem import files
@@ -30,7 +33,18 @@ def fingerprints(context: Context, *rows: PoolRows) -> dict[str, str]:
     tuning = pool.effort, pool.published
     own: Facts = {name: [pool.grids.get(name), *tuning] for name in settings.built_in}
     own |= {name: each.model_dump(mode="json") for name, each in pool.regressors.items()}
-    return {name: files.stamp([shared, name, each]) for name, each in own.items()}
+    code = code_digests(pool)
+    return {name: files.stamp([shared, name, each, code.get(name)]) for name, each in own.items()}
+
+
+def code_digests(pool: PoolSettings) -> dict[str, str | None]:
+    """Return a digest of the file that defines each class that is given by its import path."""
+    digests = {}
+    for name, each in pool.regressors.items():
+        with suppress(ImportError, AttributeError, TypeError, ValueError, OSError):
+            if each.estimator:
+                digests[name] = files.digest(inspect.getfile(pkgutil.resolve_name(each.estimator)))
+    return digests
 
 
 def keep_out_of_fold(context: Context, members: Mapping[str, FittedMember]) -> None:

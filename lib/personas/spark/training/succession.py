@@ -1,13 +1,16 @@
 """Compare a retrained model with the published one, on rows that neither has learnt from."""
 
 import logging
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from pyspark.sql import DataFrame
 
+from personas.ensemble.decision import Decision
+from personas.errors import RunError
 from personas.filesystem.files import StoredFile
 from personas.model.outcome_overlay import OutcomeOverlay
 from personas.model.predictor import Predictor, estimates
@@ -25,6 +28,20 @@ log = logging.getLogger(__name__)
 _FEWEST_FAIR_ROWS = 20
 _TRIAL_ROWS, _MOST_TRIAL_ROWS = 200, 10_000
 _FEWEST_TELLING_ROWS, _TELLING = 5, 2  # so few rows count only if the loss is that many times worse
+
+
+def with_same_positive(decision: Decision, context: Context) -> Decision:
+    """If the other class became the rarer, a scheduled `--threshold` would change its meaning."""
+    classes = context.inputs.classes
+    if len(classes) != 2 or context.settings.select.positive is not None:
+        return decision
+    with suppress(RunError):  # nothing is published, or it cannot be opened
+        published = model_files.manifest(context.run.models)
+        named = model_files.record(published).get("settings", {}).get("select", {}).get("positive")
+        if named is None and model_files.inputs(published).classes == classes:
+            positive = model_files.load(published).stakes.positive
+            return replace(decision, given_stakes=replace(decision.stakes, positive=positive))
+    return decision
 
 
 @dataclass(frozen=True)
