@@ -15,6 +15,7 @@ import pytest
 from botocore.validate import validate_parameters
 from deltalake import write_deltalake
 from moto.server import ThreadedMotoServer
+from s3fs import S3FileSystem
 
 from personas.spark.fetching import as_frame
 from personas.spark.serving import outputs
@@ -75,8 +76,10 @@ def s3(monkeypatch):
     }
     for key, value in variables.items():
         monkeypatch.setenv(key, value)
-    yield boto3.resource("s3").create_bucket(Bucket=BUCKET)
+    yield (bucket := boto3.resource("s3").create_bucket(Bucket=BUCKET))
+    bucket.objects.delete()  # a process's servers share their buckets
     server.stop()
+    S3FileSystem.clear_instance_cache()  # its clients know the address of this server
 
 
 def test_shards_stream_from_a_bucket(s3):

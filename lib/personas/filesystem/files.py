@@ -63,7 +63,10 @@ def is_vacant(location: str) -> bool:
 
 def names_in(folder: str) -> list[str]:
     filesystem, path = locate(folder)
-    listed = filesystem.ls(path, detail=False) if filesystem.exists(path) else []
+    try:
+        listed = filesystem.ls(path, detail=False)
+    except FileNotFoundError:  # on S3 a folder goes with its last file, which may be at any time
+        return []
     entries = {entry.rstrip("/") for entry in listed} - {path}  # S3 lists a folder's own marker
     return sorted(entry.rpartition("/")[2] for entry in entries)
 

@@ -64,7 +64,7 @@ def claim(folder: str) -> Iterator[Callable[[], None]]:
         return json.dumps({**me, "token": token, "beat": time.time()}).encode()
 
     def is_mine() -> bool:
-        return _last_number(folder) == last + 1 and _read(location).get("token") == token
+        return _latest(folder)[1].get("token") == token
 
     def check() -> None:
         if not is_mine():
@@ -99,8 +99,8 @@ def holder(folder: str) -> str | None:
 
 def _latest(folder: str) -> tuple[int, dict[str, Any]]:
     """Return the last claim's number and record. After a release, all contend for number 1."""
-    record = _read(location := f"{folder}/{(last := _last_number(folder))}")
-    return (last, record) if record or files.exists(location) else (0, {})
+    record = _read(f"{folder}/{(last := _last_number(folder))}")
+    return (0, {}) if record is None else (last, record)
 
 
 def _alive(record: dict[str, Any]) -> str | None:
@@ -115,10 +115,10 @@ def _alive(record: dict[str, Any]) -> str | None:
 
 def _await_a_sign_of_life(folder: str) -> None:
     """A scheduler may retry at once, on another machine. Only time tells that the holder died."""
-    first = _read(location := f"{folder}/{_last_number(folder)}")
-    if (other := holder(folder)) and first.get("host") != socket.gethostname():
+    _, first = _latest(folder)
+    if (other := _alive(first)) and first["host"] != socket.gethostname():
         log.info(f"{folder} is claimed by {other}; waiting to see whether that job is alive")
-        while holder(folder) and _read(location) == first:
+        while _alive(first) and _latest(folder)[1] == first:
             time.sleep(_LOOK_SECONDS)
 
 
@@ -126,10 +126,12 @@ def _last_number(folder: str) -> int:
     return max(map(int, filter(str.isdigit, files.names_in(folder))), default=0)
 
 
-def _read(location: str) -> dict[str, Any]:
+def _read(location: str) -> dict[str, Any] | None:
     try:
         return dict(json.loads(files.read(location)))
-    except (FileNotFoundError, ValueError):  # released, or its writer died in the act
+    except FileNotFoundError:  # released
+        return None
+    except ValueError:  # its writer died in the act
         return {}
 
 
