@@ -151,6 +151,7 @@ def test_a_second_run_redoes_only_what_changed(run, rerun, capsys):
         "index",
         "select",
         "evaluate",
+        "drivers",
         "report",
     }
     assert not set(BASELINES) & set(table(again / "metrics")["selector"])

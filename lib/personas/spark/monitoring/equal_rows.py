@@ -2,23 +2,27 @@
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
+from scipy.stats import binom
 
 from personas.errors import InputError
 
-_OFTEN_EQUAL = 0.01  # of the training rows; from here on, equal cells do not make the same row
+_OFTEN_EQUAL = 0.02  # of the training rows; from here on, equal cells do not make the same row
+_UNLIKELY = 0.001
 
 
 def check_no_label_is_lost(
     trained: DataFrame, stored: DataFrame | None, given: DataFrame, changes: DataFrame
 ) -> None:
     """`trained` is the table `rows`. The others are late labels: all, those sent, and the new."""
-    repeats = F.avg((~F.col("row_id").endswith("-1")).cast("double"))
-    if trained.agg(repeats).collect()[0][0] < _OFTEN_EQUAL:
+    if (chance := _chance_of_an_equal(trained)) < _OFTEN_EQUAL:
         return
     known, late_label = _labels(trained, F.col("label")), F.coalesce("class", _text(F.col("label")))
     if stored is not None:
         late = _labels(stored.where("weight > 0"), late_label)
         known = known.join(stored, "row_id", "anti").unionByName(late)
+    familiar = given.join(known, "row_id", "semi").count()
+    if binom.sf(familiar - 1, given.count(), chance) < _UNLIKELY:  # so they were sent again
+        return
     replaced = known.join(changes.where("weight > 0"), "row_id", "semi")
     # In a cumulative file, equal rows only trade their numbers.
     if lost := replaced.join(_labels(given, late_label), ["content", "label"], "anti").count():
@@ -27,6 +31,13 @@ def check_no_label_is_lost(
             "rows, so they may be new rows or corrections. Nothing was changed. Train with --id, "
             "send the earlier rows too, or use --accept to take them as corrections"
         )
+
+
+def _chance_of_an_equal(trained: DataFrame) -> float:
+    """Return Good and Turing's estimate for a new row: the share of the rows that have an equal."""
+    number = F.substring_index("row_id", "-", -1)
+    counted = F.when(number == "1", 0).when(number == "2", 2).otherwise(1)
+    return float(trained.agg(F.avg(counted)).collect()[0][0])
 
 
 def _labels(rows: DataFrame, label: Column) -> DataFrame:
