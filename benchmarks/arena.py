@@ -65,11 +65,21 @@ def summary(results, cases, published):
             error / others[REFERENCE],
             (others > error).mean(),
         )
-    mean = np.exp(np.log(table["to_catboost"]).mean())
+    errors = published.unstack().loc[cases.loc[table.index, "tabarena_name"]]
+    ranked = standings(errors.assign(personas=table["error"].to_numpy()))
     return (
-        f"{table.to_string(float_format='{:.4g}'.format)}\n\nError over {REFERENCE}: {mean:.3f}. "
+        f"{table.to_string(float_format='{:.4g}'.format)}\n\n{ranked.round(3).to_string()}\n\n"
         f"Ahead of {table['ahead_of'].mean():.0%} of the published methods."
     )
+
+
+def standings(errors):
+    """Rank the methods that have a result on every table, by their geometric mean."""
+    errors = errors.dropna(axis=1)
+    ratios = np.exp(np.log(errors.div(errors[REFERENCE], axis=0)).mean())
+    ahead = errors.gt(errors["personas"], axis=0).sum()
+    table = pd.DataFrame({"to_catboost": ratios, "tables_we_win": ahead})
+    return table.sort_values("to_catboost")
 
 
 def main():
