@@ -52,15 +52,17 @@ class NumberBaseModel:
         residual_models = boosting.cross_fit(train.features, residual, train, robust, rounds, seed)
         second = [_forest(train[train.fold != fold], seed + fold) for fold in range(FOLDS)]
         # No label enters an imitation, so these need no folds.
-        best = train.predictions[:, single_best.best] / single_best.scale
-        best_model = boosting.fit(train.features, best, _IMITATION, rounds, seed)
-        offset_models = {
-            position: boosting.fit(
-                train.features, offset, _IMITATION, max(rounds * 5 // 8, 1), seed
-            )
-            for position, offset in enumerate(single_best.offsets(train.predictions).T)
-            if position != single_best.best
-        }
+        best, offsets = single_best.best, single_best.offsets(train.predictions)
+
+        def imitation(position: int, threads: int) -> Any:
+            target, length = offsets[:, position], max(rounds * 5 // 8, 1)
+            if position == best:
+                target, length = train.predictions[:, best] / single_best.scale, rounds
+            parameters = _IMITATION | {"num_threads": threads}
+            return boosting.fit(train.features, target, parameters, length, seed)
+
+        offset_models = dict(enumerate(boosting.side_by_side(imitation, offsets.shape[1])))
+        best_model = offset_models.pop(best)
         base_model = cls(single_best, residual_models, second, offset_models, 0, best_model)
 
         judged = train[:_JUDGED_ROWS]

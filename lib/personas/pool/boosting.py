@@ -101,7 +101,7 @@ def cross_fit(
 
     Sampling columns makes them differ, which helps their mean.
     """
-    varied = {"feature_fraction": 0.7, "num_threads": max(threads() // FOLDS, 1), **parameters}
+    varied = {"feature_fraction": 0.7, **parameters}
     if (share := _ROWS_A_TREE / len(rows) * FOLDS / (FOLDS - 1)) < 1:
         varied |= {
             "bagging_fraction": share,
@@ -110,11 +110,21 @@ def cross_fit(
         }
     by_row |= {"weight": rows.weight / rows.weight.mean()}
 
-    def without(k: int) -> Any:
-        return fit(inputs, target, varied, rounds, seed + k, rows.fold == k, **by_row)
+    def without(k: int, threads: int) -> Any:
+        own = {"num_threads": threads, **varied}
+        return fit(inputs, target, own, rounds, seed + k, rows.fold == k, **by_row)
 
-    with ThreadPoolExecutor(FOLDS) as fits:  # side by side, no core waits for another
-        return list(fits.map(without, range(FOLDS)))
+    return side_by_side(without, FOLDS)
+
+
+def side_by_side(fit_one: Callable[[int, int], Any], count: int) -> list[Any]:
+    """Do `count` fits at once. Each is given its number and its share of the threads.
+
+    The threads of one fit spin while they wait for each other, which can take ten times as long
+    on a busy machine.
+    """
+    with ThreadPoolExecutor(min(count, max(threads(), FOLDS))) as fits:
+        return list(fits.map(fit_one, range(count), [max(threads() // count, 1)] * count))
 
 
 def held_out(
