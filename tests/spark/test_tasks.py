@@ -124,6 +124,18 @@ def test_a_quantile_with_weights_forward_in_time_blends_errors_that_cancel(spark
     assert min(periods) == str(chosen["day"].min().date())
 
 
+def test_in_time_tuned_boosting_is_a_member_unless_its_own_fit_does_better(spark, tmp_path):
+    boosted = ["catboost", "gradient_boosting"]
+    short = {"pool.algorithms": boosted, "pool.effort": 0.002, "train.min_steps": 16}
+    roles, shares = {"label": "y", "time": "day", "output": tmp_path}, []
+    for rounds in (1, 300):
+        api.run(two_regimes(600), **roles, settings=short | {"evaluate.boosting_rounds": rounds})
+        losses = table(tmp_path / "metrics").set_index("selector")["loss"]
+        shares.append(losses["tuned_boosting"] / losses[boosted].min())
+    assert shares[0] == pytest.approx(1)
+    assert shares[1] < 0.95
+
+
 def test_prompts_are_routed_within_a_budget_though_half_the_runs_are_absent(
     spark, tmp_path, capsys
 ):

@@ -33,7 +33,7 @@ class Refitted:
 def pool_will_do(settings: Settings, train_rows: int) -> bool:
     """Tell whether a boosted member is as good as a fit of its own would be.
 
-    In time it is not, since its folds let it run on for longer than later rows would.
+    In time it may not be, since its folds let it run on for longer than later rows would.
     """
     has_every_row = settings.pool.cross_fit and train_rows <= settings.split.pool_rows
     return bool(has_every_row and settings.has_both_boosted and not settings.data.time)

@@ -40,7 +40,11 @@ def perform(context: Context) -> Facts:
             pool[:0] if settings.pool.cross_fit else pool,
         )
         baselines = fit_baselines(names, data, train, own, single_best, settings, data.task, better)
-        answers = _answers(data, baselines, train[:1])
+        if better and settings.data.time and _member_is_better(better, baselines, data):
+            member = better
+            del baselines["tuned_boosting"]
+        if baselines:
+            answers = _answers(data, baselines, train[:1])
     if member:
         boosted = test.select("row_id", F.col("predictions")[member].alias("tuned_boosting"))
         answers = answers.join(boosted, "row_id", "inner") if baselines else boosted
@@ -56,6 +60,14 @@ def _better_boosted_member(data: OnSpark) -> str | None:
         return None
     errors = dict(zip(names, data.reference.errors_in_use(), strict=True))
     return min(BOOSTED, key=errors.__getitem__)
+
+
+def _member_is_better(member: str, baselines: dict[str, Baseline], data: OnSpark) -> bool:
+    """One stretch of time can stop a fit too early, and then the mean of the folds does better."""
+    rows = data.tuning
+    refitted = baselines["tuned_boosting"].answer(rows.features, rows.predictions).on(rows)
+    own = rows.errors[:, algorithms(data.errors).index(member)]
+    return bool(rows.mean(own) < rows.mean(refitted.losses(rows, data.task)))
 
 
 def _answers(data: OnSpark, baselines: dict[str, Baseline], example: Examples) -> DataFrame:
