@@ -1,4 +1,4 @@
-"""Find what the published method's gain depends on: the pool, the margins or the number of rows.
+"""Find what the published method's gain depends on: the pool, the margins, the steps or the rows.
 
     python benchmarks/paper_causes.py RUN [RUN ...]
 
@@ -24,6 +24,7 @@ from personas.tasks.examples import FOLDS, Validation
 
 KS, SPLITS = (3, 16, 128), ("train", "validation", "test")
 SETTINGS = load_settings(read_config("paper"))
+IN_MEMORY = ["pairs.per_row=16", "train.min_steps=5000"]  # fewer pairs, for the pipeline's steps
 QUANTILES = {"pairs.features": {}, "pairs.performance": {}}
 
 
@@ -40,7 +41,7 @@ def read(folder):
 
 
 def gains(rows, predictions, flags=None, share=1):
-    method = method_for(load_settings(read_config("paper"), ["pairs.per_row=16"], flags))
+    method = method_for(load_settings(read_config("paper"), IN_MEMORY, flags))
     parts = {"fold": rows["unit"].to_numpy() % FOLDS, "block": rows["block"].to_numpy()}
     features, label = np.stack(rows["features"]), rows["label"].to_numpy()
     every = method.task.examples(features, predictions.to_numpy(), label, **parts)
@@ -72,6 +73,7 @@ def causes(folder):
         {
             "as published": gains(rows, eight),
             "margins by quantile": gains(rows, eight, QUANTILES),
+            "four times the steps": gains(rows, eight, {"train.min_steps": 20_000}),
             "a quarter of the rows": gains(rows, eight, share=0.25),
             "the best two alone": gains(rows, eight[ranked[:2]], QUANTILES),
             "without the runner-up": gains(rows, eight.drop(columns=ranked[1])),

@@ -36,6 +36,9 @@ def leads(shown: ReportData) -> list[Lead]:
     metrics = metrics[metrics["versus_estimate"].abs() > 1e-12 * metrics["loss"]]
     versus = metrics[["versus_estimate", "versus_estimate_low", "versus_estimate_high"]]
     shares = versus.div(metrics["loss"], axis=0)
+    if "single_best" in shares.index:  # the page's table has this one too, as a ratio's interval
+        reduction = ["reduction", "reduction_low", "reduction_high"]
+        shares.loc["single_best"] = shown.metrics.loc["estimate", reduction].to_numpy(float)
     return [Lead(titles[name], *figures) for name, *figures in shares.itertuples()]
 
 
