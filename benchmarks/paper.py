@@ -64,10 +64,10 @@ def table_for(loans, work, seed):
     return pd.DataFrame({"MAE": rows["mae"], "Picks the best, %": 100 * rows["accuracy"]})
 
 
-def show(title, table):
-    best = table["MAE"].iloc[:3].min()
-    gain = 1 - table["MAE"] / best
-    table = table.assign(**{"Below the single best, %": 100 * gain})
+def show(title, tables):
+    """Print the mean of the tables. Each has its own single best, among its first three rows."""
+    gain = sum(1 - each["MAE"] / each["MAE"].iloc[:3].min() for each in tables) / len(tables)
+    table = (sum(tables) / len(tables)).assign(**{"Below the single best, %": 100 * gain})
     print(f"\n{title}", table.round(4).to_string(na_rep=""), sep="\n")
     print(f"At k = 128, {gain['k = 128'] / gain['Error forest']:.2f} of the error forest's gain")
 
@@ -79,8 +79,8 @@ def main():
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     arguments = parser.parse_args()
     tables = [table_for(arguments.loans, arguments.work, seed) for seed in arguments.seeds]
-    show("As published, on 2.13 million loans", PUBLISHED)
-    show(f"{arguments.loans.name}, seeds {arguments.seeds}", sum(tables) / len(tables))
+    show("As published, on 2.13 million loans", [PUBLISHED])
+    show(f"{arguments.loans.name}, seeds {arguments.seeds}", tables)
 
 
 if __name__ == "__main__":
