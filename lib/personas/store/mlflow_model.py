@@ -24,7 +24,7 @@ from personas.pool.oblivious import ObliviousTrees
 from personas.routing import schedules
 from personas.store import libraries, model_files
 
-_ALWAYS = "numpy pandas pyarrow scipy scikit-learn joblib pydantic cloudpickle fsspec psutil"
+_ALWAYS = "numpy pandas pyarrow scipy scikit-learn joblib pydantic cloudpickle fsspec psutil xxhash"
 _ENCODER = "text_encoder"
 _PARAMS = ("threshold", "budget", "explore", "balance")
 _BY_SUFFIX = {".lightgbm": "lightgbm", ".cbm": "catboost"}

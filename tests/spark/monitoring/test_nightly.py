@@ -1,8 +1,11 @@
 """Batches, drift, late labels, and which model is served."""
 
+import ast
 import shutil
 import subprocess
 import sys
+from importlib.metadata import packages_distributions
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -71,6 +74,13 @@ def test_drift_can_fail_the_job(nightly, tmp_path, capsys):
     assert len(table(tmp_path / "out")) == len(usual)
 
 
+def top_level_imports(file):
+    statements = ast.parse(Path(file).read_text()).body
+    names = [each.module for each in statements if isinstance(each, ast.ImportFrom)]
+    names += [each.names[0].name for each in statements if isinstance(each, ast.Import)]
+    return {name.partition(".")[0] for name in names}
+
+
 def test_an_exported_model_answers_as_the_run_does(spark, run, tmp_path, capsys, monkeypatch):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     monkeypatch.chdir(tmp_path)
@@ -91,9 +101,15 @@ def test_an_exported_model_answers_as_the_run_does(spark, run, tmp_path, capsys,
         "import sys, mlflow.pyfunc, pandas;"
         "found = mlflow.pyfunc.load_model('model').predict(pandas.read_json('new.json'));"
         "assert not {'torch', 'personas.spark'} & set(sys.modules);"
-        "found.to_parquet('found'); print(sys.modules['personas'].__file__)"
+        "found.to_parquet('found'); "
+        "print(*(m.__file__ for n, m in sys.modules.items() if n.startswith('personas.')))"
     )
-    assert str(folder) in subprocess.check_output([sys.executable, "-c", script], text=True)
+    used = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert all(file.startswith(str(folder)) for file in used)
+    imported, makers = set().union(*map(top_level_imports, used)), packages_distributions()
+    required = (folder / "requirements.txt").read_text().replace("=", " ").split()
+    missing = {each for each in imported if each in makers and not {*makers[each]} & {*required}}
+    assert missing <= {"personas", "faiss", "yaml"}  # FAISS is in two builds, and MLflow has YAML
     pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "found"), expected)
     udf = pyfunc.spark_udf(spark, str(folder), env_manager="local")
     found = (
