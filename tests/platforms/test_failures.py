@@ -126,12 +126,11 @@ def test_a_kill_in_every_stage(command, undisturbed, run):
 
 
 @pytest.mark.lengthy
-def test_a_failing_write(command, undisturbed, run):
+def test_a_failing_write(command, undisturbed, run, capsys):
     up_to("pairs", undisturbed, run)
     shutil.rmtree(run / "embeddings")
     (run / "embeddings").write_text("a file, where the table should go")
-    with pytest.raises(Exception, match="embeddings"):
-        personas("run", *command, "--output", run)
+    assert f"cannot write {run}/embeddings" in refusal(capsys, "run", *command, "--output", run)
     (run / "embeddings").unlink()
     assert_finishes(command, run, undisturbed)
 
