@@ -29,8 +29,8 @@ class Hdfs(WebHDFS):
 """
 JOB = """
 from personas.cli import task
+from personas.filesystem import files, locations
 from personas.spark import session, tables
-from personas.store import files, locations
 
 files.write(locations.absolute("hdfs:/in/loans.csv"), open("loans.csv", "rb").read())
 task(["run", "--input=hdfs:/in", "--label=int_rate", "--output=hdfs:/run", "--config=tiny.yaml"])
