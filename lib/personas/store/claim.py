@@ -99,8 +99,13 @@ def holder(folder: str) -> str | None:
 
 def _latest(folder: str) -> tuple[int, dict[str, Any]]:
     """Return the last claim's number and record. After a release, all contend for number 1."""
-    record = _read(f"{folder}/{(last := _last_number(folder))}")
-    return (0, {}) if record is None else (last, record)
+    last = max(map(int, filter(str.isdigit, files.names_in(folder))), default=0)
+    try:
+        return last, dict(json.loads(files.read(f"{folder}/{last}")))
+    except FileNotFoundError:  # released
+        return 0, {}
+    except ValueError:  # its writer died in the act
+        return last, {}
 
 
 def _alive(record: dict[str, Any]) -> str | None:
@@ -120,19 +125,6 @@ def _await_a_sign_of_life(folder: str) -> None:
         log.info(f"{folder} is claimed by {other}; waiting to see whether that job is alive")
         while _alive(first) and _latest(folder)[1] == first:
             time.sleep(_LOOK_SECONDS)
-
-
-def _last_number(folder: str) -> int:
-    return max(map(int, filter(str.isdigit, files.names_in(folder))), default=0)
-
-
-def _read(location: str) -> dict[str, Any] | None:
-    try:
-        return dict(json.loads(files.read(location)))
-    except FileNotFoundError:  # released
-        return None
-    except ValueError:  # its writer died in the act
-        return {}
 
 
 def _birth(pid: int) -> int | None:
