@@ -88,9 +88,8 @@ def test_an_exported_model_answers_as_the_run_does(spark, run, tmp_path, capsys,
 
     personas("export", "--run", run, "--output", folder := tmp_path / "model")
     assert "not a new or empty" in refusal(capsys, "export", "--run", run, "--output", folder)
-    assert not {"torch", "pyspark"} & set(
-        (folder / "requirements.txt").read_text().replace("=", " ").split()
-    )
+    required = set((folder / "requirements.txt").read_text().replace("=", " ").split())
+    assert not {"torch", "pyspark"} & required
     new = NEW.drop(columns="y").astype({"day": str})
     expected = load(run).predict(new.to_dict("records"))
     assert load(run).predict(dict(new.iloc[0]))["algorithm"][0] == expected["algorithm"][0]
@@ -105,10 +104,10 @@ def test_an_exported_model_answers_as_the_run_does(spark, run, tmp_path, capsys,
         "print(*(m.__file__ for n, m in sys.modules.items() if n.startswith('personas.')))"
     )
     used = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert used
     assert all(file.startswith(str(folder)) for file in used)
     imported, makers = set().union(*map(top_level_imports, used)), packages_distributions()
-    required = (folder / "requirements.txt").read_text().replace("=", " ").split()
-    missing = {each for each in imported if each in makers and not {*makers[each]} & {*required}}
+    missing = {each for each in imported if each in makers and not {*makers[each]} & required}
     assert missing <= {"personas", "faiss", "yaml"}  # FAISS is in two builds, and MLflow has YAML
     pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "found"), expected)
     udf = pyfunc.spark_udf(spark, str(folder), env_manager="local")
