@@ -20,10 +20,13 @@ import pandas as pd
 from personas.config_loading import load_settings
 from personas.embedding.encoder import Encoder
 from personas.embedding.training_data import InMemory
+from personas.engine import delta
+from personas.engine.hashing import xxhash64
 from personas.ensemble.baselines import ErrorForest
 from personas.methods import method_for
 from personas.methods.deciding import baseline_answers
 from personas.methods.fitting import fit
+from personas.store.run_folder import RunFolder
 from personas.tasks.examples import Validation
 
 VARIANTS = {
@@ -58,15 +61,10 @@ class Unmined(AsStored):
 
 
 def export(location, folder):
-    import personas
-    from personas.spark.training import samples
-    from personas.store.run_folder import RunFolder
-
-    errors, run = personas.load(location).errors, RunFolder.open(location)
-    classes = run.part("columns").get().classes
-    columns = samples.example_columns(errors, "split", "unit")
-    table = samples.sample(columns, rows=1_000_000, width=1)
-    arrays = vars(samples.to_examples(table, method_for(run.settled, classes).task))
+    run = RunFolder.open(location)
+    classes, table = run.part("columns").get().classes, delta.read(run.table("errors"))
+    table = table.take(np.argsort(xxhash64(table["row_id"].cast("string")))[:1_000_000])
+    arrays = vars(method_for(run.settled, classes).task.examples_in(table))
     del arrays["errors"], arrays["answered"]
     np.savez_compressed(
         folder / f"{Path(location).name}.npz",
@@ -101,7 +99,7 @@ def measure(file, variant, seed):
         forest = ErrorForest.fitting(train, settings.evaluate.forest_rows, seed).here()
         answers = baseline_answers({"personas": forest}, test)
     else:
-        selector = fit(method, data)
+        selector = fit(method, data).selector
         answers = selector.own_answers(selector.decide(test.features, test.predictions), test)
     best = test.mean(test.errors[:, task.single_best(data.reference).best])
     figures = {

@@ -44,7 +44,7 @@ def with_members(kept, method, train, validation, test):
 
 def weighted_by_pairs(weights, method, train, validation, test):
     """Shift weight to the members that do well on a row's neighbours in the paper's embedding."""
-    paper = fit(method, AsStored(train, validation, method.settings, method.task.formula))
+    paper = fit(method, AsStored(train, validation, method.settings, method.task.formula)).selector
 
     def losses(rows):
         found = np.vstack(

@@ -22,12 +22,10 @@ from personas.embedding.training_data import InMemory
 from personas.ensemble.baselines import Average, RawNeighbours, Stack
 from personas.evaluation import verdict
 from personas.methods import method_for
-from personas.methods.deciding import losses_on
 from personas.methods.fitting import fit_selector
 from personas.neighbours.neighbourhoods import IndexedRows
 from personas.pool import in_memory
 from personas.tasks.examples import FOLDS, Validation
-from personas.tasks.totals import Totals
 
 ROWS = 900
 POOL = {"ridge": Ridge(), "tree": DecisionTreeRegressor(), "near": KNeighborsRegressor(3)}
@@ -96,7 +94,7 @@ def judged(table, seed):
     )
     train, held, test = rows[is_train], rows[~is_train & (place < 0.8)], rows[place >= 0.8]
     halves = held.block if np.ptp(held.block) else np.arange(len(held))
-    data = InMemory(train, Validation(held, halves % 2 == 1), settings, task.formula, test)
+    data = InMemory(train, Validation(held, halves % 2 == 1), settings, task.formula)
 
     space, _ = method.fit_space(data)
     baselines = {
@@ -105,10 +103,10 @@ def judged(table, seed):
         "stack_free": Stack.fit(train, space.single_best, task, seed),
     }
     embeddings, *indexed = space.entries(train)
-    selector, _ = fit_selector(
+    fitted = fit_selector(
         method, data, space, embeddings, IndexedRows(*indexed), baselines=baselines
     )
-    totals = Totals.of_rows(losses_on(selector, baselines, test), test)
+    selector, totals = fitted.tested_on(test, baselines)
     return verdict.judge(selector.decision, totals, "it", task, "block", is_priced=False)
 
 

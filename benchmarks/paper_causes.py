@@ -47,7 +47,9 @@ def gains(rows, predictions, flags=None, share=1):
     every = method.task.examples(features, predictions.to_numpy(), label, **parts)
     train, held, test = (every[rows["split"].eq(each).to_numpy()] for each in SPLITS)
     train, validation = train[: round(share * len(train))], Validation(held, held.block % 2 == 1)
-    selector = fit(method, InMemory(train, validation, method.settings, method.task.formula))
+    selector = fit(
+        method, InMemory(train, validation, method.settings, method.task.formula)
+    ).selector
     chunks = list(selector.look_up(test.features, None))
 
     def by(rule, k):

@@ -15,8 +15,6 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.preprocessing import StandardScaler
 
 import personas
-from personas.spark.frames import collect
-from personas.spark.training import samples
 from personas.tasks.task import Classification
 
 TINY = 1e-12
@@ -43,8 +41,8 @@ def accuracies(location):
     from deslib.des import KNORAE, KNORAU, METADES
 
     run = personas.load(location)
-    table = collect(samples.example_columns(run.errors, "split"))
-    rows = samples.to_examples(table, Classification())
+    table = run.errors.toArrow()
+    rows = Classification().examples_in(table)
     is_test = table["split"].to_numpy() == "test"
     scaled = StandardScaler().fit(rows.features[~is_test]).transform(rows.features.astype(float))
     features, label = np.column_stack([scaled, TINY * np.arange(len(rows))]), rows.label.astype(int)

@@ -9,8 +9,8 @@ import pandas as pd
 import pyarrow.parquet as pq
 
 from personas import PersonaRegressor
+from personas.ingest.packing import matrix
 from personas.spark import session
-from personas.spark.frames import matrix
 from personas.store import model_files
 
 BATCH_ROWS = 10_000

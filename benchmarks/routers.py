@@ -134,7 +134,9 @@ def train(table, ran=None, chances=None, columns=None, uses_encoder=True):
     rows = method.task.examples(features, filled, best, errors=best[:, None] - filled, **parts)
     held = rows[is_known & ~is_train]
     validation = Validation(held, held.block % 2 == 1)
-    selector = fit(method, InMemory(rows[is_train], validation, settings, "regret", gaps=gaps))
+    selector = fit(
+        method, InMemory(rows[is_train], validation, settings, "regret", gaps=gaps)
+    ).selector
     embeddings = selector.space.entries(rows[is_train])[0]
     selector = with_held_rows(selector, embeddings, held, None, settings)
     selector = with_refitted_router(selector, method, rows[is_known])

@@ -79,7 +79,8 @@ def main(source, run):
     errors = np.abs(predictions - label[:, None])
 
     announce("pairs")
-    vectors = performance.riip_mpre(errors[train], label[train])
+    bounds = label[train].min(), label[train].max()
+    vectors = performance.vectors("riip_mpre", errors[train], label[train], bounds, 1)
     pairs, positive = pair_rules.draw_pairs(vectors, features[train], settings.pairs, seed=0)
 
     announce("train")

@@ -1,11 +1,14 @@
 import os
 import shutil
+from importlib.util import find_spec
 
 import pytest
 from hypothesis import settings
 
+from memory_engine import MemoryEngine
+from personas.engine.scratch import Scratch
 from personas.store import model_files
-from support import QUICK, personas, two_regimes
+from support import QUICK, on_spark, personas, two_regimes
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -20,14 +23,6 @@ FOR_TINY_TABLES = {
     "spark.sql.shuffle.partitions": "1",
     "spark.sql.codegen.factoryMode": "NO_CODEGEN",
 }
-FIRST = (
-    "test_invariance",
-    "test_own",
-    "test_notebooks",
-    "test_reading",
-    "test_installs",
-    "test_databricks",
-)
 
 
 def pytest_addoption(parser):
@@ -36,23 +31,45 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """Two groups of about equal length. The tests that share finished runs stay together."""
+    """The tests that need Spark share one worker and its JVM. Others stay with their file."""
     for item in items:
-        is_first = (
-            "run" in item.fixturenames and item.path.stem != "test_failures"
-        ) or item.path.stem in FIRST
-        group = "first" if is_first else "second"
-        item.add_marker(pytest.mark.xdist_group(group))
+        needs_jvm = "spark_session" in item.fixturenames and "exhaustive" not in item.keywords
+        item.add_marker(pytest.mark.xdist_group("spark" if needs_jvm else item.path.stem))
         if "exhaustive" in item.keywords and not config.getoption("--exhaustive"):
             item.add_marker(pytest.mark.skip(reason="slow; give --exhaustive"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def in_memory():
+    """Commands run on the `MemoryEngine`, unless a test has the fixture `spark`."""
+    with pytest.MonkeyPatch.context() as patch:
+        if find_spec("pyspark"):  # the GPU tests run without it
+            patch.setattr("personas.spark.engine.connect", lambda *_: MemoryEngine())
+        yield
+
+
 @pytest.fixture(scope="session")
-def spark(tmp_path_factory):
-    from personas.spark import session  # the GPU tests run without Spark
+def spark_session(tmp_path_factory):
+    from personas.spark import session
 
     warehouse = str(tmp_path_factory.mktemp("warehouse"))
     return session.start_local(True, FOR_TINY_TABLES | {"spark.sql.warehouse.dir": warehouse})
+
+
+@pytest.fixture
+def spark(spark_session):
+    with on_spark():
+        yield spark_session
+
+
+@pytest.fixture
+def scratch(request, tmp_path_factory):
+    """A scratch folder on the engine that the test's commands would use."""
+    from personas.spark import engine
+
+    if "spark" in request.fixturenames:
+        request.getfixturevalue("spark")
+    return Scratch(engine.connect(), str(tmp_path_factory.mktemp("scratch")))
 
 
 @pytest.fixture(scope="session")
@@ -68,7 +85,7 @@ def run_arguments(source):
 
 
 @pytest.fixture(scope="session")
-def run(spark, run_arguments, tmp_path_factory):
+def run(run_arguments, tmp_path_factory):
     """A finished run of the default method. Tests that change it take a copy."""
     folder = tmp_path_factory.mktemp("runs") / "informed"
     personas(*run_arguments, "--output", folder)

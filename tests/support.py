@@ -3,6 +3,7 @@
 import datetime as dt
 import json
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -31,6 +32,13 @@ def personas(*arguments):
     assert cli.main(list(map(str, arguments))) == 0
 
 
+def on_spark():
+    """Inside this block, commands run on Spark and not on the `MemoryEngine`."""
+    from personas.spark.engine import SparkEngine
+
+    return mock.patch("personas.spark.engine.connect", return_value=SparkEngine())
+
+
 def refusal(capsys, *arguments):
     """The one line with which a command fails."""
     capsys.readouterr()
@@ -41,9 +49,9 @@ def refusal(capsys, *arguments):
 
 
 def table(location):
-    from personas.spark import session, tables
+    from personas.spark import engine
 
-    frame = tables.read(session.find_or_start(), str(location)).toArrow().to_pandas()
+    frame = engine.connect().fetch(str(location)).to_pandas()
     return frame.sort_values("row_id", ignore_index=True) if "row_id" in frame else frame
 
 

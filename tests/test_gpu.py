@@ -11,7 +11,6 @@ from personas import gpu
 from personas.embedding.trainer import choose_device
 from personas.errors import SettingsError
 from personas.spark import udfs
-from personas.spark.parallel import with_task_gpu
 
 
 @pytest.fixture(autouse=True)
@@ -74,5 +73,5 @@ def test_a_member_gets_the_gpu_of_its_task(card, monkeypatch, device, addresses,
     card((8, 0))
     task = Mock(resources=lambda: {"gpu": Mock(addresses=addresses)} if addresses else {})
     monkeypatch.setattr(TaskContext, "get", lambda: task)
-    fit = partial(with_task_gpu, device, lambda _: gpu.on_lent_gpu("PyTorch", lambda at: at))
+    fit = partial(gpu.lent_to_task, device, lambda _: gpu.on_lent_gpu("PyTorch", lambda at: at))
     assert list(udfs._without_stalls(partial(map, fit))([None])) == [expected]

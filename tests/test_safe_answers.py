@@ -74,7 +74,7 @@ def test_held_rows_stay_out_of_the_index_if_they_make_it_worse(caplog):
     rows = examples(features, rng.normal(0, 0.1, (900, 2)), label, task)
     train, held = rows[:700], rows[700:]
     data = InMemory(train, Validation(held, held.block % 2 == 1), settings, task.formula)
-    measured = fitting.fit(method_for(settings), data)
+    measured = fitting.fit(method_for(settings), data).selector
 
     def indexed(held):
         whole = with_held_rows(measured, measured.space.entries(train)[0], held, None, settings)

@@ -13,6 +13,7 @@ from personas import logs
 from personas.config_loading import load_settings
 from personas.errors import RunError, SettingsError
 from personas.filesystem import catalog, files
+from personas.filesystem.locations import absolute
 from personas.ingest.from_pandas import as_pandas
 from personas.model.constraints import Constraints
 from personas.stage import LATE_LABELS, LATE_OUTCOMES, TABLES
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from pyspark.ml import Transformer
     from pyspark.sql import DataFrame
 
+    from personas.engine.engine import Engine
     from personas.model.explanation import Explanation
     from personas.tasks.stakes import Payoff
 
@@ -73,7 +75,8 @@ def run(
     `regressors` names estimators or fitted models. `settings` has keys such as `"pairs.count"`.
     """
     began = monotonic()
-    from personas.spark.training import pipeline
+    from personas.spark import engine as spark
+    from personas.training import pipeline
 
     logs.show_progress()
     roles: dict[str, Any] = {
@@ -109,7 +112,11 @@ def run(
     for name in regressors or {}:
         flags[f"pool.regressors.{name}.model"] = custom_models.IN_MEMORY
     chosen = load_settings(read_config(os.fspath(config) if config else None), flags=flags)
-    with pipeline.start(os.fspath(output), chosen, frame, regressors, began) as stages:
+    if frame is None or isinstance(frame, pd.DataFrame):
+        engine = spark.connect(chosen.data.input, absolute(os.fspath(output)))
+    else:
+        engine, frame = spark.open_frame(frame)
+    with pipeline.start(engine, os.fspath(output), chosen, frame, regressors, began) as stages:
         stages.run_all()
     return load(output)
 
@@ -153,16 +160,13 @@ class Run:
 
     def table(self, name: str) -> DataFrame:
         """Return one of the run's Delta tables, on Spark."""
-        from personas.spark import session, tables
+        from personas.spark.engine import SparkEngine, frame_of
 
-        location = self._location(name)
-        return tables.read(session.find_or_start(0, [self._root]), location)
+        return frame_of(SparkEngine(None, (self._root,)).read(self._location(name)))
 
     def frame(self, name: str) -> pd.DataFrame:
         """Return one of the run's Delta tables in pandas, with no Spark or Java."""
-        from personas.spark.fetching import as_frame
-
-        return as_frame(self._location(name))
+        return self._engine().fetch(self._location(name)).to_pandas(maps_as_pydicts="strict")
 
     def select(
         self,
@@ -174,14 +178,18 @@ class Run:
         **options: Unpack[Options],
     ) -> DataFrame:
         """Select for a Spark DataFrame."""
-        from personas.spark.serving import batch
+        from personas.serving.selecting import NewRows, Selecting, select
+        from personas.spark.engine import frame_of, open_frame
 
         if isinstance(as_pandas(rows), pd.DataFrame):
             raise SettingsError("select takes a Spark DataFrame; for pandas, use predict")
         constraints = Constraints(budget, _listed(exclude), **options)
-        return batch.select_frame(
-            self._folder(), self._manifest(), rows, _listed(keep), all_predictions, constraints
+        asked, (_, source) = (
+            Selecting(self._manifest(), constraints, all_predictions),
+            open_frame(rows),
         )
+        new = NewRows.of(source, asked.predictor.inputs, _listed(keep), self._folder().settings)
+        return frame_of(select(new, asked, None)[0])
 
     def predict(
         self,
@@ -204,7 +212,7 @@ class Run:
         self, budget: float | None = None, exclude: Sequence[str] = (), **options: Unpack[Options]
     ) -> Transformer:
         """Return a Spark ML stage that adds the selection's columns, by the present model."""
-        from personas.spark.serving.transformer import PersonaTransformer
+        from personas.spark.transformer import PersonaTransformer
 
         constraints = Constraints(budget, _listed(exclude), **options)
         return PersonaTransformer.of(self._manifest(), constraints)
@@ -213,11 +221,16 @@ class Run:
         self, id: object, input: DataFrame | pd.DataFrame | Location | None = None
     ) -> Explanation:
         """Explain how a row gets its answer. Its id is one of `input`, or else of the run."""
-        from personas.spark.serving.explain import explain
+        from personas.serving.explain import explain
+        from personas.spark.engine import open_frame
 
-        if isinstance(input, str | os.PathLike):
-            input = catalog.resolve(os.fspath(input))
-        return explain(self._folder(), self._manifest(), id, as_pandas(input))
+        if isinstance(source := as_pandas(input), str | os.PathLike):
+            source = catalog.resolve(os.fspath(source))
+        if source is None or isinstance(source, str | pd.DataFrame):
+            engine = self._engine(source if isinstance(source, str) else None)
+        else:
+            engine, source = open_frame(source)
+        return explain(engine, self._folder(), self._manifest(), id, source)
 
     def _repr_html_(self) -> str | None:
         """Show the run in a notebook. One that has no verdict yet gets its plain `repr`."""
@@ -231,12 +244,17 @@ class Run:
         shown = (name for name in notebook.TABLES if is_latest and name in folder.written_tables)
         return notebook.render(self._root, version, verdict, {n: self.frame(n) for n in shown})
 
-    def _location(self, name: str) -> str:
-        from personas.spark import tables
+    def _engine(self, *others: str | None) -> Engine:
+        from personas.spark import engine as spark
 
+        return spark.connect(None, self._root, *others)
+
+    def _location(self, name: str) -> str:
         written = (folder := self._folder()).written_tables
         written += (
-            each for each in (LATE_LABELS, LATE_OUTCOMES) if tables.is_table(folder.table(each))
+            each
+            for each in (LATE_LABELS, LATE_OUTCOMES)
+            if self._engine().is_table(folder.table(each))
         )
         if name not in written:
             raise RunError(f"the run has no table {name!r}; it has {', '.join(written) or 'none'}")

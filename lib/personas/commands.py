@@ -7,25 +7,27 @@ from typing import Any
 from personas import demo, gpu, threads
 from personas.config import DataSettings, Settings
 from personas.config_loading import load_settings
+from personas.engine.scratch import scratch_in
 from personas.errors import OutputError, SettingsError
 from personas.filesystem import catalog, files
 from personas.filesystem.files import StoredFile
 from personas.filesystem.locations import absolute
+from personas.ingest import sources
 from personas.methods import method_for
 from personas.model.constraints import Constraints
+from personas.preparing.inspection import inspect
 from personas.report.summary import summarise
-from personas.spark import comparison, scratch, session, tables
-from personas.spark.frames import collect
-from personas.spark.ingest import sources
-from personas.spark.ingest.inspection import inspect
-from personas.spark.monitoring import history, outcome_update, update
-from personas.spark.serving import batch, explain, exporting, outputs
-from personas.spark.training import pipeline, status
-from personas.spark.training.pipeline import Pipeline
+from personas.serving import batch, explain, exporting, history, outputs
+from personas.spark import engine as spark
 from personas.store import mlflow_model, model_files, publishing, results
 from personas.store.legacy.tables import upgraded
 from personas.store.run_folder import RunFolder
 from personas.store.settings_files import read_config
+from personas.training import comparison, pipeline, status
+from personas.training.pipeline import Pipeline
+from personas.updating.label_update import with_labels
+from personas.updating.outcome_update import with_outcomes
+from personas.updating.update import Update
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +68,7 @@ def execute(arguments: Namespace) -> None:
         case "report" if arguments.selections or arguments.labels or arguments.output:
             _report_batches(arguments)
         case "status":
-            print(status.describe(RunFolder.open(arguments.run)))
+            print(status.describe(spark.connect(), RunFolder.open(arguments.run)))
         case "publish":
             _publish(arguments)
         case "update":
@@ -74,7 +76,8 @@ def execute(arguments: Namespace) -> None:
         case "export":
             _export(arguments)
         case "compare":
-            print(comparison.compare(*map(RunFolder.open, arguments.runs)))
+            first, second = map(RunFolder.open, arguments.runs)
+            print(comparison.compare(spark.connect(first.settings.data.input), first, second))
         case "explain":
             _explain(arguments)
         case _:
@@ -104,7 +107,8 @@ def _start(arguments: Namespace) -> None:
     if settings.device == "cuda" and arguments.command != "prepare":
         for library in ("PyTorch", "FAISS"):  # a refusal should not wait for their stages
             gpu.is_usable(library, settings.device)
-    with pipeline.start(arguments.output, settings, began=arguments.began) as stages:
+    engine = spark.connect(settings.data.input, absolute(arguments.output))
+    with pipeline.start(engine, arguments.output, settings, began=arguments.began) as stages:
         if arguments.command == "prepare":
             stages.run_stage("prepare", arguments.force)
         else:
@@ -114,10 +118,10 @@ def _start(arguments: Namespace) -> None:
 
 def _inspect(arguments: Namespace) -> None:
     settings = _settings(arguments)
-    spark = pipeline.session_for(settings)
-    with scratch.in_memory() as cache:
-        source = sources.open_source(spark, str(settings.data.input), settings.csv, cache)
-        print(inspect(source, settings, cache.stash))
+    pipeline.check_label(settings)
+    location = str(settings.data.input)
+    with scratch_in(spark.connect(location)) as scratch:
+        print(inspect(sources.open_source(location, settings.csv, scratch), settings, scratch))
 
 
 def _select_new_rows(arguments: Namespace) -> None:
@@ -146,12 +150,10 @@ def _select_new_rows(arguments: Namespace) -> None:
         _challenger(run, arguments.shadow, model),
     )
     outputs.check_apart(request.source, request.output)
-    outputs.check_outside_runs(run, request.output)
+    engine = spark.connect(request.source, run.root, request.output)
+    outputs.check_outside_runs(engine, run, request.output)
     request.constraints.check(model_files.load(model))
-    locations = [run.root, request.source, request.output]
-    batch.select(
-        session.find_or_start(sources.size_of(request.source), locations), run, model, request
-    )
+    batch.select(engine, run, model, request)
 
 
 def _export(arguments: Namespace) -> None:
@@ -159,7 +161,9 @@ def _export(arguments: Namespace) -> None:
     model = model_files.manifest(run.models, arguments.model)
     mlflow_model.check_output(arguments.output)
     asked.check(model_files.load(model))
-    predictor, holds = exporting.for_export(run, model, arguments.with_rows)
+    predictor, holds = exporting.for_export(
+        spark.connect(None, run.root), run, model, arguments.with_rows
+    )
     mlflow_model.export(predictor, model, arguments.output, asked, holds)
     print(f"The MLflow model is in {arguments.output}. {holds}")
 
@@ -190,19 +194,16 @@ def _judge(arguments: Namespace) -> None:
     run = _for_reading(arguments)
     selections, labels = map(catalog.resolve, (arguments.selections, arguments.labels))
     output = arguments.output and catalog.resolve(arguments.output)
+    engine = spark.connect(labels, run.root, selections, output)
     if output:
-        outputs.check_outside_runs(run, output)
+        outputs.check_outside_runs(engine, run, output)
         for source in (selections, labels):
             outputs.check_apart(source, output)
-    spark = session.find_or_start(
-        sources.size_of(labels), [run.root, selections, labels, output or ""]
-    )
-    if output:
-        outputs.existing_columns(spark, output, {"model", "labelled", "mae"}, "such figures")
-    judged = history.judge(spark, run, selections, labels)
+        outputs.existing_columns(engine, output, {"model", "labelled", "mae"}, "such figures")
+    judged = history.judge(engine, run, selections, labels)
     if output:
         outputs.mark(output)
-        tables.write(tables.from_pandas(spark, judged.figures), output)
+        engine.write(engine.small_table(judged.figures), output)
     figures = judged.figures.to_string(index=False, float_format="{:.5g}".format, na_rep="")
     print(figures, *judged.challenges, sep="\n")
 
@@ -217,10 +218,10 @@ def _report_batches(arguments: Namespace) -> None:
     output = absolute(arguments.output or f"{run.root}/batches.html")
     if not output.endswith(".html") or output == run.report:
         raise SettingsError("--output must name an .html file, other than the run's report")
-    outputs.check_outside_runs(run, output)
-    spark = session.find_or_start(0, [run.root, selections, labels or ""])
-    drift = history.drift_of(spark, selections)
-    judged = history.judge(spark, run, selections, labels) if labels else None
+    engine = spark.connect(None, run.root, selections, labels)
+    outputs.check_outside_runs(engine, run, output)
+    drift = history.drift_of(engine, selections)
+    judged = history.judge(engine, run, selections, labels) if labels else None
     late, challenges = (judged.figures, judged.challenges) if judged else (None, [])
     page = batches.render(
         drift, late, challenges, history.published_task(run).heading, run.settings
@@ -236,18 +237,21 @@ def _update(arguments: Namespace) -> None:
     if not reading.settings.data.performance and (odd := given.keys() - {"weight"}):
         raise SettingsError(f"--{min(odd)} is for a run on --scores or --costs")
     data = reading.settings.data.model_copy(update=given)
-    reading.settings = reading.settings.model_copy(update={"data": data})
-    with RunFolder.for_training(arguments.run) as run:
-        spark = session.find_or_start(sources.size_of(source), [run.root, source])
-        carry_out = outcome_update.update if run.settings.data.performance else update.update
-        print(carry_out(spark, run, reading, source, arguments.accept, arguments.corrections))
+    settings, engine = (
+        reading.settings.model_copy(update={"data": data}),
+        spark.connect(source, reading.root),
+    )
+    with RunFolder.for_training(arguments.run) as run, scratch_in(engine, run.scratch) as scratch:
+        update = Update(run, source, settings, scratch, arguments.accept, arguments.corrections)
+        print(with_outcomes(update) if run.settings.data.performance else with_labels(update))
 
 
 def _explain(arguments: Namespace) -> None:
     run = RunFolder.open(arguments.run)
     source = arguments.input and catalog.resolve(arguments.input)
     model = model_files.manifest(run.models, arguments.model)
-    print(explain.explain(run, model, arguments.id, source).text(arguments.neighbours))
+    engine = spark.connect(None, run.root, source)
+    print(explain.explain(engine, run, model, arguments.id, source).text(arguments.neighbours))
 
 
 def _publish(arguments: Namespace) -> None:
@@ -268,7 +272,10 @@ def _stage(arguments: Namespace) -> None:
     if needy := [name for name in _NEED_INPUT if given.get(name) not in (None, [])]:
         partner = "--input" if stage == "select" else "--labels"
         raise SettingsError(f"--{needy[0].replace('_', '-')} needs {partner}")
-    with pipeline.resume(arguments.run, stage) as stages:
+    run = RunFolder.open(arguments.run)
+    with pipeline.resume(
+        spark.connect(run.table("rows"), run.root), arguments.run, stage
+    ) as stages:
         if wants_curve := given.get("learning_curve", False):
             stages.run_stage("curve")
         options = {"all_predictions": arguments.all_predictions} if stage == "select" else {}
@@ -303,9 +310,7 @@ def _for_reading(arguments: Namespace, allowed: tuple[str, ...] = _OF_READING) -
 
 def _print_summary(stages: Pipeline) -> None:
     run, records = stages.run, stages.run.stages
-    metrics = upgraded(
-        "metrics", collect(tables.read(stages.spark, run.table("metrics"))).to_pandas()
-    )
+    metrics = upgraded("metrics", stages.engine.read(run.table("metrics")).collect()).to_pandas()
     task, verdict = method_for(run.settled).task, records["evaluate"]["verdict"]
     if (published := model_files.published(run.models)) != (trained := records["index"]["model"]):
         verdict = f"These figures are of model {trained}, and model {published} is the one served."

@@ -14,9 +14,11 @@ from typing import TypeVar
 
 from personas.errors import SettingsError
 
+Part = TypeVar("Part")
+Result = TypeVar("Result")
+
 log = logging.getLogger(__name__)
 
-Result = TypeVar("Result")
 
 ABSENT = "it finds no GPU"
 
@@ -33,6 +35,8 @@ index.search(rows, 1)
 """,
     "CatBoost": """
 import catboost.utils
+from collections.abc import Callable
+from typing import Any
 if not catboost.utils.get_gpu_device_count():
     raise SystemExit({absent!r})
 options = dict(task_type="GPU", gpu_ram_part=0.05, verbose=False, allow_writing_files=False)
@@ -140,3 +144,10 @@ def _torch_fault() -> str | None:
 @cache
 def _warn_once(text: str) -> None:
     log.warning(text)
+
+
+def lent_to_task(device: str, work: Callable[[Part], Result], part: Part) -> Result:
+    """Lend the work the GPU that Spark gave this task. Under `cuda`, the machine's will do."""
+    has_one = device == "cuda" or (device == "auto" and is_given())
+    with lending(given_number() if has_one else None):
+        return work(part)

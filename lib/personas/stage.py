@@ -13,7 +13,7 @@ class Stage:
     tables: tuple[str, ...] = ()  # that it may write
     settings: tuple[str, ...] = ()  # the keys or sections on which it depends
     counts: str = ""  # for `status`, filled from its record
-    module: str | None = None  # in `personas.spark.stages`, if that is not its name
+    module: str | None = None  # in `personas.stages`, if that is not its name
     part_of: str | None = None  # if another stage's command performs it
     on_request: bool = False
 
@@ -24,7 +24,7 @@ class Stage:
         It may also have `resolved(settings)`, for what unset settings mean, and
         `also_after(settings)`, for the stages that only some settings make it read.
         """
-        return import_module(f"personas.spark.stages.{self.module or self.name}")
+        return import_module(f"personas.stages.{self.module or self.name}")
 
 
 _IN_ORDER = (

@@ -39,7 +39,7 @@ def selector(method):
     data = InMemory(
         train, Validation(held, held.block % 2 == 1), method.settings, method.task.formula
     )
-    selector = fit(method, data)
+    selector = fit(method, data).selector
     found = find_personas(selector, train, held, [0, 1, 2, 3], np.ones(3, bool), 0)
     return replace(selector, personas=found)
 

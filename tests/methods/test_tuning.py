@@ -31,11 +31,12 @@ def tuned(name, rows, held, costs=0, baselines=None, test=None, **select):
     inputs = EncoderInputs(method.task.single_best(rows), method.sees_predictions)
     width = inputs.of(rows.features, rows.predictions).shape[1]
     space = Space(method.task, inputs, Encoder([np.eye(1, width)], [np.zeros(1)]), None, np.eye(4))
-    data = InMemory(rows, Validation(held, position % 2 == 1), settings, "riip_mpre", test)
+    data = InMemory(rows, Validation(held, position % 2 == 1), settings, "riip_mpre")
     embeddings, *indexed = space.entries(rows)
-    return fit_selector(
+    fitted = fit_selector(
         method, data, space, embeddings, IndexedRows(*indexed), costs, (), baselines
-    )[0]
+    )
+    return fitted.tested_on(test, baselines)[0] if test else fitted.selector
 
 
 def without_pattern(rows):
@@ -214,5 +215,5 @@ def test_forward_in_time_the_blend_follows_its_forecasters_to_a_new_level():
 
     held, later = days(1), days(2, rise=20)
     data = InMemory(days(0), Validation(held, held.block % 2 == 1), method.settings, "regret")
-    blend = fit(method, data).decide(later.features, later.predictions).blend
+    blend = fit(method, data).selector.decide(later.features, later.predictions).blend
     assert np.abs(blend - later.label).mean() < 2

@@ -17,8 +17,8 @@ from deltalake import write_deltalake
 from moto.server import ThreadedMotoServer
 from s3fs import S3FileSystem
 
-from personas.spark.fetching import as_frame
-from personas.spark.serving import outputs
+from personas.engine import delta
+from personas.serving import outputs
 from personas.spark.session import PACKAGES, WITHOUT_UNITY_CATALOG, s3_options
 from personas.stage import STAGES
 from personas.store import claim
@@ -93,7 +93,7 @@ def test_a_table_in_a_bucket_is_read_without_spark(s3, tmp_path):
     write_deltalake(tmp_path, written := pd.DataFrame({"name": ["a", None], "size": [1.5, 2]}))
     for file in (each for each in tmp_path.rglob("*") if each.is_file()):
         s3.upload_file(file, f"run/metrics/{file.relative_to(tmp_path)}")
-    pd.testing.assert_frame_equal(as_frame(f"s3a://{BUCKET}/run/metrics"), written)
+    pd.testing.assert_frame_equal(delta.read(f"s3a://{BUCKET}/run/metrics").to_pandas(), written)
 
 
 def test_writers_of_one_table_in_a_bucket_take_turns(s3, monkeypatch):

@@ -14,10 +14,11 @@ import psutil
 import pyspark
 import pytest
 
+from memory_engine import MemoryEngine
 from personas.spark.session import delta_package
-from personas.spark.stages import prepare
-from personas.spark.training.progress import Progress
+from personas.stages import prepare
 from personas.store.run_folder import RunFolder
+from personas.training.progress import Progress
 from processes import environment, loans, spark_defaults
 from support import ROOT, TINY_SETTINGS, assert_same, facts, personas, refusal
 
@@ -118,7 +119,7 @@ def test_a_source_that_changes_is_never_used_quietly(command, run, tmp_path, mon
 
 @pytest.mark.lengthy
 def test_a_kill_in_every_stage(command, undisturbed, run):
-    for stage in Progress(RunFolder.open(str(undisturbed))).order():
+    for stage in Progress(MemoryEngine(), RunFolder.open(str(undisturbed))).order():
         job = (sys.executable, "-m", "personas", "run", *command, "--output", run)
         with started(*job, until=f"[{stage}]\n"):
             time.sleep(0.8 * facts(undisturbed, stage)["seconds"] * (stage != "report"))

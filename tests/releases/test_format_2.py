@@ -92,7 +92,7 @@ def test_a_run_answers_resumes_retrains_and_rolls_back(
 
 
 @pytest.mark.parametrize("stage", ["fit", "score", "index"])
-def test_a_stage_builds_on_what_the_release_left(spark, frozen, stage, tmp_path):
+def test_a_stage_builds_on_what_the_release_left(frozen, stage, tmp_path):
     run = shutil.copytree(frozen / "route", tmp_path / "run")
     personas(stage, "--run", run, "--force")
     if stage == "fit":  # its folds are drawn anew

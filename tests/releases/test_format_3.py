@@ -73,7 +73,7 @@ def test_an_export_drops_what_the_release_kept_and_answers_alike(frozen, rows, n
     )
 
 
-def test_an_updated_run_retrains_and_rolls_back(spark, frozen, expected, rows, new, tmp_path):
+def test_an_updated_run_retrains_and_rolls_back(frozen, expected, rows, new, tmp_path):
     run = shutil.copytree(frozen / "updated", tmp_path / "run")
     changes = {"train.min_steps": 24, "evaluate.rivals": False, "publish.tolerance": 9}
     retrained = freezing_3.train("updated", rows, run, **changes)
@@ -82,7 +82,7 @@ def test_an_updated_run_retrains_and_rolls_back(spark, frozen, expected, rows, n
     assert_close(retrained.predict(new, all_predictions=True), expected["updated"]["predicted"])
 
 
-def test_an_updated_run_takes_more_updates(spark, frozen, rows, tmp_path, capsys):
+def test_an_updated_run_takes_more_updates(frozen, rows, tmp_path, capsys):
     run = shutil.copytree(frozen / "updated", tmp_path / "run")
     for said in ("Model 3 is model 2 with", "Model 3 has all"):
         personas("update", "--run", run, "--input", frozen / "late.parquet", "--accept")

@@ -41,14 +41,14 @@ def test_a_run_answers_as_it_did(spark, frozen, expected, new, name):
 
 
 @pytest.mark.parametrize("name", ["classes", "router"])
-def test_a_run_knows_the_rows_of_its_update(spark, frozen, name, tmp_path, capsys):
+def test_a_run_knows_the_rows_of_its_update(frozen, name, tmp_path, capsys):
     run = shutil.copytree(frozen / name, tmp_path / name)
     personas("update", "--run", run, "--input", frozen / f"late_{name}.parquet")
     assert "Model 2 has all" in capsys.readouterr().out
 
 
 @pytest.mark.exhaustive
-def test_a_run_that_estimated_zeros_and_ones_goes_on_doing_so(spark, frozen, rows, new, tmp_path):
+def test_a_run_that_estimated_zeros_and_ones_goes_on_doing_so(frozen, rows, new, tmp_path):
     run = freezing_4.train(
         "zero_or_one", rows, shutil.copytree(frozen / "zero_or_one", tmp_path / "r")
     )

@@ -5,18 +5,23 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from personas.spark import session, tables
-from personas.spark.frames import in_enough_tasks
-from personas.spark.ingest import sources
+from personas.spark.engine import SparkEngine
+from personas.spark.table import SparkTable
 
 ODD_KEY = "it's ${env:HOME} \\ ' or 1=1 --"
 
 
+def written(frame, location, *arguments, **options):
+    tables.write(frame, location, *arguments, **options)
+    return tables.read(frame.sparkSession, location)
+
+
 def test_replacing_a_table_and_its_batches(spark, location):
     def write(rows, *columns, batch=None):
-        stored = tables.write(spark.range(rows).selectExpr(*columns), location, batch)
+        stored = written(spark.range(rows).selectExpr(*columns), location, batch)
         return sorted(tuple(row) for row in stored.collect())
 
-    assert tables.version(location) is None
+    assert SparkEngine().version(location) is None
     write(2, "id as `a b`")
     assert write(1, "'x' as n") == [("x",)]
     write(0, "id")
@@ -24,16 +29,16 @@ def test_replacing_a_table_and_its_batches(spark, location):
     write(1, "id + 5 as id", batch="b")
     assert write(1, "id", "7 as more", batch=ODD_KEY) == [(0, ODD_KEY, 7), (5, "b", None)]
 
-    before = tables.version(location)
+    before = SparkEngine().version(location)
     spark.sql(f"OPTIMIZE {location if '/' not in location else f'delta.`{location}`'}")
-    assert tables.version(location) == before
+    assert SparkEngine().version(location) == before
     write(0, "id", batch="b")
-    assert tables.version(location) != before
+    assert SparkEngine().version(location) != before
 
 
 def test_a_partitioned_table_is_replaced_whole(spark, location):
     def write(query):
-        return tables.write(spark.sql(query), location, partition="split")
+        return written(spark.sql(query), location, partition="split")
 
     write("SELECT * FROM VALUES ('pool', 1), ('test', 2) AS t(split, n)")
     [file] = write("SELECT 'test' AS split, 3 AS n").inputFiles()
@@ -53,8 +58,8 @@ def test_a_later_batch_may_have_other_types_and_columns(spark, location):
         "SELECT 8 AS text, '008' AS code, '8' AS id, 8.5D AS size, '2.50' AS rate, "
         "TIMESTAMP_NTZ '2020-01-02' AS `seen at`"
     )
-    tables.write(spark.sql(first), location, "a")
-    stored = tables.write(spark.sql(later), location, "b")
+    written(spark.sql(first), location, "a")
+    stored = written(spark.sql(later), location, "b")
     assert list(map(tuple, stored.orderBy("batch").collect())) == [
         ("7", "7", 7, 7, 1.5, "a", None),
         ("8", "008", 8, 8.5, 2.5, "b", dt.datetime(2020, 1, 2)),
@@ -63,7 +68,7 @@ def test_a_later_batch_may_have_other_types_and_columns(spark, location):
 
 def test_batches_written_at_once_all_arrive(spark, tmp_path):
     def write(batch):
-        tables.write(spark.range(3), str(tmp_path), batch)
+        written(spark.range(3), str(tmp_path), batch)
 
     with ThreadPoolExecutor() as threads:
         list(threads.map(write, "abca"))
@@ -77,12 +82,12 @@ def test_a_source_stays_as_it_was_opened_and_a_write_replaces_every_partition(
 ):
     location = "default.pinned" if in_catalog else str(tmp_path / "table")
     rows = spark.range(4).selectExpr("id", "if(id < 2, 'train', 'test') AS split")
-    tables.write(rows, location, partition="split")
-    opened = sources.table(spark, location)
+    written(rows, location, partition="split")
+    opened = SparkEngine().open_table(location).rows
     with session.configured(spark, {"spark.sql.sources.partitionOverwriteMode": "dynamic"}):
-        assert tables.write(rows.where("id = 0"), location, partition="split").count() == 1
+        assert written(rows.where("id = 0"), location, partition="split").count() == 1
         for batch in "aba":
-            kept = tables.write(rows, f"{location}_picks", batch)
+            kept = written(rows, f"{location}_picks", batch)
     assert (opened.count(), kept.count()) == (4, 8)
 
 
@@ -93,9 +98,9 @@ def test_merged_files_do_not_limit_the_tasks_that_map_a_table(spark, tmp_path):
         "spark.databricks.delta.optimizeWrite.enabled": "true",
     }
     with session.configured(spark, options):
-        ours = tables.write(rows.repartition(8), f"{tmp_path}/ours", partition="split")
+        ours = written(rows.repartition(8), f"{tmp_path}/ours", partition="split")
         rows.write.save(f"{tmp_path}/merged", "delta", partitionBy="split")
         merged = tables.read(spark, f"{tmp_path}/merged")
         assert (len(ours.inputFiles()), len(merged.inputFiles())) == (24, 3)
-        assert in_enough_tasks(ours) is ours
-        assert in_enough_tasks(merged).rdd.getNumPartitions() == 8
+        assert SparkTable(ours).in_enough_tasks(2).frame is ours
+        assert SparkTable(merged).in_enough_tasks(2).frame.rdd.getNumPartitions() == 8

@@ -10,10 +10,10 @@ import psutil
 import pytest
 from pyspark.sql import functions as F
 
+from personas.features import reading
 from personas.ingest.schema import Column, Schema
 from personas.spark import session, udfs
-from personas.spark.ingest import reading
-from personas.spark.ingest.sources import from_frame
+from personas.spark.engine import open_frame
 from support import ROOT
 
 
@@ -47,12 +47,12 @@ def test_reading_outlives_an_overrun_of_the_receive_buffer(spark):
     rows = spark.range(50_000, numPartitions=1).select(
         "id", F.repeat(F.md5(F.col("id").cast("string")), 50)
     )
-    source = from_frame(rows)
+    _, source = open_frame(rows)
     parsed = reading.parse(
-        source, overrunning_schema(50_000), {"wide": source.column(source.names[1])}
+        source, overrunning_schema(50_000), lambda _: {}, {"wide": source.names[1]}
     )
     with cancelled_after(spark, 60):
-        assert parsed.agg(F.sum(F.length("wide"))).first()[0] == 50_000 * 1_600
+        assert parsed.frame.agg(F.sum(F.length("wide"))).first()[0] == 50_000 * 1_600
 
 
 def test_no_answer_leaves_before_the_input_has_ended():

@@ -1,7 +1,6 @@
 """Tell positive pairs from negative and easy from hard, and draw pairs in memory."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -35,8 +34,7 @@ class Limits:
         below_top = distances[distances < distances.max()]
         return cls(float(min(close, below_top.max(initial=0))), float(far))
 
-    def holds(self, distance: Any, close: bool) -> Any:
-        """Apply the limit to a Spark column or to an array."""
+    def holds(self, distance: np.ndarray, close: bool) -> np.ndarray:
         if close:
             return distance <= self.close
         return (distance >= self.far) & (distance > self.close)
@@ -56,7 +54,7 @@ class PairRules:
             Limits.of(by_features, settings.features),
         )
 
-    def is_kind(self, kind: str, by_performance: Any, by_features: Any) -> Any:
+    def is_kind(self, kind: str, by_performance: np.ndarray, by_features: np.ndarray) -> np.ndarray:
         alike, near = KINDS[kind]
         return self.performance.holds(by_performance, alike) & self.features.holds(
             by_features, near

@@ -18,10 +18,9 @@ from personas.embedding.mining import BatchPlan, Draw, by_shard, in_order
 from personas.embedding.progress import Trained
 from personas.tasks.examples import Examples, Validation
 from personas.tasks.not_run import NotRun
-from personas.tasks.totals import Totals
 
 Pack = Callable[[Examples], np.ndarray]  # from rows to what the network needs of each
-Losses = Callable[[Examples], dict[str, np.ndarray]]  # from rows to each selector's loss on each
+
 
 _WATCHED_ROWS = 1_000
 
@@ -46,10 +45,6 @@ class TrainingData(ABC):
     def reference(self) -> Examples:
         """Return the rows on which the single best is chosen."""
         return self.known
-
-    def tested(self, losses: Losses) -> Totals | None:
-        """Sum the losses over all test rows, which choose nothing but may refute a choice."""
-        return None
 
     @property
     def weights(self) -> np.ndarray | None:
@@ -101,7 +96,6 @@ class InMemory(TrainingData):
     held_out: Validation | None
     settings: Settings
     formula: str  # of the performance vectors
-    test_rows: Examples | None = None
     member_weights: np.ndarray | None = None
     has_only_built_in: bool = False
     gaps: NotRun | None = None
@@ -109,9 +103,6 @@ class InMemory(TrainingData):
     @property
     def not_run(self) -> NotRun | None:
         return self.gaps
-
-    def tested(self, losses: Losses) -> Totals | None:
-        return Totals.of_rows(losses(self.test_rows), self.test_rows) if self.test_rows else None
 
     @property
     def weights(self) -> np.ndarray | None:
@@ -151,10 +142,10 @@ class InMemory(TrainingData):
         return draw, len(values)
 
     def _paired(self, rows: Examples, pack: Pack) -> np.ndarray:
-        if self.formula == "regret":
-            vectors = performance.from_regrets(rows.errors)
-        else:
-            vectors = performance.riip_mpre(rows.errors, rows.label)
+        bounds = rows.label.min(), rows.label.max()
+        vectors = performance.vectors(
+            self.formula, rows.errors, rows.label, bounds, rows.errors.mean()
+        )
         pairs, positive = pair_rules.draw_pairs(
             vectors, rows.features, self.settings.pairs, self.settings.seed
         )

@@ -80,7 +80,7 @@ class PersonaSelector(Estimator):
             )
             data = InMemory(rows, None, settings, task.formula)
             with threads.for_rows(len(rows)):
-                self.selector_ = fit(RouteByErrors(task, settings), data)
+                self.selector_ = fit(RouteByErrors(task, settings), data).selector
         return self
 
     def rank(self, features: pd.DataFrame) -> pd.DataFrame:

@@ -12,7 +12,6 @@ from personas.evaluation import verdict
 from personas.features.encoding import Encoding
 from personas.methods import fitting
 from personas.methods.completing import with_held_rows
-from personas.methods.deciding import losses_on
 from personas.methods.method import Method
 from personas.model.selector import Selector
 from personas.neighbours.novelty import Novelty
@@ -22,7 +21,6 @@ from personas.pool.fitting import PoolFitter
 from personas.pool.labelled import PoolRows
 from personas.pool.pool import Pool
 from personas.tasks.examples import Examples, Validation
-from personas.tasks.totals import Totals
 
 FEWEST_ROWS = 250  # with fewer, no rows are held out and the best single member is served
 
@@ -94,11 +92,10 @@ def selector_and_verdict(
         rows[by_unit[part[by_unit]]] for part in (split.train, split.validation, split.test)
     )
     validation, weights = Validation(held, held.block % 2 == 1), ensemble_weights(train, held, task)
-    data = InMemory(train, validation, method.settings, task.formula, test, weights, is_built_in)
-    selector = fitting.fit(method, data, Novelty.watching(encoding, train, task))
-
-    losses = losses_on(selector, {}, test)
+    data = InMemory(train, validation, method.settings, task.formula, weights, is_built_in)
+    fitted = fitting.fit(method, data, Novelty.watching(encoding, train, task))
+    selector, totals = fitted.tested_on(test)
     best = names[selector.policy.overall_ranking[0]]
-    said = verdict.judge(selector.decision, Totals.of_rows(losses, test), best, task, "row", False)
-    embeddings = selector.space.entries(train)[0]
-    return with_held_rows(selector, embeddings, held.joined(test), None, method.settings), said.text
+    said = verdict.judge(selector.decision, totals, best, task, "row", False)
+    held = held.joined(test)
+    return with_held_rows(selector, fitted.embeddings, held, None, method.settings), said.text

@@ -2,8 +2,10 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from scipy import stats
 
+from personas.engine.table import Table
 from personas.tasks.significance import CONFIDENCE, can_tell, effective_blocks
 
 FIGURES = [name + end for name in ("auc", "average_precision") for end in ("", "_low", "_high")]
@@ -43,3 +45,18 @@ def _auc_and_average_precision(positives: np.ndarray, negatives: np.ndarray) -> 
     precision = np.divide(hits, hits + alarms, out=np.zeros(len(hits)), where=hits > 0)
     auc = (negatives * (hits - positives / 2)).sum() / (hits[-1] * alarms[-1])
     return np.array([auc, (positives * precision).sum() / hits[-1]])
+
+
+def ranked(rows: Table, keys: list[str]) -> pd.DataFrame:
+    """Return the figures for each value of the keys. Rows without a `score` do not count."""
+
+    def measure(batch: pa.Table) -> pd.DataFrame:
+        groups = batch.to_pandas().groupby(keys, dropna=False)
+        return pd.DataFrame(
+            {**dict(zip(keys, key, strict=True)), **ranking_figures(own)} for key, own in groups
+        )
+
+    scored = rows.select(*keys, "score", "is_positive", "weight", "block")
+    groups = scored.where("score", "!=", None).where("weight", ">", 0).hashed("group", *keys)
+    types = rows.types(*keys) | dict.fromkeys(FIGURES, pa.float64())
+    return groups.grouped("group").map(measure, types).collect().to_pandas().set_index(keys)

@@ -7,13 +7,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from personas.features.rows import label_of, weight_of
 from personas.ingest.schema import plain
 from personas.tasks.significance import doubt
 from personas.tasks.task import Classification, Task
 
 FROM_SELECTIONS = (
     *("algorithm", "prediction", "blend", "lower", "upper"),
-    *("estimate", "probabilities", "classes", "persona"),
+    *("estimate", "probabilities", "classes", "ranking", "persona"),
 )
 FROM_ERRORS = ("label", "class_number", "errors", "block", "weight")
 SUMMARY = ["rows", "label_mean", "loss", "loss_low", "loss_high", "best_algorithm", "coverage"]
@@ -37,7 +38,7 @@ class ServedRows:
         """Read the columns `FROM_SELECTIONS` and `FROM_ERRORS`, as far as the run has them."""
         have, struct = table.column_names, plain(table["errors"])
         errors = pa.table(struct.flatten(), [each.name for each in struct.type]).to_pandas()
-        label = table["class_number" if "class_number" in have else "label"].to_numpy()
+        label = label_of(table)
         outcome, covered, probabilities = label, np.full(len(label), np.nan), None
         if isinstance(task, Classification):
             given = (pc.map_lookup(table["probabilities"], name, "first") for name in task.classes)
@@ -45,20 +46,18 @@ class ServedRows:
             loss, covered = task.loss(label, probabilities), _in_sets(table)
             outcome = np.full(len(label), np.nan) if positive is None else label == positive
         elif task.has_predictions:
-            # Format 2 wrote no estimate.
-            estimate = next(name for name in ("estimate", "blend", "prediction") if name in have)
-            loss = task.loss(label, table[estimate].to_numpy())
+            loss = task.loss(label, table["estimate"].to_numpy())
             if "lower" in have:
                 covered = (table["lower"].to_numpy() <= label) & (
                     label <= table["upper"].to_numpy()
                 )
         else:
-            chosen = table["estimate" if "estimate" in have else "algorithm"].to_pandas()
+            chosen = table["estimate"].to_pandas()
             loss = errors.to_numpy()[np.arange(len(label)), errors.columns.get_indexer(chosen)]
             outcome = label - loss if has_scores else label + loss
         rows = pd.DataFrame({"label": label, "outcome": outcome, "loss": loss, "covered": covered})
         rows = rows.astype(float).assign(
-            weight=table["weight"].to_numpy() if "weight" in have else 1.0,
+            weight=weight_of(table),
             **{name: table[name].to_numpy() for name in ("persona", "block")},
         )
         return cls(rows, errors, probabilities)

@@ -10,7 +10,9 @@ import pandas as pd
 import pyarrow as pa
 from pydantic import BaseModel
 
+from personas.config import CsvSettings
 from personas.features.encoding import Encoding
+from personas.ingest import ids
 from personas.ingest.column_kinds import adapt_schema, match_columns
 from personas.ingest.from_pandas import to_arrow
 from personas.ingest.names import normalise, require
@@ -68,6 +70,11 @@ class InputRecord(BaseModel, frozen=True):
         there, learnt = self.match(names), self.table.spellings
         return replace(hints, learnt={there[name]: learnt[name] for name in learnt.keys() & there})
 
+    def csv_settings(self, given: CsvSettings) -> CsvSettings:
+        """Where training had numbers for names, a line of them is no sign of a missing header."""
+        is_known = given.header is None and any(name[:1].isdigit() for name in self.table.names)
+        return given.model_copy(update={"header": True} if is_known else {})
+
     def schema_for(self, sample: pa.Table, hints: Hints) -> Schema:
         """`sample` has the remembered names."""
         return adapt_schema(self.learnt, self.needed, sample, replace(hints, types=self.types))
@@ -108,10 +115,9 @@ class InputRecord(BaseModel, frozen=True):
         found = self.match(list(map(str, frame.columns)))
         table = to_arrow(frame, {name: found[name] for name in columns if name in found})
         schema = self.schema_for(table, Hints())
-        content = pd.Series(schema.content_hash(schema.parse(table)).view(np.uint64))
+        content = pd.Series(schema.content_hash(schema.parse(table)))
         numbers = content.groupby(content).cumcount() + 1 if repeats is None else repeats
-        numbered = zip(content, numbers, strict=True)
-        return pa.array([f"{each:016x}-{number}" for each, number in numbered], pa.string())
+        return ids.content_ids(content, numbers)
 
 
 def warn_of_unreadable(counts: Mapping[str, int]) -> None:

@@ -110,12 +110,12 @@ def read_text(location: str, settings: CsvSettings, characters: int | None = Non
 
 
 @contextmanager
-def opened(location: str, settings: CsvSettings) -> Iterator[TextIO]:
+def opened(location: str, settings: CsvSettings, errors: str = "strict") -> Iterator[TextIO]:
     """Open a text file in its encoding, and name the cause if it cannot be read."""
     filesystem, path = files.locate(location)
     try:
         with filesystem.open(
-            path, "rt", compression="infer", encoding=settings.encoding, newline=""
+            path, "rt", compression="infer", encoding=settings.encoding, errors=errors, newline=""
         ) as file:
             yield file
     except UnicodeError as error:

@@ -6,6 +6,7 @@ Spark pays for every cell that it moves, so wide rows go packed.
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -69,3 +70,22 @@ def _by_kind(schema: Schema) -> tuple[list[Column], list[Column]]:
         [column for column in schema.columns if column.kind != "category"],
         [column for column in schema.columns if column.kind == "category"],
     )
+
+
+def matrix(column: pa.ChunkedArray | pd.Series) -> np.ndarray:
+    """Make a matrix of a column of equally long lists, or of float32 packed as bytes."""
+    if len(column) == 0:
+        return np.empty((0, 0), np.float32)
+    if isinstance(column, pd.Series):
+        return np.stack(column.to_numpy())
+    if pa.types.is_binary(column.type):
+        return from_bytes(plain(column), np.float32)
+    return plain(column).flatten().to_numpy(zero_copy_only=False).reshape(len(column), -1)
+
+
+def lists_of(columns: Sequence[pa.Array | pa.ChunkedArray]) -> pa.ListArray:
+    """Put each row's values from these columns, which have one type, into a list."""
+    rows, width = len(columns[0]), len(columns)
+    chunks = (plain(each) if isinstance(each, pa.ChunkedArray) else each for each in columns)
+    values = pa.concat_arrays(chunks).take(np.arange(rows * width).reshape(width, rows).T.ravel())
+    return pa.ListArray.from_arrays(np.arange(rows + 1, dtype=np.int32) * width, values)

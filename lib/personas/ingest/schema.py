@@ -61,6 +61,11 @@ class Schema(BaseModel, frozen=True):
         columns = tuple(column for column in self.columns if column.name in names)
         return self.model_copy(update={"columns": columns})
 
+    def joined(self, other: "Schema") -> "Schema":
+        """Add the other's columns, which must have slots of their own."""
+        both = {"spellings": self.spellings | other.spellings, "words": self.words | other.words}
+        return self.model_copy(update={"columns": self.columns + other.columns, **both})
+
     def parse(self, table: pa.Table) -> pa.Table:
         """Parse numbers and dates as doubles and categories as tidy text, named by slot."""
         return pa.table({column.slot: self.read(column, table) for column in self.columns})

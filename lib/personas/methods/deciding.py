@@ -8,7 +8,6 @@ import numpy as np
 
 from personas import caps
 from personas.config import SelectSettings
-from personas.embedding.training_data import TrainingData
 from personas.ensemble.decision import (
     SERVED_BY_SETTING,
     Baseline,
@@ -51,57 +50,62 @@ def losses_on(
     return _losses(answers_on(selector, baselines, rows), rows, selector)
 
 
-def decide(
-    selector: Selector,
-    trial: Trial,
-    baselines: Mapping[str, Baseline],
-    settings: SelectSettings,
-    data: TrainingData,
-) -> Decision:
-    """Choose what is served, and calibrate it. The selector's decision has the constant."""
-    task, validation, rows = selector.space.task, trial.validation, trial.validation.examples
-    # A method that runs one algorithm a row is chosen for that, so no baseline may run them all.
-    runs_all = selector.space.inputs.sees_predictions
-    baselines = {
-        name: each for name, each in baselines.items() if runs_all or not each.needs_predictions
-    }
+class Decider:
+    """Hold every selector's answers for the validation rows, and decide on them what is served."""
 
-    selection = Selection.joined(list(map(selector.read, trial.chunks)))
-    answers = selector.own_answers(selection, rows) | _asked(baselines, rows, data.parallel_map)
-    losses = _losses(answers, rows, selector)
-    losses = {name: each for name, each in losses.items() if np.isfinite(each).all()}
-    chosen = SERVED_BY_SETTING.get(settings.serve) or choose(losses, rows, settings.confidence)
-    decision = replace(
-        selector.decision,
-        serves=chosen,
-        baseline=baselines.get(chosen),
-        losses={name: float(rows.mean(each)) for name, each in losses.items()},
-        is_forced=settings.serve != "auto",
-    )
-    if isinstance(task, Classification):
-        probabilities = answers[chosen].predicted(rows)[~validation.calibrates]
-        decision = replace(decision, power=best_power(probabilities, validation.tuning))
-    tried = partial(losses_on, replace(selector, decision=decision), baselines)
-    if not decision.is_forced and (test := data.tested(tried)):
-        decision = _unless_contradicted(decision, baselines, test)
-    selector = replace(selector, decision=decision)
-    pick = Pick(rows.first_answering(selection.ranking))
-    return _calibrated(selector, trial, selector.estimate(answers, rows), pick)
+    def __init__(
+        self,
+        selector: Selector,
+        trial: Trial,
+        baselines: Mapping[str, Baseline],
+        parallel_map: ParallelMap,
+    ) -> None:
+        # A method that runs one algorithm a row is chosen for that, so no baseline may run all.
+        runs_all, rows = selector.space.inputs.sees_predictions, trial.validation.examples
+        self._selector, self._trial = selector, trial
+        self._baselines = {
+            n: b for n, b in baselines.items() if runs_all or not b.needs_predictions
+        }
+        selection = Selection.joined(list(map(selector.read, trial.chunks)))
+        self._pick = Pick(rows.first_answering(selection.ranking))
+        self._answers = selector.own_answers(selection, rows)
+        self._answers |= _asked(self._baselines, rows, parallel_map)
 
+    def decide(self, settings: SelectSettings) -> Decision:
+        """Choose what is served, and calibrate it."""
+        validation, rows = self._trial.validation, self._trial.validation.examples
+        losses = _losses(self._answers, rows, self._selector)
+        losses = {name: each for name, each in losses.items() if np.isfinite(each).all()}
+        chosen = SERVED_BY_SETTING.get(settings.serve) or choose(losses, rows, settings.confidence)
+        decision = replace(
+            self._selector.decision,
+            serves=chosen,
+            baseline=self._baselines.get(chosen),
+            losses={name: float(rows.mean(each)) for name, each in losses.items()},
+            is_forced=settings.serve != "auto",
+        )
+        if isinstance(self._selector.space.task, Classification):
+            probabilities = self._answers[chosen].predicted(rows)[~validation.calibrates]
+            decision = replace(decision, power=best_power(probabilities, validation.tuning))
+        return self._calibrated(decision)
 
-def _unless_contradicted(
-    decision: Decision, baselines: Mapping[str, Baseline], test: Totals
-) -> Decision:
-    """Serve what beats the estimate on test rows, in the very form in which it did so."""
-    serves = "estimate"
-    while better := contradicting(serves, decision.losses, test):
-        serves = better
-    if serves == "estimate":
-        return decision
-    overruled = None if serves == decision.serves else decision.serves
-    return replace(
-        decision, serves=serves, baseline=baselines.get(serves), overruled=overruled, power=1
-    )
+    def overruled(self, decision: Decision, test: Totals) -> Decision | None:
+        """Return what beats the decision on the test rows, in the form in which it did so."""
+        serves = "estimate"
+        while not decision.is_forced and (better := contradicting(serves, decision.losses, test)):
+            serves = better
+        if serves == "estimate":
+            return None
+        overruled, baseline = decision.serves, self._baselines.get(serves)
+        decision = replace(decision, serves=serves, baseline=baseline, power=1)
+        return self._calibrated(
+            replace(decision, overruled=None if serves == overruled else overruled)
+        )
+
+    def _calibrated(self, decision: Decision) -> Decision:
+        selector = replace(self._selector, decision=decision)
+        served = selector.estimate(self._answers, self._trial.validation.examples)
+        return _calibrated(selector, self._trial, served, self._pick)
 
 
 def _calibrated(selector: Selector, trial: Trial, served: Answer, pick: Pick) -> Decision:

@@ -2,14 +2,15 @@
 
 import logging
 import math
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 
 from personas.embedding.training_data import TrainingData
 from personas.ensemble.decision import Baseline, Decision
-from personas.methods.deciding import decide
+from personas.methods.deciding import Decider, losses_on
 from personas.methods.method import Facts, Method
 from personas.methods.trial import Trial
 from personas.model.selector import Selector
@@ -20,18 +21,57 @@ from personas.neighbours.policy import Policy
 from personas.neighbours.space import Space
 from personas.routing.exploration import Experience
 from personas.routing.schedules import Scheduler
-from personas.tasks.examples import Validation
+from personas.tasks.examples import Examples, Validation
 from personas.tasks.task import Classification
+from personas.tasks.totals import Totals
 
 log = logging.getLogger(__name__)
 
 
-def fit(method: Method, data: TrainingData, novelty: Novelty | None = None) -> Selector:
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Fitted:
+    selector: Selector
+    facts: Facts
+    embeddings: np.ndarray  # of the indexed rows
+    decider: Decider | None = None  # if there were validation rows
+
+    def tested(self, measure: Callable[[Selector], tuple[Totals, T]]) -> T:
+        """Measure the selector on the test rows, which choose nothing but may refute its decision.
+
+        `measure` returns the selectors' losses and a result. If they contradict the decision,
+        something else is served and measured in turn. The last result is returned.
+        """
+        losses, result = measure(self.selector)
+        if self.decider and (other := self.decider.overruled(self.selector.decision, losses)):
+            _, result = measure(replace(self.selector, decision=other))
+        return result
+
+    def tested_on(
+        self, test: Examples, baselines: Mapping[str, Baseline] | None = None
+    ) -> tuple[Selector, Totals]:
+        """Do that with test rows in memory, and return the final selector with its losses."""
+
+        def measure(selector: Selector) -> tuple[Totals, tuple[Selector, Totals]]:
+            totals = Totals.of_rows(losses_on(selector, baselines or {}, test), test)
+            return totals, (selector, totals)
+
+        return self.tested(measure)
+
+
+def fit(
+    method: Method,
+    data: TrainingData,
+    novelty: Novelty | None = None,
+    baselines: Mapping[str, Baseline] | None = None,
+) -> Fitted:
     """Learn the space and fit the selector in one go, where every train row is in memory."""
     space, _ = method.fit_space(data)
     embeddings, *indexed = space.entries(data.train)
     rows = replace(IndexedRows(*indexed), labels=data.train.label)
-    return fit_selector(method, data, space, embeddings, rows, novelty=novelty)[0]
+    return fit_selector(method, data, space, embeddings, rows, 0, novelty, baselines)
 
 
 def fit_selector(
@@ -43,7 +83,7 @@ def fit_selector(
     costs: np.ndarray | float = 0,
     novelty: Novelty | None = None,
     baselines: Mapping[str, Baseline] | None = None,
-) -> tuple[Selector, Facts]:
+) -> Fitted:
     """Index the train rows and settle what is served. `costs` has one number an algorithm."""
     settings, probes = method.settings, data.tuning[:RECALL_QUERIES]
     policy = _first_policy(method, space, data, costs)
@@ -63,15 +103,16 @@ def fit_selector(
         selector = replace(selector, scheduler=Scheduler.fit(data.train, cutoff, settings.seed))
     selector = selector.with_label_range()
     if (validation := data.validation) is None:
-        return selector, facts
+        return Fitted(selector, facts, embeddings)
 
     held = validation.examples
     chunks = list(selector.look_up(held.features, held.predictions))
     trial = Trial(validation, chunks, selector.policy)
     trial = replace(trial, policy=method.settle_policy(trial, space))
     selector = replace(selector, policy=trial.policy, novelty=_learnt(selector.novelty, trial))
-    decision = decide(selector, trial, baselines or {}, settings.select, data)
-    return replace(selector, decision=decision), facts | _coverage(method, validation)
+    decider = Decider(selector, trial, baselines or {}, data.parallel_map)
+    selector = replace(selector, decision=decider.decide(settings.select))
+    return Fitted(selector, facts | _coverage(method, validation), embeddings, decider)
 
 
 def _first_policy(

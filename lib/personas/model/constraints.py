@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from personas.errors import SettingsError
 from personas.ingest import ids
@@ -33,8 +34,8 @@ class Constraints:
         own, classes = predictor.selector.decision.stakes, predictor.inputs.classes
         return own.but(classes, self.positive, self.payoff, self.threshold)
 
-    def columns(self, predictor: Predictor) -> dict[str, str]:
-        """Return the columns of the selection, with their types in Spark."""
+    def columns(self, predictor: Predictor) -> dict[str, pa.DataType]:
+        """Return the columns of the selection, with their types."""
         return replace(predictor, limits=self._for_any_batch(predictor)).columns
 
     def select(

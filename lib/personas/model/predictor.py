@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from personas import threads
 from personas.ensemble.decision import Decision
@@ -88,12 +89,12 @@ class Predictor:
         return replace(base, selector=selector, overlay=overlay, trained=base.selector)
 
     @property
-    def columns(self) -> dict[str, str]:
+    def columns(self) -> dict[str, pa.DataType]:
         space = self.selector.space
-        priced = {"expected_cost": "double"} if self.selector.budgeting else {}
+        priced = {"expected_cost": pa.float64()} if self.selector.budgeting else {}
         timed = {"schedule": COLUMN_TYPE} if self.selector.scheduler else {}
-        paid = {} if self.stakes.payoff is None else {"expected_payoff": "double"}
-        logged = {"propensity": "double"} if self.limits.exploration else {}
+        paid = {} if self.stakes.payoff is None else {"expected_payoff": pa.float64()}
+        logged = {"propensity": pa.float64()} if self.limits.exploration else {}
         return space.task.columns(space.inputs.sees_predictions) | priced | timed | paid | logged
 
     @property

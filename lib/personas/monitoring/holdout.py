@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from personas.features.classes import positions_among
 from personas.features.inputs import InputRecord
+from personas.ingest import ids
 from personas.ingest.levels import as_learnt
 from personas.ingest.schema import Column, plain
 from personas.model.predictor import Predictor, estimates
@@ -41,6 +42,15 @@ class Holdout:
         """Return the cells under their slots."""
         return pa.table({c.slot: self.parsed[f"{c.kind} {c.title}"] for c in columns})
 
+    def keys_for(self, inputs: InputRecord) -> np.ndarray:
+        """Return the keys by which a model with these inputs would remember the rows."""
+        if inputs.id and self.ids is not None:
+            return ids.row_keys(self.ids["row_id"], inputs.ids_are_numbers)
+        if inputs.identity is None or inputs.id:
+            return self.keys
+        own = inputs.table.only(inputs.identity)
+        return ids.row_keys(ids.content_ids(own.content_hash(self.cells(own.columns))), False)
+
     def filled(self, not_run: NotRun, inputs: InputRecord, has_scores: bool) -> "Holdout":
         """Return the same rows with an estimate for each result that was never run."""
         given, answers = self.raw.to_pandas(), list(self.answers)
@@ -58,7 +68,7 @@ class Holdout:
         inputs, given = predictor.inputs, self.raw.to_pandas()
         cells = self.cells(inputs.encoding.columns)
         parsed = dict(zip(cells.column_names, cells.columns, strict=True))
-        raw = pd.DataFrame({c.slot: given[c.name] for c in inputs.raw}, given.index)
+        raw = pd.DataFrame({c.slot: given[c.name] for c in inputs.raw}, range(len(self.label)))
         for each in (each for each in inputs.encoding.features if each.levels):
             parsed[each.column.slot] = as_learnt(plain(parsed[each.column.slot]), each.levels)
         served = predictor.serve(inputs.encoding.transform(pa.table(parsed)), raw)

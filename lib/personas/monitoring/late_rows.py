@@ -6,36 +6,19 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from personas.features.rows import Rows
+
 _FEWEST_PERIODS = 4
 RECENT_ROWS, _SPELLS = 100, 7
 _RECENT_DOUBT = 1.28  # standard errors: chance exceeds them one time in ten
 
 
 @dataclass(frozen=True)
-class LateRows:
-    features: np.ndarray
-    raw: pd.DataFrame
-    label: np.ndarray
-    weight: np.ndarray
+class LateRows(Rows):
     keys: np.ndarray  # a hash of each row's identity
     arrived: np.ndarray  # the number of the update that first brought it
     time: np.ndarray | None = None
     group: np.ndarray | None = None  # a hash
-
-    def __len__(self) -> int:
-        return len(self.keys)
-
-    def __getitem__(self, rows: np.ndarray | slice) -> "LateRows":
-        return LateRows(
-            self.features[rows],
-            self.raw.iloc[rows].reset_index(drop=True),
-            self.label[rows],
-            self.weight[rows],
-            self.keys[rows],
-            self.arrived[rows],
-            None if self.time is None else self.time[rows],
-            None if self.group is None else self.group[rows],
-        )
 
     @cached_property
     def block(self) -> np.ndarray:

@@ -61,13 +61,7 @@ def by_row(served: pa.Table, overall_rankings: dict[str, list[str]], task: Task)
         }
     else:
         label, empty = rows["label"].to_numpy(), pd.Series(np.nan, rows.index)
-        # Format 2 wrote no estimate.
-        estimate = (
-            rows.get("estimate", empty)
-            .fillna(rows.get("blend", empty))
-            .fillna(rows["prediction"])
-            .to_numpy()
-        )
+        estimate = rows["estimate"].to_numpy()
         found |= {
             "mae": (rows["prediction"] - label).abs(),
             "blend_mae": (rows.get("blend", empty) - label).abs(),

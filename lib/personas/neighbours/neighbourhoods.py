@@ -1,10 +1,11 @@
 """Turn a row's neighbours into a choice of algorithm, and into a sample of likely labels."""
 
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
+from personas.features.rows import ByRow
 from personas.neighbours.index import Neighbours
 from personas.neighbours.policy import Policy
 from personas.neighbours.revision import Revision
@@ -19,7 +20,7 @@ Weighted = tuple[np.ndarray, np.ndarray]  # by row and neighbour: a value, and i
 
 
 @dataclass(frozen=True)
-class IndexedRows:
+class IndexedRows(ByRow):
     """Hold what is known of each indexed row, in the index's order.
 
     In an export, each is a cell of several rows. A residual is then their middle with its `spread`,
@@ -33,33 +34,12 @@ class IndexedRows:
     labels: np.ndarray | None = None
     spread: np.ndarray | None = None
 
-    def __getitem__(self, rows: np.ndarray | slice) -> "IndexedRows":
-        parts = {each.name: getattr(self, each.name) for each in fields(self)}
-        return replace(self, **{name: own[rows] for name, own in parts.items() if own is not None})
-
     @cached_property
     def replayed(self) -> np.ndarray:
         """Return the residuals to replay. Cells have two each: all the low ones, then the high."""
         if self.spread is None:
             return self.residual
         return np.vstack([self.residual - self.spread, self.residual + self.spread])
-
-    def joined(self, later: "IndexedRows") -> "IndexedRows":
-        def both(first: np.ndarray | None, second: np.ndarray | None) -> np.ndarray | None:
-            return None if first is None or second is None else np.concatenate([first, second])
-
-        weights = [
-            np.ones(len(each.errors)) if each.weight is None else each.weight
-            for each in (self, later)
-        ]
-        return IndexedRows(
-            np.concatenate([self.errors, later.errors]),
-            np.concatenate([self.residual, later.residual]),
-            None if self.weight is None and later.weight is None else np.concatenate(weights),
-            both(self.keys, later.keys),
-            both(self.labels, later.labels),
-            both(self.spread, later.spread),
-        )
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,18 @@
 """Hold the rows that the pool learns from."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Self
 
 import numpy as np
 
 from personas.features.blocks import Blocks
+from personas.features.rows import ByRow
 from personas.tasks.examples import Examples, without_wild
 from personas.tasks.task import Regression, Task
 
 
 @dataclass(frozen=True)
-class PoolRows:
+class PoolRows(ByRow):
     features: np.ndarray
     label: np.ndarray
     fold: np.ndarray
@@ -19,15 +20,6 @@ class PoolRows:
     seed: int
     weight: np.ndarray | None = None
     period: np.ndarray | None = None  # with --time
-
-    def __getitem__(self, rows: np.ndarray | slice) -> "PoolRows":
-        arrays: dict[str, Any] = {
-            name: part for name, part in vars(self).items() if isinstance(part, np.ndarray)
-        }
-        return replace(self, **{name: part[rows] for name, part in arrays.items()})
-
-    def __len__(self) -> int:
-        return len(self.label)
 
     @property
     def shares(self) -> np.ndarray:
@@ -46,21 +38,9 @@ class PoolRows:
     def seeded(self, seed: int) -> "PoolRows":
         return replace(self, seed=seed)
 
-    def joined(self, other: "PoolRows") -> "PoolRows":
-        """Put the other rows after these. Their periods are dropped."""
-        weights = [
-            np.ones(len(each)) if each.weight is None else each.weight for each in (self, other)
-        ]
-        return replace(
-            self,
-            features=np.vstack([self.features, other.features]),
-            label=np.r_[self.label, other.label],
-            fold=np.r_[self.fold, other.fold],
-            weight=None
-            if self.weight is None and other.weight is None
-            else np.concatenate(weights),
-            period=None,
-        )
+    def joined(self, later: Self) -> Self:
+        """Put other rows after these. Their periods are dropped."""
+        return replace(super().joined(later), period=None)
 
     def columns(self, positions: list[int] | None) -> tuple[np.ndarray, dict[int, int]]:
         """Return these features or all, and each category's count of levels by its place there."""

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
-import pandas as pd
 
 from personas.features.encoding import level_codes
+from personas.features.rows import Rows
 from personas.ingest.levels import is_masked
 from personas.model.overlay import Overlay
 from personas.model.predictor import Predictor, Served, estimates
@@ -22,13 +22,9 @@ from personas.tasks.task import Classification
 
 
 @dataclass(frozen=True)
-class HeldOut:
+class HeldOut(Rows):
     """Hold some validation rows of a model, as it encodes them."""
 
-    features: np.ndarray
-    raw: pd.DataFrame
-    label: np.ndarray
-    weight: np.ndarray
     errors: np.ndarray | None  # each algorithm's, in a performance table
 
 
@@ -48,7 +44,7 @@ class Sharing:
     own_members: Collection[str]  # the user's, which are left as they are
     rows: np.ndarray  # a sample of the features that it learnt from
     texts: Mapping[str, Sequence[str]]  # and of each column of text
-    as_arrays: Callable[[Any], Any]
+    as_arrays: Callable[[Any], Any] = lambda same: same  # converts a pickled built-in member
 
     def shareable(self, model: Predictor, held: HeldOut | None) -> tuple[Predictor, Cost | None]:
         """Return the model cleared of single rows.

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from personas.config import TIMEOUT_PENALTY
 from personas.neighbours.neighbourhoods import Neighbourhoods
@@ -16,7 +17,7 @@ from personas.neighbours.rules import NeighbourRule
 from personas.routing.duels import Duels
 from personas.tasks.examples import Examples
 
-COLUMN_TYPE = "array<struct<algorithm:string,seconds:double>>"
+COLUMN_TYPE = pa.list_(pa.struct({"algorithm": pa.string(), "seconds": pa.float64()}))
 
 
 _NEIGHBOURS = 32

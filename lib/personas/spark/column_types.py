@@ -5,6 +5,8 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from personas.spark.table import quoted
+
 _HOLD_ANY_PRECISION = (T.DoubleType(), T.TimestampType(), T.TimestampNTZType())
 
 
@@ -18,7 +20,7 @@ def reconcile(batch: DataFrame, stored: DataFrame) -> tuple[DataFrame, DataFrame
         if old.dataType == field.dataType or old.dataType.typeName() == "struct":
             continue
         wanted = old.dataType
-        if not _fits(batch.select(F.col(_quoted(field.name)).alias("cell")), wanted):
+        if not _fits(batch.select(F.col(quoted(field.name)).alias("cell")), wanted):
             wanted = _holding_both(field.dataType, old.dataType)
             widened[old.name] = _cast(old.name, wanted)
         casts[field.name] = _cast(field.name, wanted)
@@ -51,8 +53,4 @@ def _holding_both(*pair: T.DataType) -> T.DataType:
 
 
 def _cast(name: str, wanted: T.DataType) -> Column:
-    return F.col(_quoted(name)).cast(wanted)
-
-
-def _quoted(name: str) -> str:
-    return f"`{name.replace('`', '``')}`"
+    return F.col(quoted(name)).cast(wanted)

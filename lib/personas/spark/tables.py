@@ -1,27 +1,20 @@
 """Read and write Delta tables, each at a path or under a catalog name."""
 
-import json
 import random
 import re
 import time
 import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from itertools import islice
-from typing import Any
+from collections.abc import Sequence
 
-import pandas as pd
-from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from personas.errors import RunError
-from personas.filesystem import catalog, files
+from personas.engine import delta
+from personas.engine.engine import BATCH
+from personas.filesystem import catalog
 from personas.filesystem.locations import for_spark
 from personas.spark import column_types, session, writing
-
-BATCH = "batch"
 
 _ATTEMPTS = 20
 _LOST_A_RACE = re.compile(
@@ -34,62 +27,21 @@ _STATIC = {"partitionOverwriteMode": "static"}
 _UNMERGED = {"optimizeWrite": "false"}
 _MAPPING = {"delta.columnMapping.mode": "name"}
 _NEEDS_MAPPING = re.compile(r"[ ,;{}()\n\t=]")
-_KEEPS_THE_ROWS = re.compile("OPTIMIZE|VACUUM|TBLPROPERTIES|COMPUTE STATS|UPGRADE PROTOCOL")
-_SPARK_TYPES = {"b": T.BooleanType(), "i": T.LongType(), "f": T.DoubleType()}
 
 
-def is_table(location: str) -> bool:
-    if catalog.is_name(location):
-        return session.find_or_start().catalog.tableExists(location)
-    return bool(_commits(location))
-
-
-def version(location: str) -> str | None:
-    """Return a stamp of the last commit that changed the rows. Only Delta tables have one."""
-    for number, commit in _history(location):
-        if not _KEEPS_THE_ROWS.search(commit.get("operation") or ""):
-            return f"{number} {commit.get('timestamp')}"
-    return None
-
-
-def read(spark: SparkSession, location: str) -> DataFrame:
-    if catalog.is_name(location):
-        return spark.read.table(location)
-    return spark.read.format("delta").load(for_spark(location))
-
-
-def snapshot(spark: SparkSession, location: str) -> DataFrame:
-    """Return the table as it is now. Without a version, each pass would read the latest commit."""
-    for number, _ in islice(_history(location), 1):
-        reader = spark.read.option("versionAsOf", number)
-        with suppress(AnalysisException):  # a table with row filters allows no time travel
-            if not catalog.is_name(location):
-                return reader.format("delta").load(for_spark(location))
-            pinned = reader.table(location)
-            pinned.schema  # noqa: B018, Spark Connect analyses a plan only on demand
-            return pinned
-    return read(spark, location)
-
-
-def from_pandas(spark: SparkSession, frame: pd.DataFrame) -> DataFrame:
-    """Convert a small table of text, numbers, flags and dicts of numbers. NaN becomes null."""
-    types = (_spark_type(column) for _, column in frame.items())
-    schema = T.StructType(list(map(T.StructField, frame.columns, types)))
-    # Through JSON, the table stays in the JVM and Spark starts no Python worker for it.
-    records = frame.astype(object).where(frame.notna(), None).to_dict("records")
-    text = F.lit(json.dumps(records, default=lambda number: number.item()))
-    return spark.range(1, numPartitions=1).select(F.inline(F.from_json(text, T.ArrayType(schema))))
-
-
-def in_batch(key: str) -> str:
-    """Return a condition in SQL. In hexadecimal, no key can be taken for more of it."""
-    return f"{BATCH} = CAST(X'{key.encode().hex()}' AS STRING)"
+def read(spark: SparkSession, location: str, version: int | None = None) -> DataFrame:
+    reader = spark.read if version is None else spark.read.option("versionAsOf", version)
+    if not catalog.is_name(location):
+        return reader.format("delta").load(for_spark(location))
+    table = reader.table(location)
+    table.schema  # noqa: B018, Spark Connect analyses a plan only on demand
+    return table
 
 
 def write(
     frame: DataFrame, location: str, batch: str | None = None, partition: str | None = None
-) -> DataFrame:
-    """Replace a table, or one batch of it, in one commit. Returns the table as stored."""
+) -> None:
+    """Replace a table, or one batch of it, in one commit."""
     if batch is not None:
         frame = frame.withColumn(BATCH, F.lit(batch))
     with writing.of(frame, location):
@@ -101,12 +53,11 @@ def write(
                 if not (attempts_left and _LOST_A_RACE.search(str(error))):
                     raise
                 time.sleep(random.random())
-    return read(frame.sparkSession, location)
 
 
 def merge(frame: DataFrame, location: str, keys: Sequence[str]) -> None:
     """In one commit, replace the rows that have these keys and add the others."""
-    if not is_table(location):
+    if not _exists(frame.sparkSession, location):
         write(frame, location)
         return
     stored = read(frame.sparkSession, location).columns
@@ -129,9 +80,9 @@ def merge(frame: DataFrame, location: str, keys: Sequence[str]) -> None:
 
 def delete_batch(spark: SparkSession, location: str, batch: str | None) -> None:
     """Without a key, every row goes."""
-    if is_table(location) and (batch is None or BATCH in read(spark, location).columns):
+    if _exists(spark, location) and (batch is None or BATCH in read(spark, location).columns):
         _execute(
-            spark, "DELETE FROM", location, "" if batch is None else f"WHERE {in_batch(batch)}"
+            spark, "DELETE FROM", location, "" if batch is None else f"WHERE {_in_batch(batch)}"
         )
 
 
@@ -139,7 +90,7 @@ def _commit(frame: DataFrame, location: str, batch: str | None, partition: str |
     """It replaces what it writes, so that it is safe to repeat."""
     spark, is_name = frame.sparkSession, catalog.is_name(location)
     unmerged = _UNMERGED if partition else {}
-    if not is_table(location):
+    if not _exists(spark, location):
         options = unmerged | (_MAPPING if _needs_mapping(frame.schema) else {})
         create = frame.write.saveAsTable if is_name else frame.write.save
         create(for_spark(location), "delta", "error", partition, **options)
@@ -163,7 +114,7 @@ def _commit(frame: DataFrame, location: str, batch: str | None, partition: str |
         with session.configured(spark, _LITERAL if "${" in (batch or "") else {}):
             frame.writeTo(location).options(**options).overwrite(old_rows)
     else:
-        options |= {} if batch is None else {"replaceWhere": in_batch(batch)}
+        options |= {} if batch is None else {"replaceWhere": _in_batch(batch)}
         frame.write.save(for_spark(location), "delta", "overwrite", partition, **options)
 
 
@@ -187,50 +138,16 @@ def _execute(spark: SparkSession, verb: str, location: str, rest: str) -> None:
         spark.sql(f"{verb} {name} {rest}")
 
 
-def require_schema(spark: SparkSession, name: str) -> None:
-    schema = re.sub(r"\.(\w+|`[^`]+`)$", "", name)
-    if not spark.catalog.databaseExists(schema):
-        raise RunError(
-            f"the catalog has no schema {schema}; create it, or write ./{name} to mean a path"
-        )
+def _exists(spark: SparkSession, location: str) -> bool:
+    return (spark.catalog.tableExists if catalog.is_name(location) else delta.is_table)(location)
 
 
-def _spark_type(column: pd.Series) -> T.DataType:
-    if len(column) and isinstance(column.iloc[0], dict):
-        return T.MapType(T.StringType(), T.DoubleType())
-    return _SPARK_TYPES.get(column.dtype.kind, T.StringType())
+def _in_batch(key: str) -> str:
+    """Return a condition in SQL. In hexadecimal, no key can be taken for more of it."""
+    return f"{BATCH} = CAST(X'{key.encode().hex()}' AS STRING)"
 
 
 def _needs_mapping(schema: T.DataType) -> bool:
     return isinstance(schema, T.StructType) and any(
         _NEEDS_MAPPING.search(field.name) or _needs_mapping(field.dataType) for field in schema
     )
-
-
-def _history(location: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Return the commits, with the newest first.
-
-    A path's log is read directly, so that `status` needs no Spark.
-    """
-    if catalog.is_name(location):
-        try:
-            history = session.find_or_start().sql(f"DESCRIBE HISTORY {location} LIMIT 200")
-            commits = history.select("version", "operation", F.unix_millis("timestamp")).collect()
-        except AnalysisException:  # missing, a view, or not Delta
-            return
-        for number, operation, timestamp in commits:
-            yield number, {"operation": operation, "timestamp": timestamp}
-    else:
-        for name in reversed(_commits(location)):
-            file = f"{location}/_delta_log/{name}"
-            actions = map(json.loads, files.read(file).splitlines())
-            try:
-                info = next((each for each in actions if "commitInfo" in each), None)
-            except ValueError as error:
-                raise RunError(f"{file} is damaged; restore it, or remove the table") from error
-            yield int(name.removesuffix(".json")), info["commitInfo"] if info else {}
-
-
-def _commits(folder: str) -> list[str]:
-    names = [] if files.is_file(folder) else files.names_in(f"{folder}/_delta_log")
-    return [name for name in names if re.fullmatch(r"\d+\.json", name)]

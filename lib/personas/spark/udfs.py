@@ -22,7 +22,7 @@ import pandas as pd
 import psutil
 import pyarrow as pa
 from pyspark import TaskContext
-from pyspark.sql import Column, DataFrame, GroupedData
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
@@ -47,7 +47,7 @@ def map_arrow(
 
 
 def pandas_udf(
-    function: Callable[[Iterable[Any]], Iterator[pd.DataFrame]], schema: str
+    function: Callable[[Iterable[Any]], Iterator[pd.DataFrame]], schema: StructType
 ) -> Callable[..., Column]:
     """Make a pandas UDF from several columns to a struct, which runs once for each row."""
     guarded = _without_stalls(function)
@@ -57,19 +57,6 @@ def pandas_udf(
 
     # Without the mark, a filter on the answer would make Spark run the function a second time.
     return F.pandas_udf(hinted, schema).asNondeterministic()  # type: ignore[call-overload]
-
-
-def apply_to_groups(
-    groups: GroupedData, function: Callable[[pd.DataFrame], pd.DataFrame], schema: str
-) -> DataFrame:
-    """Call Spark's `applyInPandas`, for answers of a few rows, which cannot fill a connection."""
-    patience = STALL_SECONDS
-
-    def watched(group: pd.DataFrame) -> pd.DataFrame:
-        with _ending_if_idle(patience):
-            return function(group)
-
-    return groups.applyInPandas(watched, schema)
 
 
 def _without_stalls(

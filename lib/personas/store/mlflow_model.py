@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from personas.errors import OutputError, PersonasError, SetupError
 from personas.features.sentences import SentenceEncoder
@@ -144,19 +145,20 @@ def _signature(predictor: Predictor) -> Any:
     from mlflow.types import ParamSchema, ParamSpec
     from mlflow.types.schema import AnyType, Array, ColSpec, DataType, Map, Object, Property, Schema
 
-    types: dict[str, Any] = {
-        "int": DataType.integer,
-        "array<string>": Array(DataType.string),
-        "map<string,double>": Map(DataType.double),
+    types: dict[pa.DataType, Any] = {
+        pa.int32(): DataType.integer,
+        pa.bool_(): DataType.boolean,
+        pa.list_(pa.string()): Array(DataType.string),
+        pa.map_(pa.string(), pa.float64()): Map(DataType.double),
         schedules.COLUMN_TYPE: Array(
             Object([Property("algorithm", DataType.string), Property("seconds", DataType.double)])
         ),
     }
     names = dict.fromkeys(column.name for column in predictor.inputs.needed)
-    outputs = predictor.columns | {"model": "string"}
+    outputs = predictor.columns | {"model": pa.string()}
     return ModelSignature(
         Schema([ColSpec(AnyType(), name) for name in names]),
-        Schema([ColSpec(types.get(kind, kind), name) for name, kind in outputs.items()]),
+        Schema([ColSpec(types.get(kind, str(kind)), name) for name, kind in outputs.items()]),
         ParamSchema([ParamSpec(name, "double", None) for name in _PARAMS]),
     )
 
@@ -184,12 +186,12 @@ class _Served:
         return chosen.assign(model=self.version)
 
 
-def _for_spark_udf(chosen: pd.DataFrame, types: dict[str, str]) -> pd.DataFrame:
+def _for_spark_udf(chosen: pd.DataFrame, types: dict[str, pa.DataType]) -> pd.DataFrame:
     """Suit a table to MLflow's UDF, which fails on a null map and casts null text to "None"."""
     for name, kind in types.items():
-        if kind == "string":
+        if kind == pa.string():
             chosen[name] = _EmptyAsNull(chosen[name].fillna("").to_numpy(object))
-        elif kind.startswith("map"):
+        elif pa.types.is_map(kind):
             chosen[name] = [cell if isinstance(cell, dict) else {} for cell in chosen[name]]
     return chosen
 

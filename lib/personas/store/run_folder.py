@@ -9,6 +9,7 @@ from typing import Any
 import pydantic
 
 from personas.config import Settings
+from personas.engine.shared import Shared
 from personas.errors import PersonasError, RunError
 from personas.filesystem import files
 from personas.filesystem.files import StoredFile
@@ -16,7 +17,6 @@ from personas.filesystem.locations import absolute
 from personas.stage import TABLES
 from personas.store import archive, claim, shared_files
 from personas.store.legacy import format2
-from personas.store.shared import Shared
 
 FORMAT = 5
 OWN_NAMES = ("models", shared_files.FOLDER, "work", "claims", *TABLES)

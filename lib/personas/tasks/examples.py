@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from personas.features.rows import ByRow
+
 FOLDS = 3
 
 _WILD_SPANS = 3  # of the labels' range, beyond it
 
 
 @dataclass(frozen=True)
-class Examples:
+class Examples(ByRow):
     features: np.ndarray
     predictions: np.ndarray  # by algorithm, and then by class if there are classes
     label: np.ndarray
@@ -20,17 +22,6 @@ class Examples:
     block: np.ndarray  # rows of one block share their luck: they are equal, a group or a period
     weight: np.ndarray
     answered: np.ndarray  # False where a prediction is only a stand-in
-
-    def __len__(self) -> int:
-        return len(self.label)
-
-    def __getitem__(self, rows: np.ndarray | slice) -> "Examples":
-        return Examples(*(part[rows] for part in vars(self).values()))
-
-    def joined(self, other: "Examples") -> "Examples":
-        return Examples(
-            *map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True))
-        )
 
     @property
     def residuals(self) -> np.ndarray:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.linear_model import RidgeCV
 
+from personas.errors import InputError
 from personas.tasks.ridge import RidgePath, tempered
 
 MOST_WEIGHT = 20  # of a result that is learnt from; one that measures counts in full
@@ -123,3 +124,14 @@ def _guesses(features: np.ndarray, results: np.ndarray, weight: np.ndarray) -> n
     for at, path in paths.items():
         slopes[:, at] += path.slopes[:, best]
     return np.vstack([slopes, intercepts - middle @ slopes])
+
+
+def is_a_chance(number: np.ndarray) -> np.ndarray:
+    return np.asarray((number > 0) & (number <= 1))
+
+
+def not_chances(name: str | None, rows: int) -> InputError:
+    return InputError(
+        f"the propensity {name!r} is empty or outside (0, 1] in {rows:,} rows; "
+        "give the chance with which each logged choice was made"
+    )

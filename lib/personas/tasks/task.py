@@ -5,10 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
+import pyarrow as pa
 
 from personas.config import TIMEOUT_PENALTY
+from personas.features.rows import by_algorithm, label_of, weight_of
+from personas.ingest.packing import matrix
 from personas.tasks.examples import Examples, SingleBest, has_answer, with_stand_ins
 from personas.tasks.losses import AbsoluteError, LogLoss, Loss, NumberLoss, quantiles
+from personas.tasks.splits import base_model_fold
 
 
 def can_promise(rows: float, coverage: float) -> bool:
@@ -22,7 +26,7 @@ class Task(ABC):
 
     has_predictions: ClassVar[bool] = True  # the algorithms answer for new rows too
     words: ClassVar[tuple[str, str]] = "error", "model"  # for an error and for an algorithm
-    answer_type: ClassVar[str] = "double"  # in Spark, of one algorithm's answer to a row
+    answer_type: ClassVar[pa.DataType] = pa.float64()  # of one algorithm's answer to a row
 
     @property
     def formula(self) -> str:
@@ -53,6 +57,20 @@ class Task(ABC):
             features, known, label, errors=errors, weight=weight, answered=answered, **parts
         )
 
+    def examples_in(self, batch: pa.Table) -> Examples:
+        """Read a batch of the table `errors`. It need not have the features."""
+        unit, block = batch["unit"].to_numpy(), batch["block"].to_numpy()
+        has_features = "features" in batch.column_names
+        return self.examples(
+            matrix(batch["features"]) if has_features else np.zeros((len(batch), 1)),
+            by_algorithm(batch["predictions"]),
+            label_of(batch),
+            errors=by_algorithm(batch["errors"]),
+            fold=base_model_fold(unit, block),
+            block=block,
+            weight=weight_of(batch),
+        )
+
     def single_best(self, rows: Examples) -> SingleBest:
         errors = rows.errors_in_use()
         return SingleBest(int(errors.argmin()), float(errors.min()) or 1.0)
@@ -69,19 +87,19 @@ class Task(ABC):
         """Return how far each label lies above that prediction, or 0 where that means nothing."""
         return np.zeros(len(rows))
 
-    def columns(self, blends: bool) -> dict[str, str]:
-        """Return a selection's columns, with their types in Spark."""
+    def columns(self, blends: bool) -> dict[str, pa.DataType]:
+        """Return a selection's columns, with their types."""
         return {
-            "algorithm": "string",
+            "algorithm": pa.string(),
             **self._answer_columns(blends),
-            "expected_loss": "double",
-            "persona": "int",
-            "remoteness": "double",
-            "unusual": "boolean",
+            "expected_loss": pa.float64(),
+            "persona": pa.int32(),
+            "remoteness": pa.float64(),
+            "unusual": pa.bool_(),
         }
 
     @abstractmethod
-    def _answer_columns(self, blends: bool) -> dict[str, str]: ...
+    def _answer_columns(self, blends: bool) -> dict[str, pa.DataType]: ...
 
     def shown(self, values: np.ndarray) -> np.ndarray:
         """Return predictions as a user gets them."""
@@ -129,10 +147,10 @@ class Regression(Task):
     def shown(self, values: np.ndarray) -> np.ndarray:
         return np.asarray(np.maximum(values, self.loss.lowest))
 
-    def _answer_columns(self, blends: bool) -> dict[str, str]:
+    def _answer_columns(self, blends: bool) -> dict[str, pa.DataType]:
         interval = ("blend", "lower", "upper") if blends else ()
-        numbers = dict.fromkeys(("prediction", *interval, "estimate"), "double")
-        return numbers | {"estimate_from": "string"}
+        numbers = dict.fromkeys(("prediction", *interval, "estimate"), pa.float64())
+        return numbers | {"estimate_from": pa.string()}
 
 
 @dataclass(frozen=True)
@@ -142,7 +160,7 @@ class Classification(Task):
     loss: Loss = field(default_factory=LogLoss)
     classes: tuple[str, ...] = ()
 
-    answer_type = "map<string,double>"
+    answer_type = pa.map_(pa.string(), pa.float64())
 
     def constant(self, rows: Examples) -> np.ndarray:
         weight = rows.weight / rows.weight.mean()
@@ -186,10 +204,10 @@ class Classification(Task):
         marked = zip(order, np.take_along_axis(inside, order, axis=1), strict=True)
         return [[self.classes[at] for at in row[own]] for row, own in marked]
 
-    def _answer_columns(self, blends: bool) -> dict[str, str]:
+    def _answer_columns(self, blends: bool) -> dict[str, pa.DataType]:
         named = ("prediction", *(["blend"] if blends else []), "estimate", "estimate_from")
-        sets = {"probabilities": self.answer_type, "classes": "array<string>"}
-        return dict.fromkeys(named, "string") | sets
+        sets = {"probabilities": self.answer_type, "classes": pa.list_(pa.string())}
+        return dict.fromkeys(named, pa.string()) | sets
 
 
 @dataclass(frozen=True)
@@ -214,12 +232,23 @@ class PerformanceTable(Task):
     def residual(self, rows: Examples, expected: np.ndarray) -> np.ndarray:
         return np.zeros((len(rows), 1))
 
-    def _answer_columns(self, blends: bool) -> dict[str, str]:
-        return {"prediction": "double", "ranking": "array<string>", "estimate": "string"}
+    def _answer_columns(self, blends: bool) -> dict[str, pa.DataType]:
+        return {
+            "prediction": pa.float64(),
+            "ranking": pa.list_(pa.string()),
+            "estimate": pa.string(),
+        }
 
 
 TASKS: dict[str, type[Task]] = {
     "regression": Regression,
     "classification": Classification,
     "performance_table": PerformanceTable,
+}
+
+MOST_ALGORITHMS = 500  # of a performance table
+# The columns that `select` may write for one.
+OF_A_SELECTION = {
+    *PerformanceTable().columns(blends=False),
+    *("row_id", "expected_cost", "schedule", "propensity", "balance", "model", "batch"),
 }

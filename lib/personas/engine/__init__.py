@@ -1,0 +1,1 @@
+"""Describe what the stages may ask of Spark, in terms that need no JVM."""

@@ -1,0 +1,1 @@
+"""Turn a source into the rows of a run: their types, labels, splits, ids and features."""

@@ -1,1 +1,0 @@
-"""Keep the tables that follow served batches and their late labels."""

@@ -1,0 +1,89 @@
+"""Make a whole model of a fitted selector, and let the test rows confirm what it serves."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from personas import caps
+from personas.features.rows import Rows
+from personas.ingest import ids
+from personas.methods.completing import unless_worse, with_held_rows, with_refitted_router
+from personas.methods.fitting import Fitted
+from personas.model.measured import Measured
+from personas.model.predictor import Predictor
+from personas.model.selector import Selector
+from personas.monitoring.monitor import Monitor
+from personas.tasks.splits import HELD
+from personas.tasks.totals import Totals
+from personas.training import pricing
+from personas.training.measuring import Measurements, measure
+from personas.training.personas import with_personas
+from personas.training.succession import with_same_positive
+from personas.training.training_rows import RunData
+
+log = logging.getLogger(__name__)
+
+
+def decided(data: RunData, fitted: Fitted) -> tuple[Predictor, Measurements]:
+    """Return the model to be served, and what it showed on the test rows before it took them in."""
+    context, run, inputs = data.context, data.context.run, data.context.inputs
+    decoder, monitor = run.part("decoder").get(), _monitor(data)
+    selector = replace(
+        fitted.selector, decision=with_same_positive(fitted.selector.decision, context)
+    )
+    if not data.task.has_predictions:  # new rows come without costs
+        inputs = inputs.model_copy(update={"raw": ()})
+        selector = pricing.with_budgeting(selector, context)
+        monitor = replace(monitor, raw=pa.table({})).with_errors(data.validation.examples)
+    selector = replace(with_personas(selector, data, decoder), monitor=monitor)
+
+    def tested(selector: Selector) -> tuple[Totals, tuple[Predictor, Measurements]]:
+        log.info(f"estimate serves {selector.decision.serves}")
+        trained = Predictor(inputs, run.part("pool").get(), selector, decoder)
+        model = _completed(data, trained, fitted.embeddings)
+        found = measure(context, model.as_measured().selector)
+        return found.charged, (model, found)
+
+    return replace(fitted, selector=selector).tested(tested)
+
+
+def _monitor(data: RunData) -> Monitor:
+    """Keep some train and validation rows, with which new batches will be compared."""
+    context, width = data.context, len(data.context.inputs.encoding.features)
+    train, held = (
+        Rows.of(context.sample(split, context.table("rows", split), caps.MONITOR_ROWS, width))
+        for split in ("train", "validation")
+    )
+    raw = pa.Table.from_pandas(held.raw, preserve_index=False)
+    return Monitor(held.features, raw, held.label, held.weight, train.features).without_rare_text()
+
+
+def _completed(data: RunData, model: Predictor, vectors: np.ndarray) -> Predictor:
+    """Take in the validation and test rows, now that every choice has been made."""
+    run, selector = data.context.run, model.selector
+    pool = run.part("refitted_pool").get() if run.has_part("refitted_pool") else None
+    whole = _with_held_rows(data, selector, vectors)
+    if not (pool or whole):
+        return model
+    measured = Measured.of(pool and model.pool, selector, whole or selector)
+    return replace(
+        model, pool=pool or model.pool, selector=whole or selector, measured=lambda: measured
+    )
+
+
+def _with_held_rows(data: RunData, selector: Selector, vectors: np.ndarray) -> Selector | None:
+    context, count = data.context, data.context.rows_in(*HELD)
+    most = min(context.settings.index.max_rows, caps.REBUILT_INDEX_ROWS)
+    if context.rows_in("train") + count > most:
+        return None
+    # Where gaps are filled, a test row may count hundreds of times, which would swamp a neighbour.
+    rows = context.table("errors", *(["validation"] if data.not_run else HELD))
+    held = data.task.examples_in(table := ids.sample(rows, count, data.width))
+    keys = ids.row_keys(table["id_text"], context.inputs.ids_are_numbers)
+    whole = with_held_rows(selector, vectors, held, keys, context.settings, data.parallel_map)
+    if data.task.has_predictions or not context.settings.data.text:
+        return whole
+    refitted = with_refitted_router(whole, context.method, data.train.joined(held))
+    return unless_worse(refitted, whole, held)

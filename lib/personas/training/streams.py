@@ -1,0 +1,105 @@
+"""Write the network's pairs and batches as shards on the executors, for Petastorm to stream."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from personas.embedding.mining import BatchPlan, by_shard, in_order
+from personas.embedding.pair_rules import KINDS
+from personas.engine.batches import with_columns
+from personas.engine.scratch import Scratch, scratch_in
+from personas.engine.table import ROWS, Table
+from personas.ingest.packing import matrix
+from personas.store.pair_stream import SHARD_VALUES, PairStream
+
+Packer = Callable[[pa.Table], pa.Array]  # from rows of `errors` to what the network needs, as bytes
+
+_SAMPLES_KEPT = 2  # the rounds take theirs from this many times as many rows
+_MEMBERS = {"key": pa.int64(), "batch": pa.int64(), "priority": pa.float64()}
+_PARCEL = {"shard": pa.int64(), "values": pa.binary()} | {
+    name: pa.list_(kind) for name, kind in _MEMBERS.items()
+}
+
+
+def write_pairs(pairs: Table, errors: Table, pack: Packer, stream: PairStream) -> None:
+    """Join each pair's ends to what the network needs of them. A shard holds all kinds alike."""
+    draws_a_shard = max(SHARD_VALUES // (2 * stream.shape[1] * len(KINDS)), 1)
+
+    def both_ends(batch: pa.Table) -> pa.Table:
+        own = with_columns(
+            batch.select(["draw", "kind"]), shard=batch["draw"].to_numpy() // draws_a_shard
+        )
+        ends = enumerate((batch["left_id"], batch["right_id"]))
+        return pa.concat_tables(with_columns(own, side=side, row_id=ids) for side, ids in ends)
+
+    def write(batch: pa.Table) -> dict[str, list[int]]:
+        batch = batch.sort_by([(name, "ascending") for name in ("draw", "kind", "side")])
+        # The margins favour rows with extreme errors. This weight undoes that in the row loss.
+        extras = [1 / batch["uses"].to_numpy(), batch["kind"].to_pandas().str.endswith("positive")]
+        ends = np.hstack([matrix(batch["values"]), np.column_stack(extras)], dtype=np.float32)
+        for number in np.unique(shard := batch["shard"].to_numpy()).tolist():
+            stream.write_shard(number, ends[shard == number])
+        return {"ends": [len(batch)]}
+
+    types = errors.types("row_id") | {"values": pa.binary()}
+    packed = errors.map(lambda batch: {"row_id": batch["row_id"], "values": pack(batch)}, types)
+    ends = pairs.map(both_ends)
+    rows = ends.aggregate(["row_id"], uses=ROWS).join(packed, ["row_id"], "inner")
+    ends.join(rows, ["row_id"], "inner").grouped("shard").map(write, {"ends": pa.int64()}).collect()
+
+
+@dataclass(frozen=True)
+class Miner:
+    """Draw a round's batches: embed the rows, send each to its batches, and stream those.
+
+    On a large table each round draws from another sample, so its work does not grow.
+    """
+
+    rows: Table  # `key`, and `values` as the trainer takes them
+    share: float  # of those, in a round
+    scratch: Scratch
+
+    @classmethod
+    def of(cls, train: Table, count: int, most: int, pack: Packer, scratch: Scratch) -> Self:
+        kept = min(count, _SAMPLES_KEPT * most)
+        keyed = train.with_text("id_text", "row_id").hashed("key", "id_text")
+        packed = keyed.thinned(kept / count, "key", salt="mining").map(
+            lambda batch: {"key": batch["key"], "values": pack(batch)},
+            {"key": pa.int64(), "values": pa.binary()},
+        )
+        return cls(scratch.stash(packed), most / kept, scratch)
+
+    def batches(self, plan: BatchPlan, columns: int, width: int) -> Iterator[np.ndarray]:
+        def enrol(batch: pa.Table) -> dict[str, Any]:
+            """Spark pays for every record that it shuffles, so a shard's members go in a parcel."""
+            values = matrix(batch["values"])
+            shards = dict(by_shard(plan.members(values[:, :columns], batch["key"].to_numpy())))
+            fields = {name: [own[name].to_numpy() for own in shards.values()] for name in _MEMBERS}
+            packed = [values[own.index].tobytes() for own in shards.values()]
+            return {"shard": list(shards), "values": packed, **fields}
+
+        with scratch_in(self.scratch.engine, self.scratch.folder) as scratch:
+            stream = PairStream(scratch.folder, (plan.size, width))
+
+            def write(batch: pa.Table) -> dict[str, list[int]]:
+                shards = dict(iter(batch.to_pandas().groupby("shard")))
+                for number, own in shards.items():
+                    values = np.frombuffer(b"".join(own["values"]), np.float32).reshape(-1, width)
+                    members = pd.DataFrame(
+                        {name: np.concatenate([*own[name]]) for name in _MEMBERS}
+                    )
+                    stream.write_shard(number, values[in_order(members, plan.size)])
+                return {"shard": list(shards)}
+
+            parcels = self.rows.thinned(self.share, "key", salt=str(plan.salts[0])).map(
+                enrol, _PARCEL
+            )
+            count = len(parcels.grouped("shard").map(write, parcels.types("shard")).collect())
+            with closing(stream.shards()) as shards:
+                yield from islice(shards, count)
