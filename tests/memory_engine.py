@@ -66,13 +66,13 @@ class MemoryTable(Table):
     def drawn(self, name, *keys, salt):
         return self._adding(lambda t: {name: hashing.uniform(*hashable(t, keys), salt=salt)})
 
-    def numbered(self, name, within, order):
+    def numbered(self, name, within, order, prefix=None):
         def number(rows):
-            rows = in_order(rows, order)
-            group = pd.Series(groups(rows, within))
-            return batches.with_columns(
-                rows, **{name: group.groupby(group).cumcount().to_numpy(np.int32) + 1}
-            )
+            group = pd.Series(groups(rows := in_order(rows, order), within))
+            found = pa.array(group.groupby(group).cumcount() + 1, pa.int32())
+            if prefix:
+                found = pc.binary_join_element_wise(rows[prefix], found.cast(pa.string()), "")
+            return batches.with_columns(rows, **{name: found})
 
         return self._then(number)
 

@@ -53,8 +53,13 @@ class Table(ABC):
         """Add a column with `hashing.uniform` of the keys."""
 
     @abstractmethod
-    def numbered(self, name: str, within: Sequence[str], order: Sequence[str]) -> Self:
-        """Add a column that counts from 1, in this order, among rows that are equal `within`."""
+    def numbered(
+        self, name: str, within: Sequence[str], order: Sequence[str], prefix: str | None = None
+    ) -> Self:
+        """Add a column that counts from 1, in this order, among rows that are equal `within`.
+
+        With a `prefix`, which is a column of text, each number is written after that.
+        """
 
     @abstractmethod
     def stream(self, step: Step, schema: pa.Schema) -> Self:

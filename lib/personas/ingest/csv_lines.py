@@ -37,12 +37,11 @@ def read_lines(part: Part, places: list[int | None]) -> Iterator[pa.Table]:
     layout, width = part.layout, len(part.layout.header)
     for text in part.texts():
         columns, misfits = read_cells(text.removeprefix("\ufeff"), layout)
-        is_garbled = "\ufffd" in text
-        yield _described(columns, {}, part, places, is_garbled)
+        yield _described(columns, {}, part, places, text)
         if misfits:
             cells = zip(*((own + [""] * width)[:width] for _, own in misfits), strict=True)
             columns = [pa.array(each, pa.string()) for each in cells]
-            yield _described(columns, dict(enumerate(misfits)), part, places, is_garbled)
+            yield _described(columns, dict(enumerate(misfits)), part, places, text)
 
 
 def _described(
@@ -50,12 +49,16 @@ def _described(
     misfits: dict[int, tuple[str, list[str]]],
     part: Part,
     places: list[int | None],
-    is_garbled: bool,
+    text: str,
 ) -> pa.Table:
     """Only the few records that might not be rows are looked at one by one."""
     layout, count = part.layout, len(columns[0])
     line = pc.binary_join_element_wise(*("" if at is None else columns[at] for at in places), JOINT)
-    doubtful = np.arange(count) if misfits else np.flatnonzero(_might_be_no_row(columns, layout))
+    doubtful = (
+        np.arange(count)
+        if misfits or JOINT in text
+        else np.flatnonzero(_might_be_no_row(columns, line, len(places), layout))
+    )
     facts: dict[str, Any] = {name: np.full(count, None) for name in ("text", "length", "file")}
     facts |= {"kind": np.full(count, ROW, object), "lines": np.ones(count, np.int32)}
     records = zip(*(column.take(doubtful).to_pylist() for column in columns), strict=True)
@@ -63,12 +66,12 @@ def _described(
         written, every = misfits.get(at, (None, cells))
         kind = facts["kind"][at] = kind_of(cells, every, layout)
         if kind in (NOTE, BROKEN):
-            text = facts["text"][at] = written or layout.separator.join(filter(None, cells))
-            facts["lines"][at] = text.count(layout.line_end) + 1
-            facts["length"][at], facts["file"][at] = len(text), part.location
+            written = facts["text"][at] = written or layout.separator.join(filter(None, cells))
+            facts["lines"][at] = written.count(layout.line_end) + 1
+            facts["length"][at], facts["file"][at] = len(written), part.location
     wordy = _has_words([columns[at] for at in layout.typed if at < len(columns)], count)
     wordy &= (facts["kind"] == ROW) | (facts["kind"] == BROKEN)
-    return as_batch({LINE: line, "garbled": is_garbled, "wordy": wordy, **facts}, LINES)
+    return as_batch({LINE: line, "garbled": "\ufffd" in text, "wordy": wordy, **facts}, LINES)
 
 
 def kind_of(cells: Record, every: Sequence[str], layout: Layout) -> str:
@@ -92,15 +95,17 @@ def kind_of(cells: Record, every: Sequence[str], layout: Layout) -> str:
     return ROW if extra in (0, int(ends_open) if layout.header[-1] else -1) else BROKEN
 
 
-def _might_be_no_row(columns: list[pa.Array], layout: Layout) -> np.ndarray:
+def _might_be_no_row(
+    columns: list[pa.Array], line: pa.Array, width: int, layout: Layout
+) -> np.ndarray:
     """Mark, among others, every record that fits the header and is still no row to `kind_of`."""
-    line = pc.binary_join_element_wise(*columns, "")
-    first, size = columns[0], pc.binary_length(line)
+    first, size = columns[0], pc.subtract(pc.binary_length(line), (width - 1) * len(JOINT.encode()))
     marks = [
         pc.equal(size, pc.binary_length(first)),
         pc.greater(size, MAX_CELL_CHARACTERS),
         pc.match_substring_regex(first, TOTAL),
-        pc.match_substring_regex(line, rf"^[\x1f -]*$|[{layout.line_end}{JOINT}]"),
+        pc.match_substring_regex(line, rf"^[{JOINT}\x1f -]*$"),
+        pc.match_substring_regex(line, layout.line_end),
     ]
     for known in (layout.header_line, *layout.preamble):
         for cells, text in [pair for pair in zip(columns, known, strict=False) if pair[1]][:1]:

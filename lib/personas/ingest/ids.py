@@ -74,9 +74,8 @@ def sample(rows: Table, most: int, width: int = 1, among: int = 0) -> pa.Table:
 
 def with_content_ids(rows: Table, order: Sequence[str]) -> Table:
     """Add the `row_id` of rows that have a `content`. Equal rows are numbered in this order."""
-    numbered = rows.spread("content").numbered("number", ["content"], order)
-    named = numbered.add(lambda batch: {"row_id": content_ids(batch["content"], batch["number"])})
-    return named.drop("number")
+    named = rows.add(lambda batch: {"row_id": content_ids(batch["content"], "")})
+    return named.spread("content").numbered("row_id", ["content"], order, prefix="row_id")
 
 
 def label_order(label: pa.ChunkedArray, weight: np.ndarray) -> dict[str, np.ndarray]:

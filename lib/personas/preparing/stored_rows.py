@@ -31,9 +31,9 @@ def stored_rows(dealt: Table, record: InputRecord) -> Table:
             found["segments"] = pc.if_else(
                 pc.equal(batch["split"], "test"), batch["segments"], None
             )
-        return found | {"features": packing.bytes_column(record.encoding.transform(parsed))}
+        return found | {"features": record.encoding.transform(parsed)}
 
-    rows = dealt.map(encode, dealt.types(*passed) | {"features": pa.binary()})
+    rows = dealt.map(encode, dealt.types(*passed) | {"features": pa.list_(pa.float32())})
     # Shuffled into many files, the rows need no shuffle in the stages that only map them.
     if record.id:
         rows = rows.spread("row_id")
@@ -41,9 +41,7 @@ def stored_rows(dealt: Table, record: InputRecord) -> Table:
         rows = rows.grouped("content").add(_ids_after_late_labels, {"row_id": pa.string()})
     else:
         ordered = rows.add(lambda batch: ids.label_order(batch["label"], weight_of(batch)))
-        rows = ids.with_content_ids(ordered, ids.LABEL_ORDER).only("row_id", "features", *passed)
-    as_lists = {"features": pa.list_(pa.float32())}
-    rows = rows.add(lambda batch: {"features": packing.matrix(batch["features"])}, as_lists)
+        rows = ids.with_content_ids(ordered, ids.LABEL_ORDER)
     return rows.only(*_COLUMNS)
 
 

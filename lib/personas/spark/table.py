@@ -92,9 +92,16 @@ class SparkTable(Table):
         hashed = self.hashed(name, *keys, salt=salt).frame
         return self._of(hashed.withColumn(name, F.pmod(name, F.lit(MANTISSA)) / MANTISSA))
 
-    def numbered(self, name: str, within: Sequence[str], order: Sequence[str]) -> Self:
+    def numbered(
+        self, name: str, within: Sequence[str], order: Sequence[str], prefix: str | None = None
+    ) -> Self:
         window = Window.partitionBy(*within).orderBy(*map(_ordered, order), F.lit(0))
-        return self._of(self.frame.withColumn(name, F.row_number().over(window)))
+        number = F.row_number().over(window)
+        return self._of(
+            self.frame.withColumn(
+                name, F.concat(prefix, number.cast("string")) if prefix else number
+            )
+        )
 
     def stream(self, step: Step, schema: pa.Schema) -> Self:
         return replace(self, steps=(*self.steps, step), after_steps=schema)
