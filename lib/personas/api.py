@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from pyspark.ml import Transformer
     from pyspark.sql import DataFrame
 
-    from personas.engine.engine import Engine
+    from personas.engine import Engine
     from personas.model.explanation import Explanation
     from personas.tasks.stakes import Payoff
 
@@ -79,24 +79,10 @@ def run(
     from personas.training import pipeline
 
     logs.show_progress()
-    roles: dict[str, Any] = {
-        "label": label,
-        "id": id,
-        "time": time,
-        "group": group,
-        "algorithm": algorithm,
-        "weight": weight,
-        "cutoff": cutoff,
-        "propensity": propensity,
-    }
-    lists = {
-        "drop": drop,
-        "text": text,
-        "segments": segments,
-        "predictions": predictions,
-        "costs": costs,
-        "scores": scores,
-    }
+    roles: dict[str, Any] = {"label": label, "id": id, "time": time, "group": group}
+    roles |= {"algorithm": algorithm, "weight": weight, "cutoff": cutoff, "propensity": propensity}
+    lists = {"drop": drop, "text": text, "segments": segments}
+    lists |= {"predictions": predictions, "costs": costs, "scores": scores}
     roles |= {role: _listed(names) for role, names in lists.items() if names is not None}
     frame = None
     if isinstance(data, str | os.PathLike):
@@ -184,10 +170,8 @@ class Run:
         if isinstance(as_pandas(rows), pd.DataFrame):
             raise SettingsError("select takes a Spark DataFrame; for pandas, use predict")
         constraints = Constraints(budget, _listed(exclude), **options)
-        asked, (_, source) = (
-            Selecting(self._manifest(), constraints, all_predictions),
-            open_frame(rows),
-        )
+        asked = Selecting(self._manifest(), constraints, all_predictions)
+        (_, source) = open_frame(rows)
         new = NewRows.of(source, asked.predictor.inputs, _listed(keep), self._folder().settings)
         return frame_of(select(new, asked, None)[0])
 
@@ -251,11 +235,8 @@ class Run:
 
     def _location(self, name: str) -> str:
         written = (folder := self._folder()).written_tables
-        written += (
-            each
-            for each in (LATE_LABELS, LATE_OUTCOMES)
-            if self._engine().is_table(folder.table(each))
-        )
+        engine = self._engine()
+        written += (n for n in (LATE_LABELS, LATE_OUTCOMES) if engine.is_table(folder.table(n)))
         if name not in written:
             raise RunError(f"the run has no table {name!r}; it has {', '.join(written) or 'none'}")
         return folder.table(name)

@@ -113,23 +113,14 @@ def _parser() -> argparse.ArgumentParser:
             parsers[name].add_argument(flag, help=help, **options)
 
     starts, stages = "run prepare", " ".join(name for name in _STAGES if STAGES[name].after)
+    reads, of_a_run = f"inspect {starts}", f"{stages} status publish update export explain"
     add("demo", "--output", "RUN", "default: runs/demo", default="runs/demo")
-    add(
-        f"inspect {starts}",
-        "--input",
-        "SOURCE",
-        "CSV, JSON lines, Parquet, Delta or a catalog table",
-    )
-    add(f"inspect {starts}", "--label", "COLUMN", "the number or class to predict")
-    add(
-        f"inspect {starts}",
-        "--loss",
-        "LOSS",
-        "absolute, squared, quantile:Q, poisson, log or zero_one",
-    )
-    add(f"inspect {starts}", "--weight", "COLUMN", "how much each row counts")
-    add(f"inspect {starts} update", "--drop", "A,B", "columns to leave out")
-    add(f"inspect {starts}", "--text", "A,B", "columns of free text to learn from")
+    add(reads, "--input", "SOURCE", "CSV, JSON lines, Parquet, Delta or a catalog table")
+    add(reads, "--label", "COLUMN", "the number or class to predict")
+    add(reads, "--loss", "LOSS", "absolute, squared, quantile:Q, poisson, log or zero_one")
+    add(reads, "--weight", "COLUMN", "how much each row counts")
+    add(f"{reads} update", "--drop", "A,B", "columns to leave out")
+    add(reads, "--text", "A,B", "columns of free text to learn from")
     add(starts, "--output", "RUN", "the run's folder", required=True)
     add(starts, "--id", "COLUMN", "a unique key for each row")
     add(starts, "--time", "COLUMN", "test on the latest rows")
@@ -148,13 +139,7 @@ def _parser() -> argparse.ArgumentParser:
     add("run", "--time-limit", "SECONDS", "fit the whole command into this time", type=float)
     add(f"demo {starts}", "--method", "METHOD", "informed (default), route or paper")
     add(f"demo inspect {starts}", "--config", "FILE", "settings in YAML, or paper, quick or demo")
-    add(
-        f"{stages} status publish update export explain",
-        "--run",
-        "RUN",
-        "the run's folder",
-        required=True,
-    )
+    add(of_a_run, "--run", "RUN", "the run's folder", required=True)
     add(f"prepare {stages}", "--force", None, "redo the stage even if it is current")
     add("select", "--input", "SOURCE", "the new rows")
     add("select", "--output", "TABLE", "the Delta folder or catalog table to write")
@@ -170,11 +155,7 @@ def _parser() -> argparse.ArgumentParser:
     add("select", "--exclude", "A,B", "algorithms that must not be picked")
     add("select", "--max-drift", "SHARE", "fail, and write nothing, beyond this drift", type=_share)
     add(
-        "select",
-        "--max-loss",
-        "RATIO",
-        "the same, beyond this multiple of the usual loss",
-        type=float,
+        "select", "--max-loss", "RATIO", "the same, beyond so many times the usual loss", type=float
     )
     add("update", "--input", "SOURCE", "rows with their labels or outcomes", required=True)
     add("update", "--weight", "COLUMN", "default: the run's. A weight of 0 withdraws a row")

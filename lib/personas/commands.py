@@ -7,7 +7,7 @@ from typing import Any
 from personas import demo, gpu, threads
 from personas.config import DataSettings, Settings
 from personas.config_loading import load_settings
-from personas.engine.scratch import scratch_in
+from personas.engine import scratch_in
 from personas.errors import OutputError, SettingsError
 from personas.filesystem import catalog, files
 from personas.filesystem.files import StoredFile
@@ -32,20 +32,8 @@ from personas.updating.update import Update
 log = logging.getLogger(__name__)
 
 _NEED_INPUT = (
-    "keep",
-    "set",
-    "where",
-    "batch",
-    "model",
-    "max_drift",
-    "allow_empty",
-    "budget",
-    "exclude",
-    "max_loss",
-    "shadow",
-    "positive",
-    "threshold",
-    "explore",
+    *("keep", "set", "where", "batch", "model", "max_drift", "allow_empty", "budget", "exclude"),
+    *("max_loss", "shadow", "positive", "threshold", "explore"),
 )
 _OF_READING = ("csv.", "columns.decimal", "columns.dates")
 _OF_UPDATES = ("weight", "scores", "costs", "algorithm", "propensity", "drop")
@@ -92,12 +80,8 @@ def _demo(arguments: Namespace) -> None:
         raise OutputError(
             f"{source} holds something other than the demo's input; choose another --output"
         )
-    roles = {
-        "input": source,
-        "label": demo.LABEL,
-        "id": demo.ID,
-        "config": arguments.config or "demo",
-    }
+    roles = {"input": source, "label": demo.LABEL, "id": demo.ID}
+    roles["config"] = arguments.config or "demo"
     _start(Namespace(**vars(arguments) | roles))
     print(demo.what_next(run, source))
 
@@ -131,23 +115,15 @@ def _select_new_rows(arguments: Namespace) -> None:
         raise SettingsError("--batch or --where is empty; is a variable unset?")
     run = _for_reading(arguments, _OF_READING + _OF_STAKES)
     model = model_files.manifest(run.models, arguments.model)
+    flags = ("all_predictions", "where", "batch", "max_drift", "allow_empty", "max_loss")
+    asked = {"budget": arguments.budget, "explore": arguments.explore, **_stakes(arguments)}
     request = batch.Request(
-        catalog.resolve(arguments.input),
-        catalog.resolve(arguments.output),
-        arguments.keep or [],
-        arguments.all_predictions,
-        arguments.where,
-        arguments.batch,
-        arguments.max_drift,
-        arguments.allow_empty,
-        Constraints(
-            arguments.budget,
-            arguments.exclude or (),
-            explore=arguments.explore,
-            **_stakes(arguments),
-        ),
-        arguments.max_loss,
-        _challenger(run, arguments.shadow, model),
+        source=catalog.resolve(arguments.input),
+        output=catalog.resolve(arguments.output),
+        keep=arguments.keep or [],
+        constraints=Constraints(exclude=arguments.exclude or (), **asked),
+        shadow=_challenger(run, arguments.shadow, model),
+        **{flag: getattr(arguments, flag) for flag in flags},
     )
     outputs.check_apart(request.source, request.output)
     engine = spark.connect(request.source, run.root, request.output)
@@ -237,10 +213,8 @@ def _update(arguments: Namespace) -> None:
     if not reading.settings.data.performance and (odd := given.keys() - {"weight"}):
         raise SettingsError(f"--{min(odd)} is for a run on --scores or --costs")
     data = reading.settings.data.model_copy(update=given)
-    settings, engine = (
-        reading.settings.model_copy(update={"data": data}),
-        spark.connect(source, reading.root),
-    )
+    settings = reading.settings.model_copy(update={"data": data})
+    engine = spark.connect(source, reading.root)
     with RunFolder.for_training(arguments.run) as run, scratch_in(engine, run.scratch) as scratch:
         update = Update(run, source, settings, scratch, arguments.accept, arguments.corrections)
         print(with_outcomes(update) if run.settings.data.performance else with_labels(update))

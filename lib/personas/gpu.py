@@ -35,8 +35,6 @@ index.search(rows, 1)
 """,
     "CatBoost": """
 import catboost.utils
-from collections.abc import Callable
-from typing import Any
 if not catboost.utils.get_gpu_device_count():
     raise SystemExit({absent!r})
 options = dict(task_type="GPU", gpu_ram_part=0.05, verbose=False, allow_writing_files=False)

@@ -13,7 +13,6 @@ class Stage:
     tables: tuple[str, ...] = ()  # that it may write
     settings: tuple[str, ...] = ()  # the keys or sections on which it depends
     counts: str = ""  # for `status`, filled from its record
-    module: str | None = None  # in `personas.stages`, if that is not its name
     part_of: str | None = None  # if another stage's command performs it
     on_request: bool = False
 
@@ -24,7 +23,7 @@ class Stage:
         It may also have `resolved(settings)`, for what unset settings mean, and
         `also_after(settings)`, for the stages that only some settings make it read.
         """
-        return import_module(f"personas.stages.{self.module or self.name}")
+        return import_module(f"personas.stages.{self.name}")
 
 
 _IN_ORDER = (
@@ -97,7 +96,6 @@ _IN_ORDER = (
         after=("score",),
         tables=("rivals",),
         settings=("evaluate", "select.k"),
-        module="fit_baselines",
         part_of="index",
     ),
     Stage(
@@ -143,7 +141,6 @@ _IN_ORDER = (
         "write report.html",
         after=("evaluate", "pairs", "drivers"),
         settings=("mlflow",),
-        module="reporting",
     ),
 )
 STAGES = {stage.name: stage for stage in _IN_ORDER}

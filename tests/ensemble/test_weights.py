@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from personas.base_models.ensemble import Ensemble
+from personas.config import Settings
 from personas.ensemble.weights import ensemble_weights
 from personas.tasks.losses import SquaredError
 from personas.tasks.significance import supported_share
@@ -62,7 +63,9 @@ def test_trees_are_kept_only_where_the_mean_leaves_a_pattern(has_pattern):
     label = rows.label + has_pattern * np.sign(rows.features[:, 0] - 0.5)
     rows = examples(rows.features, rows.predictions, label, SQUARED)
     plain = Ensemble(np.array([0.5, 0.5]), np.arange(0), 1, [])
-    fitted = plain.with_trees(rows[:2_000], rows[2_000:2_500], SquaredError(), 100, 0, 0.9)
+    fitted = plain.with_trees(
+        rows[:2_000], rows[2_000:2_500], SquaredError(), Settings(train={"anchor_rounds": 100})
+    )
     new = rows[2_500:]
     assert np.square(fitted.estimate(new.features, new.predictions) - new.label).mean() < 0.06
     assert fitted.residual_share > 0.9 or not has_pattern

@@ -24,7 +24,7 @@ def written(rows):
 def test_no_cut_falls_inside_a_record(some):
     records = [written([(number, *some[number % len(some)])]) for number in range(40)]
     starts, text = set(itertools.accumulate(map(len, records))), b"".join(records)
-    layout = Layout(",", "\n", ("a", "b", "c"), True, (), False, False)
+    layout = Layout(",", "\n", ("a", "b", "c"), (), False, False)
     for offset in range(sum(map(len, records[:5]))):
         assert offset + csv_parts.record_start(text[offset:], layout) in starts
 

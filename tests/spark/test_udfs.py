@@ -32,7 +32,7 @@ def overrunning_schema(rows):
         """From the second batch to the last, the worker's kernel drops what Spark sends it."""
 
         def parse(self, table):
-            ids = table["id"].to_pylist()
+            ids = table["id"].to_pylist() or [0]
             size = 4_096 if ids[0] > 0 and ids[-1] < rows - 1 else 4 << 20
             for each in psutil.Process().net_connections("tcp") if ids[0] else ():
                 with socket.socket(fileno=os.dup(each.fd)) as connection:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
+from personas.config import Settings
 from personas.pool import boosting
 from personas.tasks.examples import Examples
 from personas.tasks.losses import LogLoss
@@ -29,13 +30,14 @@ class ClassBaseModel:
     tree_share: float = 1
 
     def with_trees(
-        self, train: Examples, validation: Examples, rounds: int, seed: int, confidence: float
+        self, train: Examples, validation: Examples, settings: Settings
     ) -> "ClassBaseModel":
         """Fit the trees, and keep as much of their answer as the validation rows support."""
         inputs, start = self._inputs(train.features, train.predictions)
         classes = start.shape[1]
         parameters = _TREES | boosting.objective(LogLoss(), classes)
         start = start[:, 1] - start[:, 0] if classes == 2 else start
+        rounds, seed = settings.train.anchor_rounds, settings.seed
         models = boosting.cross_fit(
             inputs, train.label, train, parameters, rounds, seed, init_score=start
         )
@@ -45,7 +47,9 @@ class ClassBaseModel:
         def losses(share: float) -> np.ndarray:
             return LogLoss()(validation.label, softmax(plain + share * (corrected - plain), axis=1))
 
-        share = supported_share(losses, validation.weight, validation.block, confidence)
+        share = supported_share(
+            losses, validation.weight, validation.block, settings.select.confidence
+        )
         return replace(whole, tree_share=share) if share else self
 
     def expect(

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from personas.config import Settings
 from personas.pool import boosting
 from personas.tasks.examples import Examples
 from personas.tasks.losses import AbsoluteError, NumberLoss, Pinball
@@ -27,27 +28,24 @@ class Ensemble:
     models_asked: int | None = None  # of those, about a new row, if not all
 
     def with_trees(
-        self,
-        train: Examples,
-        validation: Examples,
-        loss: NumberLoss,
-        rounds: int,
-        seed: int,
-        confidence: float,
+        self, train: Examples, validation: Examples, loss: NumberLoss, settings: Settings
     ) -> "Ensemble":
         """Fit the trees, and keep as much of their answer as the validation rows support."""
         mean = self._mean(train.predictions)
+        rounds = settings.train.anchor_rounds
+        seed = settings.seed
         inputs, residual = self._inputs(train.features, train.predictions), train.label - mean
         models = boosting.cross_fit(inputs, residual / self.scale, train, _aim(loss), rounds, seed)
         asked = 1 if len(train) >= _PLENTY_OF_ROWS else None
         whole = replace(self, residual_models=models, residual_share=1, models_asked=asked)
         start = self._mean(validation.predictions)
         step = whole.estimate(validation.features, validation.predictions) - start
+
+        def losses(share: float) -> np.ndarray:
+            return loss(validation.label, start + share * step)
+
         share = supported_share(
-            lambda share: loss(validation.label, start + share * step),
-            validation.weight,
-            validation.block,
-            confidence,
+            losses, validation.weight, validation.block, settings.select.confidence
         )
         return replace(whole, residual_share=share) if share else self
 

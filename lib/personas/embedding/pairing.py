@@ -15,10 +15,7 @@ import pyarrow as pa
 from personas import caps
 from personas.config import PairSettings
 from personas.embedding.pair_rules import KINDS, PairRules
-from personas.engine.batches import by_name
-from personas.engine.hashing import uniform
-from personas.engine.scratch import Scratch
-from personas.engine.table import Table
+from personas.engine import Scratch, Table, by_name, uniform
 from personas.errors import SettingsError
 from personas.ingest.packing import bytes_column, from_bytes, matrix
 from personas.ingest.schema import plain

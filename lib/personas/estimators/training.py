@@ -56,11 +56,9 @@ class Split:
 
 def built_in_pool(method: Method, rows: PoolRows) -> tuple[Pool, np.ndarray]:
     """Return the members as refitted on all rows, and their answers for rows they had not seen."""
-    grid, fits, is_train = (
-        members.to_fit(method.settings, {}),
-        PoolFitter(method.task),
-        rows.fold >= 0,
-    )
+    grid = members.to_fit(method.settings, {})
+    fits = PoolFitter(method.task)
+    is_train = rows.fold >= 0
     if len(rows) < FEWEST_ROWS:  # the network would take nearly all of the time, and not win
         grid = [each for each in grid if each.algorithm != "mlp"]
     grid = fits.search(grid, rows[is_train], method.settings.pool.folds)

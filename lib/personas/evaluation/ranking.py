@@ -5,7 +5,7 @@ import pandas as pd
 import pyarrow as pa
 from scipy import stats
 
-from personas.engine.table import Table
+from personas.engine import Table
 from personas.tasks.significance import CONFIDENCE, can_tell, effective_blocks
 
 FIGURES = [name + end for name in ("auc", "average_precision") for end in ("", "_low", "_high")]

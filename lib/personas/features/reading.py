@@ -11,8 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from personas.config import ColumnSettings
-from personas.engine.batches import by_name
-from personas.engine.table import Table
+from personas.engine import Table, by_name
 from personas.errors import InputError
 from personas.features.encoding import Encoding
 from personas.features.inputs import InputRecord, warn_of_unreadable

@@ -12,7 +12,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, BinaryIO
+from typing import Any
 
 import fsspec
 
@@ -104,13 +104,6 @@ def duplicate(source: str, target: str) -> None:
                 return
         with filesystem.open(locate(source)[1], "rb") as file, filesystem.open(path, "wb") as copy:
             shutil.copyfileobj(file, copy)
-
-
-@contextmanager
-def new(location: str) -> Iterator[BinaryIO]:
-    """Open a file to write it piece by piece, in a place that no one else reads yet."""
-    with _writing(location) as (filesystem, path), filesystem.open(path, "wb") as file:
-        yield file
 
 
 def create(location: str, content: bytes) -> bool:

@@ -39,7 +39,6 @@ class Layout:
     separator: str
     line_end: str
     header: Record
-    is_named: bool  # the header is a line of the file
     preamble: tuple[Record, ...]  # the lines before the first row, other than the header
     rows_end_open: bool  # the rows end with a separator that the header lacks
     has_total_values: bool  # "Total" is a value in the first column, not a summary line
@@ -88,7 +87,6 @@ def read_layout(location: str, settings: CsvSettings) -> Layout:
         separator=separator,
         line_end="\r" if "\n" not in head and "\r" in head else "\n",
         header=header,
-        is_named=settings.header is not False,
         preamble=(*records[:start], *more),
         rows_end_open=width > len(header),
         has_total_values=sum(len(row) == width and _is_total(row) for row in rows[:-1]) > 1,

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from personas.engine.batches import as_batch, as_mask
+from personas.engine import as_batch, as_mask
 from personas.ingest.cells import EMPTY_MARKERS
 from personas.ingest.csv_cells import read_cells
 from personas.ingest.csv_layout import MAX_CELL_CHARACTERS, TOTAL, Layout, Record
@@ -54,11 +54,8 @@ def _described(
     """Only the few records that might not be rows are looked at one by one."""
     layout, count = part.layout, len(columns[0])
     line = pc.binary_join_element_wise(*("" if at is None else columns[at] for at in places), JOINT)
-    doubtful = (
-        np.arange(count)
-        if misfits or JOINT in text
-        else np.flatnonzero(_might_be_no_row(columns, line, len(places), layout))
-    )
+    is_doubtful = _might_be_no_row(columns, line, len(places), layout)
+    doubtful = np.flatnonzero(is_doubtful | (bool(misfits) or JOINT in text))
     facts: dict[str, Any] = {name: np.full(count, None) for name in ("text", "length", "file")}
     facts |= {"kind": np.full(count, ROW, object), "lines": np.ones(count, np.int32)}
     records = zip(*(column.take(doubtful).to_pylist() for column in columns), strict=True)

@@ -13,9 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from personas import caps
-from personas.engine.batches import as_mask
-from personas.engine.hashing import xxhash64
-from personas.engine.table import ROWS, Table
+from personas.engine import ROWS, Table, as_mask, xxhash64
 from personas.errors import InputError
 from personas.ingest import cells
 from personas.ingest.schema import plain

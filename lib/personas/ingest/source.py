@@ -8,9 +8,7 @@ import pyarrow as pa
 
 from personas import caps
 from personas.config import ColumnSettings
-from personas.engine.batches import by_name
-from personas.engine.engine import Opened
-from personas.engine.table import Table
+from personas.engine import Opened, Table, by_name
 from personas.ingest import packing
 from personas.ingest.csv_lines import JOINT, LINE
 from personas.ingest.names import distinct

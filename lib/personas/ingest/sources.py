@@ -10,9 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from personas.config import CsvSettings
-from personas.engine import delta
-from personas.engine.engine import Engine, Opened
-from personas.engine.scratch import Scratch
+from personas.engine import Engine, Opened, Scratch, delta
 from personas.errors import InputError
 from personas.filesystem import catalog, files
 from personas.ingest import parquet_files, text_files

@@ -8,8 +8,7 @@ from functools import cache
 import pyarrow as pa
 
 from personas.config import CsvSettings
-from personas.engine.scratch import Scratch
-from personas.engine.table import Table
+from personas.engine import Scratch, Table
 from personas.errors import InputError
 from personas.filesystem import files
 from personas.ingest import csv_parts
@@ -103,10 +102,8 @@ def _count_skipped(
         garbled=("max", "garbled"),
     )
     found = summary.collect().to_pandas().sort_values("example")
-    counts, examples = (
-        found.groupby("kind")["count"].sum(),
-        found.groupby("kind")["example"].first(),
-    )
+    counts = found.groupby("kind")["count"].sum()
+    examples = found.groupby("kind")["example"].first()
     if found["garbled"].any():
         for location in locations:  # which refuses a byte that is no text
             read_text(location, settings)

@@ -8,21 +8,20 @@
 """
 
 import logging
-from dataclasses import dataclass
-from typing import Any, ClassVar, cast
+from typing import cast
 
 import numpy as np
 from scipy.optimize import minimize
 
 from personas.base_models.classes import ClassBaseModel
 from personas.base_models.ensemble import Ensemble
-from personas.config import RuleName, Settings
+from personas.config import RuleName
 from personas.embedding.mining import EncoderSpec
 from personas.embedding.progress import Checkpoint, Trained
 from personas.embedding.training_data import TrainingData
 from personas.ensemble.weights import ensemble_weights
 from personas.methods import neighbour_learning, residuals
-from personas.methods.method import Facts, Method, rules_to_try
+from personas.methods.method import Learnt, Method
 from personas.methods.trial import Trial
 from personas.neighbours import intervals
 from personas.neighbours.neighbourhoods import IndexedRows, OfClasses, OfNumbers
@@ -31,7 +30,6 @@ from personas.neighbours.rules import NeighbourRule
 from personas.neighbours.space import Placed, Space
 from personas.tasks.examples import Examples
 from personas.tasks.losses import Correction, LogLoss, NumberLoss
-from personas.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
@@ -40,44 +38,25 @@ _TRIED_SHARES = (0.25, 0.5, 0.75, 1)
 _PULL = 2  # towards the usual mix, in rows' worth of loss, since validation rows may be few
 
 
-@dataclass(frozen=True)
-class Informed:
+class Informed(Method):
     """This is `informed` for a label that is a number.
 
     The spread of the replayed labels also gives an interval.
     """
 
-    task: Task
-    settings: Settings
+    sees_predictions = True
+    rules = _RULES
+    training_defaults = neighbour_learning.TRAINING_DEFAULTS
 
-    sees_predictions: ClassVar[bool] = True
-    weighs_costs: ClassVar[bool] = False
-    learns_from_pairs: ClassVar[bool] = False
-    rules: ClassVar[tuple[RuleName, ...]] = _RULES
-    training_defaults: ClassVar[dict[str, Any]] = neighbour_learning.TRAINING_DEFAULTS
-
-    def fit_space(
-        self, data: TrainingData, checkpoint: Checkpoint | None = None
-    ) -> tuple[Space, Facts]:
-        settings, single_best = self.settings, self.task.single_best(data.reference)
+    def fit_space(self, data: TrainingData, checkpoint: Checkpoint | None = None) -> Learnt:
+        single_best, loss = self.task.single_best(data.reference), cast(NumberLoss, self.task.loss)
         ensemble = Ensemble(*_weights(self, data), single_best.scale, residual_models=[])
-        if settings.train.anchor and data.validation:
-            log.info(f"Fitting trees to the ensemble's residuals on {len(data.train):,} rows")
-            ensemble = ensemble.with_trees(
-                data.train,
-                data.validation.examples,
-                cast(NumberLoss, self.task.loss),
-                settings.train.anchor_rounds,
-                settings.seed,
-                settings.select.confidence,
-            )
+        if held := _rows_for_trees(self, data):
+            ensemble = ensemble.with_trees(data.train, held, loss, self.settings)
         space = neighbour_learning.untrained_space(self, data.train, single_best, ensemble)
         targets = residuals.targets(space, data)
         encoders = neighbour_learning.learn(self, data, space, targets, checkpoint)
         return residuals.best_space(self, data, space, encoders, judge=_blend_losses)
-
-    def neighbour_rules(self, space: Space, only: RuleName | None = None) -> list[NeighbourRule]:
-        return rules_to_try(self, space, only)
 
     def settle_policy(self, trial: Trial, space: Space) -> Policy:
         """Settle the blend, suit it to the loss, choose the pick, and calibrate the interval."""
@@ -100,6 +79,14 @@ def _weights(method: Method, data: TrainingData) -> tuple[np.ndarray, np.ndarray
     return weights, np.flatnonzero((weights > 0) | (not data.is_built_in))
 
 
+def _rows_for_trees(method: Method, data: TrainingData) -> Examples | None:
+    """Return the rows that judge the trees on the ensemble's residuals, if any are to be fitted."""
+    if not (method.settings.train.anchor and data.validation):
+        return None
+    log.info(f"Fitting trees to the ensemble's residuals on {len(data.train):,} rows")
+    return data.validation.examples
+
+
 def _blend_losses(near: OfNumbers, rule: NeighbourRule, rows: Examples) -> np.ndarray:
     """Return each row's loss at whichever share of the neighbours' correction does best."""
     start, end = (near.blend(rule, Policy(neighbour_share=share)) for share in (0, 1))
@@ -112,44 +99,26 @@ def _correction(trial: Trial) -> Correction:
     return loss.correction(rows.label, trial.blends(trial.policy.blend), rows.weight)
 
 
-@dataclass(frozen=True)
-class InformedForClasses:
+class InformedForClasses(Method):
     """This is `informed` for classes.
 
     The encoder brings rows of a class together, and their votes are replayed.
     """
 
-    task: Task
-    settings: Settings
+    sees_predictions = True
+    rules = _RULES
+    training_defaults = neighbour_learning.TRAINING_DEFAULTS
 
-    sees_predictions: ClassVar[bool] = True
-    weighs_costs: ClassVar[bool] = False
-    learns_from_pairs: ClassVar[bool] = False
-    rules: ClassVar[tuple[RuleName, ...]] = _RULES
-    training_defaults: ClassVar[dict[str, Any]] = neighbour_learning.TRAINING_DEFAULTS
-
-    def fit_space(
-        self, data: TrainingData, checkpoint: Checkpoint | None = None
-    ) -> tuple[Space, Facts]:
+    def fit_space(self, data: TrainingData, checkpoint: Checkpoint | None = None) -> Learnt:
         train, single_best = data.train, self.task.single_best(data.reference)
-        settings, (weights, shown) = self.settings, _weights(self, data)
+        weights, shown = _weights(self, data)
         base_model = ClassBaseModel(weights, models=[], shown=shown)
-        if settings.train.anchor and data.validation:
-            log.info(f"Fitting trees to the ensemble's residuals on {len(train):,} rows")
-            base_model = base_model.with_trees(
-                train,
-                data.validation.examples,
-                settings.train.anchor_rounds,
-                settings.seed,
-                settings.select.confidence,
-            )
+        if held := _rows_for_trees(self, data):
+            base_model = base_model.with_trees(train, held, self.settings)
         space = neighbour_learning.untrained_space(self, train, single_best, base_model)
         targets = neighbour_learning.Targets(_labels, {"labels": EncoderSpec([0])})
         encoders = neighbour_learning.learn(self, data, space, targets, checkpoint)
         return self._best_space(data, space, encoders)
-
-    def neighbour_rules(self, space: Space, only: RuleName | None = None) -> list[NeighbourRule]:
-        return rules_to_try(self, space, only)
 
     def settle_policy(self, trial: Trial, space: Space) -> Policy:
         """Mix the votes with the ensemble, then settle the blend and choose the pick's rule."""
@@ -157,9 +126,7 @@ class InformedForClasses:
         trial = trial.with_blend(self.neighbour_rules(space), select.confidence)
         return trial.with_pick(self.neighbour_rules(space, select.rule), select.confidence).policy
 
-    def _best_space(
-        self, data: TrainingData, space: Space, encoders: dict[str, Trained]
-    ) -> tuple[Space, Facts]:
+    def _best_space(self, data: TrainingData, space: Space, encoders: dict[str, Trained]) -> Learnt:
         """Keep the encoder whose blend has the least log loss on validation rows."""
         train, judged, losses = data.train, data.tuning[: neighbour_learning.JUDGED_ROWS], {}
         known = space.expect(train.features, train.predictions, train.fold)

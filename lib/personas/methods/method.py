@@ -1,6 +1,8 @@
 """Define what the pipeline asks of a method."""
 
-from typing import Any, ClassVar, Protocol
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 from personas.config import RuleName, Settings, Training
 from personas.embedding.progress import Checkpoint
@@ -13,56 +15,45 @@ from personas.neighbours.space import Space
 from personas.tasks.task import Task
 
 Facts = dict[str, Any]  # what happened, for the run's record
+Learnt = tuple[Space, Facts]
 
 
-class Method(Protocol):
+@dataclass(frozen=True)
+class Method(ABC):
     """A method learns a space, and settles how a row's neighbours in it choose an algorithm."""
 
-    sees_predictions: ClassVar[bool]  # if so, every algorithm runs on every row
-    weighs_costs: ClassVar[bool]
-    learns_from_pairs: ClassVar[bool]
+    task: Task
+    settings: Settings
+
+    sees_predictions: ClassVar[bool] = False  # if so, every algorithm runs on every row
+    weighs_costs: ClassVar[bool] = False
+    learns_from_pairs: ClassVar[bool] = False
     rules: ClassVar[tuple[RuleName, ...]]  # those that it tries, the preferred one first
     training_defaults: ClassVar[dict[str, Any]]
 
-    @property
-    def task(self) -> Task: ...
-
-    @property
-    def settings(self) -> Settings: ...
-
-    def fit_space(
-        self, data: TrainingData, checkpoint: Checkpoint | None = None
-    ) -> tuple[Space, Facts]:
+    @abstractmethod
+    def fit_space(self, data: TrainingData, checkpoint: Checkpoint | None = None) -> Learnt:
         """Train the encoder and the base model."""
 
-    def neighbour_rules(self, space: Space, only: RuleName | None = None) -> list[NeighbourRule]:
-        """Return the rules to try, each with its number of neighbours.
-
-        The preferred one is first.
-        """
-
+    @abstractmethod
     def settle_policy(self, trial: Trial, space: Space) -> Policy:
-        """Choose among those rules on validation rows."""
+        """Choose among the `neighbour_rules` on validation rows."""
+
+    def neighbour_rules(self, space: Space, only: RuleName | None = None) -> list[NeighbourRule]:
+        """Return each rule that the space allows at each k, with the preferred one first."""
+        usable = (n for n in self.rules if space.weighs_by_distance or not RULES[n].is_trained_for)
+        return [NeighbourRule(rule=n, k=k) for n in ([only] if only else usable) for k in self.ks]
+
+    @property
+    def ks(self) -> list[int]:
+        """Return the numbers of neighbours to try, with the preferred one first."""
+        return sorted(set(self.settings.select.k), reverse=True)
 
 
 def training_settings(method: Method) -> Training:
     """Return the user's settings for training, and the method's own where there are none."""
     given = method.settings.train.model_dump(exclude_none=True)
     return Training(**method.training_defaults | given)
-
-
-def rules_to_try(
-    method: Method, space: Space, only: RuleName | None, ks: list[int] | None = None
-) -> list[NeighbourRule]:
-    """Return each of the method's rules that the space allows, at each k.
-
-    By default the largest leads.
-    """
-    usable = [
-        name for name in method.rules if space.weighs_by_distance or not RULES[name].is_trained_for
-    ]
-    ks = ks or sorted(set(method.settings.select.k), reverse=True)
-    return [NeighbourRule(rule=name, k=k) for name in ([only] if only else usable) for k in ks]
 
 
 def check_settings(method: Method) -> None:

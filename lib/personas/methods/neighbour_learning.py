@@ -102,10 +102,8 @@ def learn(
     starts = product(range(2, settings.train.encoders + 1), specs.items())
     specs |= {f"{name}, start {number}": spec for number, (name, spec) in starts}
 
-    pack, columns = (
-        partial(_pack, space, targets, float(sample.weight.mean())),
-        sample.features.shape[1],
-    )
+    pack = partial(_pack, space, targets, float(sample.weight.mean()))
+    columns = sample.features.shape[1]
     draw, population = data.batches(pack, columns)
     watched = pack(data.tuning[:_WATCHED_ROWS], is_train=False)
     rows = Rows(draw, population, pack(sample), watched, columns, scoring_rule(method.task.loss))

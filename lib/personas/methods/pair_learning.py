@@ -1,6 +1,7 @@
 """Learn a space from the paper's pairs. `paper` does, and so does `route` on errors."""
 
 from contextlib import closing
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from personas.embedding.training_data import Pack, TrainingData
 from personas.methods.method import Method, training_settings
 from personas.neighbours.space import Space
 from personas.tasks.examples import Examples
+
+TRAINING_DEFAULTS: dict[str, Any] = {"min_steps": 1_500, "learning_rate": 0.006}
 
 _SCALED_ROWS = 100_000
 

@@ -8,42 +8,25 @@
 The stages `score`, `normalize` and `pairs` do the first two steps, for `TrainingData` to hand on.
 """
 
-from dataclasses import dataclass
-from typing import Any, ClassVar
-
 import numpy as np
 
-from personas.config import RuleName, Settings, SpaceWeights
+from personas.config import SpaceWeights
 from personas.embedding.progress import Checkpoint
 from personas.embedding.training_data import TrainingData
 from personas.methods import pair_learning
-from personas.methods.method import Facts, rules_to_try
+from personas.methods.method import Learnt, Method
 from personas.methods.trial import Trial
 from personas.neighbours.policy import Policy
-from personas.neighbours.rules import NeighbourRule
 from personas.neighbours.space import EncoderInputs, Space, whitened_axes
 from personas.tasks.examples import Examples
-from personas.tasks.task import Task
 
 
-@dataclass(frozen=True)
-class Paper:
-    task: Task
-    settings: Settings
+class Paper(Method):
+    learns_from_pairs = True
+    rules = ("vote", "mean_error", "weighted")
+    training_defaults = pair_learning.TRAINING_DEFAULTS | {"layers": [40, 20, 20, 8]}
 
-    sees_predictions: ClassVar[bool] = False
-    weighs_costs: ClassVar[bool] = False
-    learns_from_pairs: ClassVar[bool] = True
-    rules: ClassVar[tuple[RuleName, ...]] = ("vote", "mean_error", "weighted")
-    training_defaults: ClassVar[dict[str, Any]] = {
-        "layers": [40, 20, 20, 8],
-        "min_steps": 1_500,
-        "learning_rate": 0.006,
-    }
-
-    def fit_space(
-        self, data: TrainingData, checkpoint: Checkpoint | None = None
-    ) -> tuple[Space, Facts]:
+    def fit_space(self, data: TrainingData, checkpoint: Checkpoint | None = None) -> Learnt:
         """Train the network on the pairs, and stop early on pairs of validation rows."""
         inputs = EncoderInputs(self.task.single_best(data.reference), sees_predictions=False)
 
@@ -56,9 +39,6 @@ class Paper:
         weights = self.settings.train.space or SpaceWeights()
         facts = trained.facts() | {"space": weights.model_dump()}
         return pair_learning.scaled(space, weights, data.train), facts
-
-    def neighbour_rules(self, space: Space, only: RuleName | None = None) -> list[NeighbourRule]:
-        return rules_to_try(self, space, only)
 
     def settle_policy(self, trial: Trial, space: Space) -> Policy:
         """Take the k whose vote does best. As published, it may lose to the single best."""

@@ -17,7 +17,7 @@ from personas.embedding.mining import EncoderSpec
 from personas.embedding.progress import Trained
 from personas.embedding.training_data import TrainingData
 from personas.methods import neighbour_learning
-from personas.methods.method import Facts, Method
+from personas.methods.method import Learnt, Method
 from personas.methods.neighbour_learning import JUDGED_ROWS, Targets
 from personas.neighbours.neighbourhoods import IndexedRows, OfNumbers
 from personas.neighbours.rules import NeighbourRule
@@ -48,7 +48,7 @@ def targets(space: Space, data: TrainingData) -> Targets:
 
 def best_space(
     method: Method, data: TrainingData, space: Space, encoders: dict[str, Trained], judge: Judge
-) -> tuple[Space, Facts]:
+) -> Learnt:
     """Try each encoder at each share of the base model, and keep the best on validation rows."""
     train, judged = data.train, data.tuning[:JUDGED_ROWS]
     known = space.expect(train.features, train.predictions, train.fold)

@@ -6,19 +6,18 @@
 """
 
 import logging
-from dataclasses import dataclass
-from typing import Any, ClassVar, cast
+from typing import cast
 
 import numpy as np
 
 from personas.base_models.costs import CostBaseModel, contrasts
 from personas.base_models.numbers import NumberBaseModel
-from personas.config import RuleName, Settings, SpaceWeights
+from personas.config import RuleName, SpaceWeights
 from personas.embedding.batches import pack_pairs
 from personas.embedding.progress import Checkpoint
 from personas.embedding.training_data import TrainingData
 from personas.methods import neighbour_learning, pair_learning, residuals
-from personas.methods.method import Facts, rules_to_try
+from personas.methods.method import Learnt, Method
 from personas.methods.trial import Trial
 from personas.neighbours.neighbourhoods import OfNumbers
 from personas.neighbours.policy import Policy
@@ -26,7 +25,6 @@ from personas.neighbours.rules import Evidence, NeighbourRule
 from personas.neighbours.space import EncoderInputs, Space, principal_axes
 from personas.tasks.examples import Examples, SingleBest
 from personas.tasks.losses import NumberLoss
-from personas.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
@@ -36,27 +34,17 @@ _SPARSE_BASE_SHARE = 0.85
 _SHARE_DOUBT = 0.2  # how far from the usual share a table's best one is thought to lie
 
 
-@dataclass(frozen=True)
-class Route:
+class Route(Method):
     """This is `route` for a label that is a number.
 
     Neighbours replay each algorithm's signed residual.
     """
 
-    task: Task
-    settings: Settings
+    weighs_costs = True
+    rules = ("softmax_replay", "weighted_replay", "replay", "weighted", "mean_error")
+    training_defaults = neighbour_learning.TRAINING_DEFAULTS
 
-    sees_predictions: ClassVar[bool] = False
-    weighs_costs: ClassVar[bool] = True
-    learns_from_pairs: ClassVar[bool] = False
-    rules: ClassVar[tuple[RuleName, ...]] = (
-        "softmax_replay", "weighted_replay", "replay", "weighted", "mean_error"
-    )  # fmt: skip
-    training_defaults: ClassVar[dict[str, Any]] = neighbour_learning.TRAINING_DEFAULTS
-
-    def fit_space(
-        self, data: TrainingData, checkpoint: Checkpoint | None = None
-    ) -> tuple[Space, Facts]:
+    def fit_space(self, data: TrainingData, checkpoint: Checkpoint | None = None) -> Learnt:
         train, single_best = data.train, self.task.single_best(data.reference)
         given, base_model = self.settings.train, None
         if given.anchor:
@@ -68,9 +56,6 @@ class Route:
         encoders = neighbour_learning.learn(self, data, space, targets, checkpoint)
         return residuals.best_space(self, data, space, encoders, judge=_pick_losses)
 
-    def neighbour_rules(self, space: Space, only: RuleName | None = None) -> list[NeighbourRule]:
-        return rules_to_try(self, space, only)
-
     def settle_policy(self, trial: Trial, space: Space) -> Policy:
         select = self.settings.select
         return trial.with_pick(self.neighbour_rules(space, select.rule), select.confidence).policy
@@ -80,29 +65,18 @@ def _pick_losses(near: OfNumbers, rule: NeighbourRule, rows: Examples) -> np.nda
     return rows.errors_by(near.ranking(rule, Policy()))
 
 
-@dataclass(frozen=True)
-class RouteByErrors:
+class RouteByErrors(Method):
     """This is `route` for classes and performance tables, which have no residual.
 
     Neighbours average errors.
     """
 
-    task: Task
-    settings: Settings
+    weighs_costs = True
+    learns_from_pairs = True
+    rules = ("weighted_anchor", "weighted", "mean_error")
+    training_defaults = pair_learning.TRAINING_DEFAULTS | {"layers": [128, 128, 16]}
 
-    sees_predictions: ClassVar[bool] = False
-    weighs_costs: ClassVar[bool] = True
-    learns_from_pairs: ClassVar[bool] = True
-    rules: ClassVar[tuple[RuleName, ...]] = ("weighted_anchor", "weighted", "mean_error")
-    training_defaults: ClassVar[dict[str, Any]] = {
-        "layers": [128, 128, 16],
-        "min_steps": 1_500,
-        "learning_rate": 0.006,
-    }
-
-    def fit_space(
-        self, data: TrainingData, checkpoint: Checkpoint | None = None
-    ) -> tuple[Space, Facts]:
+    def fit_space(self, data: TrainingData, checkpoint: Checkpoint | None = None) -> Learnt:
         """Train on the paper's pairs, with a head that predicts how the algorithms differ."""
         train, single_best = data.train, self.task.single_best(data.reference)
         inputs = EncoderInputs(single_best, sees_predictions=False).binned(train)
@@ -123,10 +97,13 @@ class RouteByErrors:
         facts = trained.facts() | {"space": weights.model_dump()}
         return pair_learning.scaled(space, weights, train), facts
 
+    @property
+    def ks(self) -> list[int]:
+        nearest_first = sorted(set(self.settings.select.k), key=lambda k: abs(k - _PREFERRED_K))
+        return super().ks if self.settings.data.text else nearest_first
+
     def neighbour_rules(self, space: Space, only: RuleName | None = None) -> list[NeighbourRule]:
-        data, ks = self.settings.data, set(self.settings.select.k)
-        preferred = None if data.text else sorted(ks, key=lambda k: abs(k - _PREFERRED_K))
-        rules = rules_to_try(self, space, only, preferred)
+        data, rules = self.settings.data, super().neighbour_rules(space, only)
         if data.absent != "not_run":
             return rules
         # Few neighbours have a result for any one algorithm, and the base model draws on every row.

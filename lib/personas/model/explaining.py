@@ -60,11 +60,9 @@ class Case:
     ) -> Explanation:
         """`known` has some neighbours' `row_id`, `key` and `label`, and `features` the rest."""
         novelty, rule = self.predictor.selector.novelty, self.predictor.selector.policy.pick
-        algorithms, neighbours, influence = (
-            self._algorithms(),
-            self._neighbours(known),
-            self._influence(),
-        )
+        algorithms = self._algorithms()
+        neighbours = self._neighbours(known)
+        influence = self._influence()
         expected = algorithms["expected_error"]
         pick = self.chosen["algorithm"] or expected.index[0]
         beyond = np.array(novelty.watched, int)[novelty.out_of_range(self.row.features)[0]]

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from personas import caps
-from personas.engine.table import ROWS, Figure, Table
+from personas.engine import ROWS, Figure, Table
 from personas.features.rows import inputs_of
 from personas.ingest import ids
 from personas.model.predictor import Predictor

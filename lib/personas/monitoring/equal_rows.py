@@ -13,8 +13,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from personas.engine.batches import as_mask, with_columns
-from personas.engine.table import Table
+from personas.engine import Table, as_mask, with_columns
 from personas.features.rows import weight_of
 from personas.ingest import ids
 

@@ -14,18 +14,6 @@ from personas.ingest.schema import plain
 from personas.tasks.losses import AbsoluteError
 from personas.tasks.task import Classification, Task
 
-READS = (
-    "algorithm",
-    "prediction",
-    "blend",
-    "lower",
-    "upper",
-    "estimate",
-    "probabilities",
-    "classes",
-    "predictions",
-)
-
 _COUNTS = ("rows", "labelled", "unanswered", "compared", "unseen_classes")
 # Each is summed beside the weight of the rows that have it.
 _MEANS = (

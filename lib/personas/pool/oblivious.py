@@ -43,10 +43,8 @@ class ObliviousTrees:
         leaves = np.zeros((len(trees), 2 ** shape[1], len(bias)))
         for at, tree in enumerate(trees):
             for level, split in enumerate(tree["splits"] or ()):
-                feature[at, level], border[at, level] = (
-                    split["float_feature_index"],
-                    split["border"],
-                )
+                feature[at, level] = split["float_feature_index"]
+                border[at, level] = split["border"]
             own = np.reshape(tree["leaf_values"], (-1, len(bias)))
             leaves[at, : len(own)] = scale * own
         return cls(feature, border, leaves, np.array(bias))

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from personas.engine.shared import Shared
+from personas.engine import Shared
 from personas.ingest.packing import bytes_column, matrix
 from personas.pool.pool import Pool
 from personas.tasks.examples import by_fold, without_wild

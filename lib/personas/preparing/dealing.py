@@ -10,8 +10,7 @@ import pyarrow as pa
 
 from personas import caps
 from personas.config import SplitSettings
-from personas.engine.scratch import Scratch
-from personas.engine.table import ROWS, Table
+from personas.engine import ROWS, Scratch, Table
 from personas.ingest import packing
 from personas.preparing.labels import Labelling
 from personas.tasks.splits import Calendar, Deal
@@ -46,17 +45,10 @@ class Dealt:
 
     def rows(self, parsed: Table) -> Table:
         """Return those of these parsed rows that are usable, with label, unit, split and block."""
-        rows, deal = parsed.map(self.labelling.labelled), self.deal
+        rows = parsed.map(self.labelling.labelled)
         if self.latest is not None:
             rows = rows.drop("time").join(self.latest, ["unit"], "inner")
-        if deal is None:
-            return rows
-        is_timed = "time" in rows.columns
-        return rows.add(
-            lambda batch: deal.of(
-                batch["unit"].to_numpy(), batch["time"].to_numpy() if is_timed else None
-            )
-        )
+        return rows.add(self.deal.of) if self.deal else rows
 
     @cached_property
     def index(self) -> Table:
@@ -80,11 +72,9 @@ def narrow(parsed: Table) -> Table:
 
 
 def _deal(rows: Table, count: int, settings: SplitSettings) -> Deal:
-    share, most, calendar = (
-        min(settings.pool_share, settings.pool_rows / count),
-        settings.pool_rows,
-        None,
-    )
+    share = min(settings.pool_share, settings.pool_rows / count)
+    most = settings.pool_rows
+    calendar = None
     if "time" in rows.columns:
         times = np.sort(rows.select("unit", "time").sample(caps.TIME_SPLIT_ROWS, "unit")["time"])
         calendar = Calendar.of(times, settings, share)

@@ -3,7 +3,7 @@
 import pyarrow as pa
 
 from personas import caps
-from personas.engine.table import Table
+from personas.engine import Table
 from personas.features.rows import label_of, raw_of, weight_of
 from personas.ingest import ids, packing
 from personas.monitoring.holdout import Holdout

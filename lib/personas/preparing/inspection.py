@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 from personas.config import Settings
-from personas.engine.scratch import Scratch
+from personas.engine import Scratch
 from personas.features import reading
 from personas.ingest import packing
 from personas.ingest.cells import SECONDS_A_DAY
@@ -31,11 +31,8 @@ def inspect(source: Source, settings: Settings, scratch: Scratch) -> str:
     seen = packing.unpack(survey.schema, seen)
     encoding = prepare.learn_encoding(seen, survey, counts["rows"], settings)
     if survey.label:
-        counts.update(
-            narrow(parsed).count_where(
-                lambda batch: {"labelled": labelling.label(batch).is_valid().to_numpy(False)}
-            )
-        )
+        found = narrow(parsed).count_where(labelling.conditions)
+        counts["labelled"] = counts["rows"] - found["rows_without_label"]
         label = labelling.label(seen)
         label = (label.dictionary_encode().indices if survey.has_classes else label).to_numpy(False)
         is_known = np.isfinite(label)

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from personas import caps
 from personas.config import Settings
-from personas.engine.table import ROWS, Table
+from personas.engine import ROWS, Table
 from personas.features.duplicates import plain_encoding
 from personas.features.label_screening import Screen, screen
 from personas.ingest import packing

@@ -9,9 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from personas.config import Settings
-from personas.engine.batches import as_mask, with_columns
-from personas.engine.hashing import xxhash64
-from personas.engine.table import Table
+from personas.engine import Table, as_mask, with_columns, xxhash64
 from personas.errors import InputError
 from personas.features import classes as class_labels
 from personas.features.label_screening import Screen

@@ -9,11 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from personas.engine.batches import by_name, with_columns
-from personas.engine.engine import Engine
-from personas.engine.hashing import xxhash64
-from personas.engine.scratch import Scratch
-from personas.engine.table import Table
+from personas.engine import Engine, Scratch, Table, by_name, with_columns, xxhash64
 from personas.ingest import ids, packing
 from personas.ingest.schema import Schema
 from personas.preparing.survey import Survey

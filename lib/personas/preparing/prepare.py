@@ -11,9 +11,7 @@ import pyarrow as pa
 
 from personas import caps
 from personas.config import Settings
-from personas.engine.batches import as_mask
-from personas.engine.scratch import Scratch
-from personas.engine.table import Table
+from personas.engine import Scratch, Table, as_mask
 from personas.errors import InputError
 from personas.features import reading
 from personas.features.classes import class_columns

@@ -9,9 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from personas.config import DataSettings, Settings
-from personas.engine.batches import as_mask, by_name
-from personas.engine.scratch import Scratch
-from personas.engine.table import Figure, Table
+from personas.engine import Figure, Scratch, Table, as_mask, by_name
 from personas.errors import InputError
 from personas.features import reading
 from personas.ingest import names
@@ -85,10 +83,8 @@ def widen(source: Source, settings: Settings, scratch: Scratch) -> tuple[Source,
     priced = [f"cost of {name}" for name in spellings.values()] if data.prices else []
     header = names.distinct([key, *features.values(), *spellings.values(), *priced])
     rows = scratch.stash(wide.select(**{f"c{at}": name for at, name in enumerate(wide.columns)}))
-    results, prices = (
-        header[1 + len(features) :][: len(spellings)],
-        header[len(header) - len(priced) :],
-    )
+    results = header[1 + len(features) :][: len(spellings)]
+    prices = header[len(header) - len(priced) :]
     wide_source = replace(source, rows=rows, names=header, algorithms=results, prices=prices)
     return wide_source, dict.fromkeys(left_out, "different between an id's runs")
 
@@ -113,10 +109,8 @@ def _means(runs: Table, slots: list[str], places: dict[str, int]) -> Table:
 
     def pivot(batch: pa.Table) -> dict[str, Any]:
         keys = batch["key"].unique()
-        row, place = (
-            np.asarray(pc.index_in(batch["key"], keys)),
-            batch["name"].to_pandas().map(places),
-        )
+        row = np.asarray(pc.index_in(batch["key"], keys))
+        place = batch["name"].to_pandas().map(places)
         given: pd.DataFrame = batch.select(slots).to_pandas()
         means = given.groupby([row, place]).mean().unstack().reindex(columns=wanted)
         return {"key": keys} | {f"{slot}_{at}": means[slot, at] for slot, at in wanted}

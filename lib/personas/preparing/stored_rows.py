@@ -6,9 +6,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from personas.engine.batches import by_name
-from personas.engine.hashing import xxhash64
-from personas.engine.table import Table
+from personas.engine import Table, by_name, xxhash64
 from personas.features.inputs import InputRecord
 from personas.features.rows import weight_of
 from personas.ingest import ids, packing

@@ -174,12 +174,10 @@ class _Tried:
 
 def _recalibrated(selector: Selector, before: _Tried, after: _Tried) -> Selector:
     """Move the calibration as far as pooling has moved what it measures on the held-out rows."""
-    policy, decision, novelty, task = (
-        selector.policy,
-        selector.decision,
-        selector.novelty,
-        selector.space.task,
-    )
+    policy = selector.policy
+    decision = selector.decision
+    novelty = selector.novelty
+    task = selector.space.task
     decision = replace(
         decision, loss_factor=decision.loss_factor * after.optimism / before.optimism
     )

@@ -168,12 +168,7 @@ def pairs(axes: Axes, drawn: pd.DataFrame, margins: dict[str, Any]) -> None:
 
 
 def training(axes: Axes, history: pd.DataFrame) -> None:
-    lines = [
-        axes.plot(
-            history["step"], history[f"{name}_loss"], "o-", color=colour_at(at), markersize=3
-        )[0]
-        for at, name in enumerate(("train", "validation"))
-    ]
+    lines = _dotted(axes, history["step"], history[["train_loss", "validation_loss"]])
     axes.set(xlabel="Step", ylabel="Loss")
     legend(axes, lines, ["Train batches", "Validation rows"])
 
@@ -187,11 +182,7 @@ def learning_curve(axes: Axes, points: pd.DataFrame, pool_rows: int) -> None:
 
 def over_time(axes: Axes, table: pd.DataFrame, label: str, aim: float = np.nan) -> None:
     """Draw one line for each column. The index names the batches or periods."""
-    places = _list_across(axes, table.index)
-    lines = [
-        axes.plot(places, values, "o-", color=colour_at(at), markersize=3)[0]
-        for at, (_, values) in enumerate(table.items())
-    ]
+    lines = _dotted(axes, _list_across(axes, table.index), table)
     if not np.isnan(aim):
         axes.axhline(aim, color=GREY, linestyle="--")
     axes.set_ylabel(label)
@@ -219,14 +210,16 @@ def bars(axes: Axes, values: pd.Series, label: str, pattern: str) -> None:
 
 def _lines(axes: Axes, table: pd.DataFrame) -> dict[str, Any]:
     """Draw one line for each column, over an index that grows by factors."""
-    lines = {
-        name: axes.plot(table.index, values, "o-", color=colour_at(at), markersize=3)[0]
-        for at, (name, values) in enumerate(table.items())
-    }
+    lines = dict(zip(table, _dotted(axes, table.index, table), strict=True))
     axes.set_xscale("log")
     axes.set_xticks(table.index, [f"{value:,}" for value in table.index])
     axes.xaxis.set_minor_locator(NullLocator())
     return lines
+
+
+def _dotted(axes: Axes, across: Any, table: pd.DataFrame) -> list[Any]:
+    axes.set_prop_cycle(color=COLOURS)
+    return list(axes.plot(across, table.to_numpy(float), "o-", markersize=3))
 
 
 def list_down(axes: Axes, names: Sequence[str]) -> np.ndarray:

@@ -6,9 +6,7 @@ from dataclasses import dataclass, field
 
 from personas import caps
 from personas.config import Settings
-from personas.engine.engine import Engine
-from personas.engine.scratch import Scratch
-from personas.engine.table import Table
+from personas.engine import Engine, Scratch, Table
 from personas.errors import DriftError, PersonasError, SettingsError
 from personas.filesystem import catalog
 from personas.filesystem.files import StoredFile

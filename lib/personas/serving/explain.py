@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from personas.engine.engine import Engine
+from personas.engine import Engine
 from personas.errors import InputError
 from personas.features.decoding import Decoder
 from personas.features.inputs import InputRecord

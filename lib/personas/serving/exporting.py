@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from personas.engine.engine import Engine
+from personas.engine import Engine
 from personas.filesystem.files import StoredFile
 from personas.model.predictor import Predictor
 from personas.privacy.sharing import Cost, HeldOut, Sharing

@@ -10,12 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from personas.config import Settings
-from personas.engine.batches import as_mask, by_name
-from personas.engine.engine import Engine
-from personas.engine.hashing import xxhash64
-from personas.engine.table import ROWS, Table
+from personas.engine import ROWS, Engine, Table, as_mask, by_name, xxhash64
 from personas.errors import InputError, SettingsError
 from personas.evaluation.ranking import ranked
+from personas.evaluation.served import FROM_SELECTIONS
 from personas.filesystem import catalog
 from personas.filesystem.files import StoredFile
 from personas.ingest import ids, sources
@@ -139,7 +137,7 @@ def _measured(
             found["is_positive"] = as_mask(pc.equal(batch["label"], positive))
         return by_name(batch) | found
 
-    served = matchable(selections.only("row_id", *keys[1:], *realised.READS))
+    served = matchable(selections.only("row_id", *keys[1:], *FROM_SELECTIONS, "predictions"))
     joined = served.join(matchable(labels).drop("row_id"), ["same"], "left")
     types = {"block": pa.int64(), "is_new": pa.bool_(), "is_positive": pa.bool_()}
     types |= dict.fromkeys(("score", *realised.SUMS), pa.float64())

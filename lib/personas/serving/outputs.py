@@ -3,7 +3,7 @@
 import re
 from contextlib import AbstractContextManager, nullcontext
 
-from personas.engine.engine import BATCH, Engine
+from personas.engine import BATCH, Engine
 from personas.errors import InputError, RunError
 from personas.filesystem import catalog, files
 from personas.filesystem.locations import contains

@@ -11,10 +11,7 @@ import pyarrow as pa
 
 from personas import caps
 from personas.config import Settings
-from personas.engine.batches import by_name
-from personas.engine.hashing import xxhash64
-from personas.engine.scratch import Scratch
-from personas.engine.table import Table
+from personas.engine import Scratch, Table, by_name, xxhash64
 from personas.errors import SettingsError
 from personas.features import reading
 from personas.features.inputs import InputRecord
@@ -63,10 +60,8 @@ class Selecting:
 
     def answered(self, encoded: Table) -> Table:
         """Add the answers to rows that have `features`, any `raw`, and any draw for exploring."""
-        types, limits = (
-            self.types,
-            self.constraints.limits(self.predictor, partial(_sample, encoded)),
-        )
+        types = self.types
+        limits = self.constraints.limits(self.predictor, partial(_sample, encoded))
         return encoded.add(partial(self.answer, limits), types)
 
     def answer(self, limits: Limits, batch: pa.Table) -> dict[str, Any]:

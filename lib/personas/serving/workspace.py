@@ -6,8 +6,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from personas.engine.engine import Engine
-from personas.engine.scratch import Scratch, scratch_in
+from personas.engine import Engine, Scratch, scratch_in
 from personas.errors import OutputError
 from personas.filesystem import catalog, files
 from personas.serving import outputs

@@ -14,9 +14,7 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from personas.engine.engine import Engine, Opened
-from personas.engine.scratch import Scratch
-from personas.engine.table import Table
+from personas.engine import Engine, Opened, Scratch, Table
 from personas.errors import InputError, RunError
 from personas.filesystem import files
 from personas.filesystem.locations import for_spark, for_spark_reader

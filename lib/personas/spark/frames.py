@@ -7,7 +7,7 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from personas.engine.engine import Opened
+from personas.engine import Opened
 from personas.ingest.column_kinds import check_width
 from personas.spark.table import SparkTable
 

@@ -6,8 +6,7 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from personas.engine.engine import Opened
-from personas.engine.table import Table
+from personas.engine import Opened, Table
 from personas.errors import InputError
 from personas.filesystem.locations import for_spark_reader
 from personas.ingest.column_kinds import check_width

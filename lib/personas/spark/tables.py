@@ -10,8 +10,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from personas.engine import delta
-from personas.engine.engine import BATCH
+from personas.engine import BATCH, delta
 from personas.filesystem import catalog
 from personas.filesystem.locations import for_spark
 from personas.spark import column_types, session, writing
@@ -63,10 +62,8 @@ def merge(frame: DataFrame, location: str, keys: Sequence[str]) -> None:
     stored = read(frame.sparkSession, location).columns
     if added := ", ".join(f"{name} {kind}" for name, kind in frame.dtypes if name not in stored):
         _execute(frame.sparkSession, "ALTER TABLE", location, f"ADD COLUMNS ({added})")
-    view, same = (
-        f"merged_{uuid.uuid4().hex}",
-        " AND ".join(f"old.{key} <=> new.{key}" for key in keys),
-    )
+    view = f"merged_{uuid.uuid4().hex}"
+    same = " AND ".join(f"old.{key} <=> new.{key}" for key in keys)
     frame.createTempView(view)
     try:
         with writing.of(frame, location):

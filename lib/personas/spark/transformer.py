@@ -119,10 +119,8 @@ def _cells(dataset: DataFrame, record: InputRecord) -> Iterator[Column]:
     """Yield the columns that the model reads, in types that reach pandas unchanged."""
     found = record.match(dataset.columns)
     for name in dict.fromkeys(column.name for column in record.needed):
-        cell, kind = (
-            F.col(quoted(found[name])),
-            dataset.schema[found[name]].dataType,
-        )
+        cell = F.col(quoted(found[name]))
+        kind = dataset.schema[found[name]].dataType
         if isinstance(kind, T.TimestampType):
             in_utc = frames.without_zone(F.unix_micros(cell) * F.expr("0.000001"))
             cell = in_utc if name in record.zoned else cell.cast("timestamp_ntz")

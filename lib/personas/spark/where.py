@@ -11,7 +11,7 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from personas.engine.batches import by_name
+from personas.engine import by_name
 from personas.errors import SettingsError
 from personas.ingest.cells import SECONDS_A_DAY
 from personas.ingest.column_kinds import infer_schema

@@ -33,10 +33,8 @@ def perform(context: Context) -> Facts:
 
 
 def _importance(context: Context, predictor: Predictor) -> pd.DataFrame:
-    names, raw = (
-        source_columns(predictor.inputs),
-        context.table("rows", "test").only("row_id", "raw"),
-    )
+    names = source_columns(predictor.inputs)
+    raw = context.table("rows", "test").only("row_id", "raw")
     test = context.table("errors", "test").join(raw, ["row_id"], "inner")
     width = len(predictor.inputs.encoding.features)
     table = context.sample("test", test, shuffled_rows(len(names)), width)

@@ -5,7 +5,7 @@ import pandas as pd
 import pyarrow as pa
 from scipy.stats import rankdata
 
-from personas.engine.table import Table
+from personas.engine import Table
 from personas.evaluation import metrics, verdict
 from personas.features.rows import by_algorithm, weight_of
 from personas.planning.plan import remark

@@ -48,11 +48,9 @@ def fitter(context: Context) -> PoolFitter:
 
 
 def perform(context: Context) -> Facts:
-    settings, fits, custom = (
-        context.settings.pool,
-        fitter(context),
-        custom_models.stored(context.run),
-    )
+    settings = context.settings.pool
+    fits = fitter(context)
+    custom = custom_models.stored(context.run)
     rows, raw = pool_rows(context)
     grid = members.to_fit(context.settings, custom, context.inputs.encoding)
     fitted, fingerprints = _fit(context, fits, grid, rows)

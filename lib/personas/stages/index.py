@@ -15,10 +15,8 @@ def perform(context: Context) -> Facts:
     fitted = indexing.fitted_selector(data, np.array(list(prices.values())))
     model, measurements = deciding.decided(data, fitted)
     measurements.keep(context)
-    stored, decision = (
-        publishing.publish(context, model, prices, fitted.facts),
-        model.selector.decision,
-    )
+    stored = publishing.publish(context, model, prices, fitted.facts)
+    decision = model.selector.decision
     decided = {"serves": decision.serves, "validation_losses": decision.losses}
     return {"fell_back": model.selector.policy.pick is None, **decided, **stored, **fitted.facts}
 

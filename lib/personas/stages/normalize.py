@@ -7,8 +7,7 @@ import pyarrow as pa
 
 from personas.config import Settings
 from personas.embedding.performance import vectors
-from personas.engine.batches import by_name
-from personas.engine.table import Table
+from personas.engine import Table, by_name
 from personas.features.rows import by_algorithm, label_of
 from personas.methods import method_for
 from personas.training.context import Context, Facts

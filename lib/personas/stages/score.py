@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from personas.engine.table import Table
+from personas.engine import Table
 from personas.features.rows import by_algorithm
 from personas.pool.scoring import GapFiller, Scorer
 from personas.stages.normalize import label_range

@@ -9,7 +9,7 @@ from typing import Any
 import pydantic
 
 from personas.config import Settings
-from personas.engine.shared import Shared
+from personas.engine import Shared
 from personas.errors import PersonasError, RunError
 from personas.filesystem import files
 from personas.filesystem.files import StoredFile

@@ -2,8 +2,8 @@
 
 They are the format, and never change.
 
-A class may move or be renamed freely. A renamed field gets an entry here, a deleted one is listed
-as retired, and a new one needs a default.
+A class may move freely. A renamed class or field gets an entry here, a deleted field is listed as
+retired, and a new one needs a default.
 """
 
 import dataclasses
@@ -111,93 +111,33 @@ _POLICY = _RULE | {
     "interval_factor": "stretch",
     "base_power": "anchor_power",
 }
+# These are stored under the names that they have today.
+_AS_CALLED = (
+    *(Column, Encoding, InputRecord, Decoder, Blocks, Holdout, Pool, PoolRows, Regressor),
+    *(Classifier, Scaling, Bag, BoostedTrees, CatBoostModel, NetworkModel, NetworkInputs, Linear),
+    *(Perceptron, NaiveBayes, WeightedMedian, FittedModel, Forest, ObliviousTrees, Binning),
+    *(Encoder, Ensemble, Selector, Novelty, Stakes, Budgeting, Offers, Monitor, Scheduler, Duels),
+    *(Measured, Overlay, OutcomeOverlay, Revision, Basis, Experience, NotRun, Corrector, Personas),
+    *(Profiler, Description, Between, Among, Topic, RawNeighbours, ErrorForest, Average, Refitted),
+    *(Correction, Regression, Classification, PerformanceTable, AbsoluteError, SquaredError),
+    *(Pinball, PoissonDeviance, LogLoss, ZeroOne),
+)
+_SPACE = {"base_model": "anchor", "base_reach": "anchor_reach", "base_share": "anchor_share"}
 _TABLE = (
-    # Columns and features
-    Kind("Column", Column),
-    Kind("Encoding", Encoding),
-    Kind("InputRecord", InputRecord),
-    Kind("Decoder", Decoder),
-    Kind("Blocks", Blocks),
-    Kind("Holdout", Holdout),
-    # The pool
-    Kind("Pool", Pool),
-    Kind("PoolRows", PoolRows),
-    Kind("Regressor", Regressor),
-    Kind("Classifier", Classifier),
+    *(Kind(each.__name__, each) for each in _AS_CALLED),
     Kind("Inputs", Preparation),
-    Kind("Scaling", Scaling),
-    Kind("Bag", Bag),
-    Kind("BoostedTrees", BoostedTrees),
-    Kind("CatBoostModel", CatBoostModel),
-    Kind("NetworkModel", NetworkModel),
-    Kind("NetworkInputs", NetworkInputs),
-    Kind("Linear", Linear),
-    Kind("Perceptron", Perceptron),
-    Kind("NaiveBayes", NaiveBayes),
-    Kind("WeightedMedian", WeightedMedian),
-    Kind("FittedModel", FittedModel),
-    Kind("Forest", Forest),
-    Kind("ObliviousTrees", ObliviousTrees),
-    # The space
-    Kind(
-        "Space",
-        Space,
-        {"base_model": "anchor", "base_reach": "anchor_reach", "base_share": "anchor_share"},
-    ),
+    Kind("Space", Space, _SPACE),
     Kind("EncoderInputs", EncoderInputs, _SINGLE_BEST),
     Kind("Baseline", SingleBest),
-    Kind("Binning", Binning),
-    Kind("Encoder", Encoder),
     Kind("Anchor", NumberBaseModel, _SINGLE_BEST),
-    Kind("Ensemble", Ensemble),
     Kind("ClassAnchor", ClassBaseModel),
     Kind("CostAnchor", CostBaseModel, _SINGLE_BEST),
-    # The selector
-    Kind("Selector", Selector),
     Kind("IndexedRows", IndexedRows, {"residual": "leftover"}, retired=("added",)),
     Kind("Policy", Policy, _POLICY),
-    Kind("Novelty", Novelty),
     Kind("Decision", Decision, {"baseline": "rival"}),
-    Kind("Stakes", Stakes),
-    Kind("Budgeting", Budgeting),
-    Kind("Offers", Offers),
     Kind("NeighbourRule", NeighbourRule, _RULE),
-    Kind("Monitor", Monitor),
-    Kind("Scheduler", Scheduler),
-    Kind("Duels", Duels),
-    Kind("Measured", Measured),
-    Kind("Overlay", Overlay),
-    Kind("OutcomeOverlay", OutcomeOverlay),
-    Kind("Revision", Revision),
-    Kind("Basis", Basis),
-    Kind("Experience", Experience),
-    Kind("NotRun", NotRun),
-    Kind("Corrector", Corrector),
-    # Personas
-    Kind("Personas", Personas),
-    Kind("Profiler", Profiler),
-    Kind("Description", Description),
-    Kind("Between", Between),
-    Kind("Among", Among),
-    Kind("Topic", Topic),
-    # Baselines
-    Kind("RawNeighbours", RawNeighbours),
-    Kind("ErrorForest", ErrorForest),
-    Kind("Average", Average),
     Kind("Stack", Stack, _SINGLE_BEST),
-    Kind("Refitted", Refitted),
     Kind("TunedBoosting", format3.TunedBoosting),
-    # Tasks and losses
-    Kind("Correction", Correction),
-    Kind("Regression", Regression),
-    Kind("Classification", Classification),
-    Kind("PerformanceTable", PerformanceTable),
-    Kind("AbsoluteError", AbsoluteError),
-    Kind("SquaredError", SquaredError),
-    Kind("Pinball", Pinball),
-    Kind("PoissonDeviance", PoissonDeviance),
-    Kind("LogLoss", LogLoss),
-    Kind("ZeroOne", ZeroOne),
 )
 # These are no longer written. A function makes today's object from their fields.
 _EARLIER = (Kind("Preparation", format3.preparation),)

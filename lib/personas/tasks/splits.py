@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pyarrow as pa
 
 from personas.config import SplitSettings
-from personas.engine.hashing import uniform
+from personas.engine import uniform
 from personas.errors import InputError
 from personas.tasks.examples import FOLDS
 
@@ -61,19 +62,19 @@ class Deal:
     pool_below: float  # a unit is in the pool if its draw with the salt `pool` is lower
     calendar: Calendar | None = None  # with --time
 
-    def of(self, unit: np.ndarray, time: np.ndarray | None) -> dict[str, np.ndarray]:
-        """Return each row's `split` and `block`."""
+    def of(self, batch: pa.Table) -> dict[str, np.ndarray]:
+        """Return the `split` and `block` of rows that have a `unit`, and perhaps a `time`."""
+        unit = batch["unit"].to_numpy()
         block, shares = unit % HASH_BLOCKS, self.settings
         in_pool = uniform(unit, salt="pool") < self.pool_below
-        if self.calendar is None or time is None:
+        if self.calendar is None:
             held = uniform(unit, salt="held out")
             is_test = held < shares.test_share
             is_held = held < shares.test_share + shares.validation_share
         else:
-            is_test, is_held = (
-                time >= self.calendar.test_from,
-                time >= self.calendar.validation_from,
-            )
+            time = batch["time"].to_numpy()
+            is_test = time >= self.calendar.test_from
+            is_held = time >= self.calendar.validation_from
             in_pool, block = in_pool & ~is_held, self.calendar.blocks(time, block)
         split = np.select([in_pool, is_test, is_held], ["pool", "test", "validation"], "train")
         return {"split": split, "block": block.astype(np.int32)}

@@ -9,8 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from personas.engine.engine import Engine
-from personas.engine.scratch import scratch_in
+from personas.engine import Engine, scratch_in
 from personas.errors import PersonasError, RunError
 from personas.evaluation.served import FROM_ERRORS, FROM_SELECTIONS, ServedRows
 from personas.features.inputs import InputRecord

@@ -8,9 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from personas.config import Settings
-from personas.engine.engine import Engine
-from personas.engine.scratch import Scratch
-from personas.engine.table import Table
+from personas.engine import Engine, Scratch, Table
 from personas.features.inputs import InputRecord
 from personas.filesystem.files import StoredFile
 from personas.ingest import ids

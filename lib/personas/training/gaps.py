@@ -22,10 +22,8 @@ class Given(Rows):
 
 
 def given(context: Context, split: str, most: int) -> Given:
-    inputs, wanted = (
-        context.inputs,
-        context.table("rows", split).only("row_id", "block", *Rows.COLUMNS),
-    )
+    inputs = context.inputs
+    wanted = context.table("rows", split).only("row_id", "block", *Rows.COLUMNS)
     names = [*inputs.answers, *inputs.prices, *filter(None, [inputs.propensity])]
     table = ids.sample(wanted, most, len(inputs.encoding.features) + len(names))
     values = raw_of(table)[[inputs.table.column(name).slot for name in names]].to_numpy(float)

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from personas.engine.shared import Shared
-from personas.engine.table import Table
+from personas.engine import Shared, Table
 from personas.features.rows import label_of
 from personas.ingest import ids
 from personas.ingest.packing import matrix

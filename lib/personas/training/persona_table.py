@@ -5,7 +5,7 @@ import pandas as pd
 import pyarrow as pa
 
 from personas import caps
-from personas.engine.table import Table
+from personas.engine import Table
 from personas.features.rows import by_algorithm, weight_of
 from personas.ingest import ids
 from personas.ingest.levels import FEWEST_SHARING
@@ -115,10 +115,8 @@ def _outcomes(context: Context, predictor: Predictor, numbers: range) -> pd.Data
 
 def _sums(test: Table, predictor: Predictor) -> pd.DataFrame:
     """Count the rows and add up a `Group`'s sums, by persona and block."""
-    single, is_number = (
-        predictor.selector.space.single_best,
-        isinstance(predictor.selector.space.task, Regression),
-    )
+    single = predictor.selector.space.single_best
+    is_number = isinstance(predictor.selector.space.task, Regression)
     keys, sums = ["persona", "block"], [f"sum{at}" for at in range(1 + len(predictor.pool.names))]
 
     def summed(batch: pa.Table) -> pd.DataFrame:

@@ -52,10 +52,8 @@ def _topics(selector: Selector, data: RunData, decoder: Decoder) -> tuple[Topic,
     """Take the topics from validation rows, which are the only ones whose text a run keeps."""
     assert selector.personas
     holdout, text = data.context.run.part("holdout").get(), decoder.encoding.texts[0]
-    places, are_numbers = (
-        pd.Index(holdout.keys_for(data.context.inputs)),
-        data.context.inputs.ids_are_numbers,
-    )
+    places = pd.Index(holdout.keys_for(data.context.inputs))
+    are_numbers = data.context.inputs.ids_are_numbers
     wanted, held = places[: caps.TOPIC_ROWS].to_numpy(), data.context.table("errors", "validation")
     keyed = held.with_text("row_id", "row_id").add(
         lambda batch: {"key": ids.row_keys(batch["row_id"], are_numbers)}

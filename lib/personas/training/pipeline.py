@@ -15,8 +15,7 @@ import pandas as pd
 
 from personas import threads
 from personas.config import Settings
-from personas.engine.engine import Engine
-from personas.engine.scratch import scratch_in
+from personas.engine import Engine, scratch_in
 from personas.errors import SettingsError
 from personas.filesystem import catalog, files
 from personas.filesystem.locations import absolute

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from personas.config import Settings
-from personas.engine.engine import Engine
+from personas.engine import Engine
 from personas.errors import RunError
 from personas.filesystem import files
 from personas.stage import STAGES, Stage

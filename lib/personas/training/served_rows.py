@@ -3,7 +3,7 @@
 import pyarrow as pa
 
 from personas import caps
-from personas.engine.table import Table
+from personas.engine import Table
 from personas.evaluation.served import FROM_ERRORS, FROM_SELECTIONS, ServedRows
 from personas.ingest import ids
 from personas.model.predictor import Predictor

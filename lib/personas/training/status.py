@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from personas.config import Settings
-from personas.engine.engine import Engine
+from personas.engine import Engine
 from personas.errors import PersonasError
 from personas.ingest import sources
 from personas.report.summary import aligned

@@ -12,9 +12,7 @@ import pyarrow as pa
 
 from personas.embedding.mining import BatchPlan, by_shard, in_order
 from personas.embedding.pair_rules import KINDS
-from personas.engine.batches import with_columns
-from personas.engine.scratch import Scratch, scratch_in
-from personas.engine.table import ROWS, Table
+from personas.engine import ROWS, Scratch, Table, scratch_in, with_columns
 from personas.ingest.packing import matrix
 from personas.store.pair_stream import SHARD_VALUES, PairStream
 

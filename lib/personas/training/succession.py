@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from personas.engine.table import Table
+from personas.engine import Table
 from personas.ensemble.decision import Decision
 from personas.errors import RunError
 from personas.filesystem.files import StoredFile

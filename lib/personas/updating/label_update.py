@@ -6,8 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from personas.engine.batches import as_mask, matching
-from personas.engine.table import ROWS, Table
+from personas.engine import ROWS, Table, as_mask, matching
 from personas.errors import InputError
 from personas.ingest import ids
 from personas.model.predictor import Predictor

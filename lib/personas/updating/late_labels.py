@@ -8,9 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from personas.config import Settings
-from personas.engine.batches import as_mask, matching, replaced
-from personas.engine.scratch import Scratch
-from personas.engine.table import Table
+from personas.engine import Scratch, Table, as_mask, matching, replaced
 from personas.errors import InputError
 from personas.features import reading
 from personas.features.classes import MOST_CLASSES, markers_among, positions_among

@@ -10,10 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from personas.config import Settings
-from personas.engine.batches import replaced, with_columns
-from personas.engine.hashing import xxhash64
-from personas.engine.scratch import Scratch
-from personas.engine.table import Figure, Table
+from personas.engine import Figure, Scratch, Table, replaced, with_columns, xxhash64
 from personas.errors import InputError
 from personas.features import reading
 from personas.features.inputs import InputRecord

@@ -12,9 +12,7 @@ import pyarrow.compute as pc
 
 from personas import caps
 from personas.config import Settings
-from personas.engine.batches import as_mask, matching
-from personas.engine.hashing import xxhash64
-from personas.engine.table import Table
+from personas.engine import Table, as_mask, matching, xxhash64
 from personas.features.classes import positions_among
 from personas.features.inputs import InputRecord
 from personas.features.rows import inputs_of

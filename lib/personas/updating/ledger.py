@@ -14,9 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from personas.engine.batches import as_mask, with_columns
-from personas.engine.engine import Engine
-from personas.engine.table import Table
+from personas.engine import Engine, Table, as_mask, with_columns
 from personas.ingest import names
 from personas.ingest.schema import plain
 from personas.stage import LATE_LABELS, LATE_OUTCOMES

@@ -4,8 +4,7 @@ import numpy as np
 import pandas as pd
 
 from personas import caps
-from personas.engine.scratch import Scratch
-from personas.engine.table import Table
+from personas.engine import Scratch, Table
 from personas.ingest import names
 from personas.ingest.packing import matrix
 from personas.model.predictor import Predictor

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from personas.engine.batches import matching
+from personas.engine import matching
 from personas.errors import InputError
 from personas.model.outcome_overlay import OutcomeOverlay
 from personas.model.predictor import Predictor

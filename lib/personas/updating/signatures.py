@@ -8,10 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from personas import caps
-from personas.engine.batches import matching
-from personas.engine.hashing import xxhash64
-from personas.engine.scratch import Scratch
-from personas.engine.table import Table
+from personas.engine import Scratch, Table, matching, xxhash64
 from personas.features.inputs import InputRecord
 from personas.features.rows import weight_of
 from personas.filesystem.files import StoredFile

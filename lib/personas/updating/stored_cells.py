@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from personas.engine.batches import as_mask
+from personas.engine import as_mask
 from personas.features.reading import Parsed
 from personas.ingest import names, packing
 from personas.ingest.cells import SECONDS_A_DAY

@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from personas.config import Settings
-from personas.engine.scratch import Scratch
-from personas.engine.table import Table
+from personas.engine import Scratch, Table
 from personas.errors import InputError
 from personas.filesystem import files
 from personas.filesystem.files import StoredFile

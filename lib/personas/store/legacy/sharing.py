@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from personas.engine.engine import Engine
+from personas.engine import Engine
 from personas.errors import RunError
 from personas.ingest.packing import matrix
 from personas.model.predictor import Predictor

@@ -7,8 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from personas.engine.batches import with_columns
-from personas.engine.table import Table
+from personas.engine import Table, with_columns
 from personas.features.inputs import InputRecord
 from personas.features.rows import inputs_of
 from personas.stage import LATE_LABELS

@@ -6,8 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from personas.config import Settings
-from personas.engine.batches import as_batch
-from personas.engine.table import Table
+from personas.engine import Table, as_batch
 from personas.ensemble.baselines import baseline_names, fit_baselines
 from personas.ensemble.decision import Baseline
 from personas.ensemble.tuned_boosting import pool_will_do
@@ -31,10 +30,8 @@ def perform(context: Context) -> Facts:
     member = better if pool_will_do(settings, context.rows_in("train")) else None
     if names := [name for name in names if not (member and name == "tuned_boosting")]:
         train, pool = data.sample(settings.evaluate.max_rows), context.run.part("pool_rows").get()
-        single_best, own = (
-            data.task.single_best(data.reference),
-            pool[:0] if settings.pool.cross_fit else pool,
-        )
+        single_best = data.task.single_best(data.reference)
+        own = pool[:0] if settings.pool.cross_fit else pool
         baselines = fit_baselines(names, data, train, own, single_best, settings, data.task, better)
         if better and settings.data.time and _member_is_better(better, baselines, data):
             member = better
