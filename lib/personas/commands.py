@@ -65,7 +65,8 @@ def execute(arguments: Namespace) -> None:
             _export(arguments)
         case "compare":
             first, second = map(RunFolder.open, arguments.runs)
-            print(comparison.compare(spark.connect(first.settings.data.input), first, second))
+            engine = spark.connect(None, first.root, second.root, first.settings.data.input)
+            print(comparison.compare(engine, first, second))
         case "explain":
             _explain(arguments)
         case _:

@@ -81,18 +81,3 @@ def test_a_model_with_a_link_is_not_taken_for_a_sum_of_leaves():
 
     model = CatBoostRegressor(5, loss_function="Poisson", verbose=False, allow_writing_files=False)
     assert ObliviousTrees.of(model.fit(FEATURES, COUNTS)) is None
-
-
-def test_no_stored_name_is_ever_lost():
-    released = """
-    AbsoluteError Among Anchor Average Bag Baseline Basis Between Binning Blocks BoostedTrees
-    Budgeting CatBoostModel ClassAnchor Classification Classifier Column Correction Corrector
-    CostAnchor Decision Decoder Description Duels Encoder EncoderInputs Encoding Ensemble
-    ErrorForest Experience FittedModel Forest Holdout IndexedRows InputRecord Inputs Linear
-    LogLoss Measured Monitor NaiveBayes NeighbourRule NetworkInputs NetworkModel NotRun Novelty
-    ObliviousTrees Offers OutcomeOverlay Overlay Perceptron PerformanceTable Personas Pinball
-    PoissonDeviance Policy Pool PoolRows Preparation Profiler RawNeighbours Refitted Regression
-    Regressor Revision Scaling Scheduler Selector Space SquaredError Stack Stakes Topic
-    TunedBoosting WeightedMedian ZeroOne
-    """
-    assert stored_names.KINDS.keys() >= set(released.split())

@@ -56,7 +56,7 @@ class SparkEngine(Engine):
 
     @property
     def is_one_machine(self) -> bool:
-        return sharing.is_one_machine(self.spark)
+        return session.is_one_machine(self.spark)
 
     @property
     def would_start_locally(self) -> bool:

@@ -78,6 +78,10 @@ def is_classic(spark: SparkSession) -> bool:
     return "connect" not in type(spark).__module__
 
 
+def is_one_machine(spark: SparkSession) -> bool:
+    return is_classic(spark) and str(spark.sparkContext.master).split("[")[0] == "local"
+
+
 def delta_package() -> str:
     return _packages()[0]
 

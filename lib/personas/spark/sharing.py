@@ -10,7 +10,7 @@ from personas.errors import SetupError
 from personas.filesystem import files
 from personas.filesystem.locations import for_spark_reader, is_on_disk
 from personas.spark import writing
-from personas.spark.session import is_classic
+from personas.spark.session import is_one_machine
 from personas.spark.udfs import map_arrow
 
 
@@ -35,7 +35,3 @@ def prove(spark: SparkSession, folder: str) -> None:
             f"an executor must read what the driver writes in {folder}; use storage that they "
             f"share, such as S3, HDFS or a Databricks volume ({cause})"
         )
-
-
-def is_one_machine(spark: SparkSession) -> bool:
-    return is_classic(spark) and str(spark.sparkContext.master).split("[")[0] == "local"
