@@ -20,13 +20,13 @@ from personas.stages import prepare
 from personas.store.run_folder import RunFolder
 from personas.training.progress import Progress
 from processes import environment, loans, spark_defaults
-from support import ROOT, TINY_SETTINGS, assert_same, facts, personas, refusal
+from support import ROOT, TINY_SETTINGS, assert_same, facts, on_spark, personas, refusal
 
-pytestmark = pytest.mark.exhaustive
+pytestmark = [pytest.mark.exhaustive, pytest.mark.usefixtures("spark")]
 
 
 @pytest.fixture(scope="module")
-def command(spark, tmp_path_factory):
+def command(tmp_path_factory):
     folder = tmp_path_factory.mktemp("failures")
     loans(800).to_csv(folder / "loans.csv", index=False)
     (folder / "tiny.yaml").write_text(TINY_SETTINGS)
@@ -41,8 +41,9 @@ def command(spark, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def undisturbed(command):
-    personas("run", *command, "--output", folder := command[1].with_name("undisturbed"))
+def undisturbed(command, spark_session):
+    with on_spark():
+        personas("run", *command, "--output", folder := command[1].with_name("undisturbed"))
     return folder
 
 

@@ -1,5 +1,6 @@
 """Carry out the operations of a `Table` on a Spark DataFrame."""
 
+import inspect
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -27,6 +28,10 @@ _BATCH_ROWS = 10_000
 _COMPARISONS = {"==": lambda column, value: column.eqNullSafe(value), "!=": ne, "<": lt, ">": gt}
 # Small row groups let many tasks read what one task wrote. Packed rows do not repeat.
 _PARQUET = {"parquet.block.size": str(16 << 20), "parquet.enable.dictionary": "false"}
+# Later Sparks ask for the zone of a timestamp, and earlier ones take UTC.
+_IN_UTC: dict[str, Any] = (
+    {"timezone": "UTC"} if "timezone" in inspect.signature(to_arrow_type).parameters else {}
+)
 
 
 @dataclass(frozen=True)
@@ -212,6 +217,6 @@ def _ordered(order: str) -> Column:
 def _arrow_type(kind: T.DataType) -> pa.DataType:
     """A source may have a type that Arrow lacks. That matters only if its column is read."""
     try:
-        return to_arrow_type(kind)
+        return to_arrow_type(kind, **_IN_UTC)
     except (PySparkException, TypeError):
         return pa.null()
