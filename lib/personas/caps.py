@@ -17,8 +17,13 @@ EXTREME_LABEL_ROWS = 2_000  # at each end of the labels, when some look mistyped
 SAMPLE_CELLS = 50_000_000  # of any sample that a later stage brings to the driver
 
 # Fitting the pool
-CROSS_FIT_ROWS = 100_000  # a larger table gives the pool rows of its own
-STOPPING_ROWS = 10_000  # on which such a pool stops early
+SMALL_TABLE_ROWS = 50_000  # train rows. With more, the strong members learn from a stream
+SHARE_ROWS = 20_000_000  # of that stream, which one task boosts on at once
+SHARE_CELLS = 300_000_000
+LEVEL_ROWS = 3_000_000  # in which the levels of a large table's categories are counted
+LEVEL_CELLS = 50_000_000
+LARGE_STOPPING_ROWS = 20_000  # on which a fit on the stream stops early
+STOPPING_ROWS = 10_000  # on which a pool with a split of its own stops early
 GRID_ROWS = 10_000  # if these cannot tell grid points apart, no more folds are tried
 WEIGHED_ROWS = 30_000  # of train and of validation rows, for the ensemble's weights
 PROBE_ROWS = 2_000  # on which users' fitted models are tried, and every member is timed
@@ -33,7 +38,8 @@ VALIDATION_ROWS = 40_000  # which make every choice, and calibrate
 ENCODER_SAMPLE_ROWS = 50_000  # which stand in for the index while encoders are compared
 BASELINE_TASK_ROWS = 5_000  # which one task puts to a baseline
 INDEXING_TASK_ROWS = 110_000  # which one task sorts into the index's lists
-REBUILT_INDEX_ROWS = 400_000  # a larger index is not built again for the held-out rows
+NEIGHBOUR_CELLS = 200_000_000  # of the rows among which a large table's encoder finds neighbours
+HELD_ROWS = 80_000  # of the validation and test rows, with which the served model is checked
 PERSONA_ROWS = 12_000  # among which the personas are found
 TOPIC_ROWS = 2_000  # whose words describe a persona of texts
 COST_ROWS = 50_000  # from which costs are learnt, and the frontier is traced

@@ -15,6 +15,8 @@ from pydantic import (
     model_validator,
 )
 
+from personas import caps
+
 TIMEOUT_PENALTY = 10  # what a timeout costs, in cutoffs: PAR10
 
 RuleName = Literal[
@@ -172,6 +174,8 @@ class PoolSettings(Section):
     folds: int = Field(default=5, ge=2)
     cross_fit: bool | None = None
     effort: float = Field(default=1, gt=0, le=10)
+    max_rows: PositiveInt | None = None
+    share_rows: int | None = Field(default=None, ge=100)
 
 
 class NormalizeSettings(Section):
@@ -348,6 +352,12 @@ class Settings(Section):
             return self.pool.algorithms
         has_own = self.pool.regressors or self.data.predictions or self.data.performance
         return [] if has_own else list(get_args(_Classifier if self.has_classes else _Regressor))
+
+    def is_large(self, train_rows: int) -> bool:
+        """Tell whether a table has more train rows to learn from than the pool's sample holds."""
+        rows = min(train_rows, self.pool.max_rows or train_rows)
+        is_beyond = rows > max(self.split.pool_rows, caps.SMALL_TABLE_ROWS)
+        return is_beyond and self.pool.cross_fit is not False
 
     @property
     def has_both_boosted(self) -> bool:

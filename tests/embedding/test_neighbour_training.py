@@ -7,7 +7,7 @@ from personas.embedding.encoder import BINS, Encoder
 from personas.embedding.losses import crps
 from personas.embedding.mining import BATCH_ROWS, BatchPlan, EncoderSpec, in_order
 from personas.embedding.neighbour_training import Rows, train_on_neighbours
-from personas.embedding.network import NeighbourNetwork
+from personas.embedding.network import CurveNetwork, Curves
 from personas.embedding.trainer import Runtime
 from support import Checkpoints
 
@@ -78,7 +78,7 @@ def test_a_tilt_makes_the_high_quantiles_count_more():
 
 
 def test_the_exported_encoder_agrees_with_the_network():
-    network = NeighbourNetwork(5, [16, 4], unseen=[1])
+    network = CurveNetwork(Curves(5, 4, unseen=[1]), [16, 4])
     network.log_scale.data += 0.5
     inputs = np.random.default_rng(0).uniform(0, BINS, (50, 5)).astype(np.float32)
     expected = network(torch.from_numpy(inputs)).detach().numpy()

@@ -18,10 +18,11 @@ from personas.config import Training
 from personas.embedding.batches import RowBatch
 from personas.embedding.losses import ScoringRule, distances
 from personas.embedding.mining import BatchPlan, Draw, EncoderSpec
-from personas.embedding.network import NeighbourNetwork
+from personas.embedding.network import CurveNetwork, Curves
 from personas.embedding.progress import Trained
 from personas.embedding.trainer import Learner, Objective, Runtime, train
 
+_CHANNELS = 4
 _QUERIES = 512
 _MOST_ROUNDS, _STEPS_A_ROUND = 10, 80
 _STEPS_A_TURN = 2  # on a random batch, and then on a mined one
@@ -55,7 +56,8 @@ class NeighbourObjective(Objective):
 
     def __init__(self, rows: Rows, spec: EncoderSpec, layers: list[int], runtime: Runtime) -> None:
         super().__init__()
-        self.network = NeighbourNetwork(rows.columns, layers, spec.unseen, spec.sharpness)
+        curves = Curves(rows.columns, _CHANNELS, spec.unseen)
+        self.network = CurveNetwork(curves, layers, spec.sharpness)
         self.columns, self.targets, self.score = rows.columns, spec.targets, rows.score
         # Among only some of the rows, a sharp embedding looks worse than it is. With that many
         # rows, the latest weights do not overfit.

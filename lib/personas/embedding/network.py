@@ -1,16 +1,18 @@
 """Define the Siamese networks in PyTorch: one encoder that both ends of every pair go through."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import pairwise
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from personas.embedding.encoder import BINS, Encoder
+from personas.embedding.encoder import BINS, RESOLUTIONS, Binning, Encoder
 
-_CHANNELS, _NEIGHBOUR_CHANNELS = 2, 4
+_CHANNELS, _LEVEL_CHANNELS = 2, 16
 
 
 class Curves(nn.Module):
@@ -18,6 +20,7 @@ class Curves(nn.Module):
 
     def __init__(self, columns: int, channels: int = _CHANNELS, unseen: Sequence[int] = ()) -> None:
         super().__init__()
+        self.width = columns * channels  # of its output
         self.seen = nn.Buffer(torch.ones(columns, 1, 1), persistent=False)
         self.seen[list(unseen)] = 0
         # Learning steps, not heights, keeps neighbouring bins alike until the data parts them.
@@ -29,12 +32,69 @@ class Curves(nn.Module):
         return (heights - heights.mean(dim=1, keepdim=True)) * self.seen
 
     def forward(self, places: Tensor) -> Tensor:
-        # Rows go last, so that the gradient adds up one column at a time, in the cache.
-        heights, places = self.heights().mT.contiguous(), places.T.contiguous()[:, None]
-        below = places.long()
-        at = below.expand(-1, heights.shape[1], -1)
-        start, rise = heights.gather(2, at), heights.diff().gather(2, at)
-        return torch.addcmul(start, rise, places - below).flatten(0, 1).T
+        return _bent(places, self.heights().mT.contiguous())
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """Return the fields of an `Encoder` that stand for this layer."""
+        return {"curves": _array(self.heights())}
+
+
+class FineCurves(nn.Module):
+    """Read a large table's row: curves for its columns, and a vector for each of its levels.
+
+    A curve is the sum of a coarse one and ever finer ones. The coarse one learns the trend from
+    few steps, and the finest can still tell one day from the next.
+    """
+
+    def __init__(
+        self, binning: Binning, channels: int, unseen: Sequence[int] = (), stretching: float = 0
+    ) -> None:
+        """With `stretching`, each column also learns a scale, so many times as fast as the rest."""
+        super().__init__()
+        self.columns, bins = len(binning.edges), binning.edges.shape[1] - 1
+        self.width = self.columns * channels + len(binning.categories) * _LEVEL_CHANNELS
+        self.seen = nn.Buffer(torch.ones(self.columns, 1, 1), persistent=False)
+        self.seen[list(unseen)] = 0
+        self.line = nn.Parameter(torch.randn(self.columns, channels, 1) * torch.tensor([-1, 1]))
+        self.bends = nn.ParameterList(
+            torch.zeros(self.columns, channels, each + 1) for each in RESOLUTIONS if each <= bins
+        )
+        self.log_stretch, self.stretching = nn.Parameter(torch.zeros_like(self.seen)), stretching
+        self.vectors = nn.Parameter(0.1 * torch.randn(binning.level_starts[-1], _LEVEL_CHANNELS))
+
+    def heights(self) -> Tensor:
+        """Return (columns, channels, bins + 2). The last height only closes the last bin."""
+        total: Tensor = self.line
+        for finer in self.bends:
+            bins = finer.shape[2] - 1
+            parts = bins // (total.shape[2] - 1)
+            steps = torch.arange(parts, device=total.device) / parts
+            between = total[..., :-1, None] + total.diff()[..., None] * steps
+            # A fine bin sees few rows, so its steps are mostly noise and must be shorter.
+            damped = finer * math.sqrt(RESOLUTIONS[0] / bins)
+            total = damped + torch.cat([between.flatten(2), total[..., -1:]], dim=2)
+        scale = self.seen * (self.stretching * self.log_stretch).exp()
+        return functional.pad(total * scale, (0, 1))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        places, levels = inputs[:, : self.columns], inputs[:, self.columns :].long()
+        vectors = self.vectors.index_select(0, levels.flatten()).view(len(inputs), -1)
+        return torch.cat([_bent(places, self.heights()), vectors], dim=1)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """Return the fields of an `Encoder` that stand for this layer."""
+        parts = {"curves": self.heights().mT.contiguous(), "vectors": self.vectors}
+        return {name: part.numpy(force=True).copy() for name, part in parts.items()}
+
+
+def _bent(places: Tensor, heights: Tensor) -> Tensor:
+    """Read curves of the shape (columns, channels, edges) at places of (rows, columns)."""
+    # Rows go last, so that the gradient adds up one column at a time, in the cache.
+    places = places.T.contiguous()[:, None]
+    below = places.long()
+    at = below.expand(-1, heights.shape[1], -1)
+    start, rise = heights.gather(2, at), heights.diff().gather(2, at)
+    return torch.addcmul(start, rise, places - below).flatten(0, 1).T
 
 
 class Network(nn.Module):
@@ -61,16 +121,16 @@ class Network(nn.Module):
         )
 
 
-class NeighbourNetwork(nn.Module):
-    """A linear map of the curves finds the metric, and hidden layers beside it bend that."""
+class CurveNetwork(nn.Module):
+    """Add a linear map of the curves, which finds an encoder's metric, to hidden layers on them."""
 
     def __init__(
-        self, columns: int, layers: list[int], unseen: Sequence[int] = (), sharpness: float = 1
+        self, curves: Curves | FineCurves, layers: list[int], sharpness: float = 1
     ) -> None:
         super().__init__()
-        self.curves = Curves(columns, _NEIGHBOUR_CHANNELS, unseen)
-        self.shortcut = nn.Linear(columns * _NEIGHBOUR_CHANNELS, layers[-1], bias=False)
-        self.hidden = Network(columns * _NEIGHBOUR_CHANNELS, layers, targets=0)
+        self.curves = curves
+        self.shortcut = nn.Linear(curves.width, layers[-1], bias=False)
+        self.hidden = Network(curves.width, layers, targets=0)
         self.log_scale = nn.Parameter(torch.tensor(math.log(sharpness)))
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -82,9 +142,22 @@ class NeighbourNetwork(nn.Module):
         return Encoder(
             weights=[*plain.weights[:-1], plain.weights[-1] * scale],
             biases=[*plain.biases[:-1], plain.biases[-1] * scale],
-            curves=_array(self.curves.heights()),
             shortcut=_array(self.shortcut.weight) * scale,
+            **self.curves.arrays(),
         )
+
+
+@contextmanager
+def on_one_thread() -> Iterator[None]:
+    """Run torch on one thread. Its steps are too short to share, and its rounding would vary."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)  # the moments of idle weights decay into numbers that are slow
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+        torch.set_num_threads(before)
 
 
 def _array(tensor: Tensor) -> np.ndarray:

@@ -23,7 +23,7 @@ from torch import Tensor, nn
 from personas import gpu
 from personas.config import Training
 from personas.embedding.backward import Backward
-from personas.embedding.network import NeighbourNetwork, Network
+from personas.embedding.network import CurveNetwork, Network
 from personas.embedding.progress import Check, Checkpoint, Trained
 from personas.errors import SettingsError
 from personas.logs import time_left
@@ -59,7 +59,7 @@ class Objective(nn.Module, ABC):
     Calling it on `arguments` gives the loss of one step.
     """
 
-    network: Network | NeighbourNetwork
+    network: Network | CurveNetwork
     weight_decay: float = 0.01
     has_fixed_shapes: bool = False  # a GPU can then replay its steps
     stops_early: bool = True  # otherwise the latest weights count as the best

@@ -16,6 +16,7 @@ from personas.embedding import pair_rules, performance
 from personas.embedding.batches import pack_pairs
 from personas.embedding.mining import BatchPlan, Draw, by_shard, in_order
 from personas.embedding.progress import Trained
+from personas.features.blocks import Blocks
 from personas.tasks.examples import Examples, Validation
 from personas.tasks.not_run import NotRun
 
@@ -23,6 +24,15 @@ Pack = Callable[[Examples], np.ndarray]  # from rows to what the network needs o
 
 
 _WATCHED_ROWS = 1_000
+
+
+@dataclass(frozen=True)
+class Large:
+    """Describe a table that has too many rows for a sample to stand for them."""
+
+    blocks: Blocks
+    has_strong_members: bool  # which have learnt from all of the rows
+    network: int | None  # its position in the pool, if it is one of those
 
 
 class TrainingData(ABC):
@@ -65,6 +75,14 @@ class TrainingData(ABC):
     def is_built_in(self) -> bool:
         """Tell whether every member is built in, and so can be left idle if it has no weight."""
         return False
+
+    @property
+    def large(self) -> Large | None:
+        return None
+
+    def all_rows(self, pack: Pack) -> np.ndarray:
+        """Return every train row, packed and in random order, or as many as memory allows."""
+        return pack(self.train)
 
     @abstractmethod
     def pairs(self, pack: Pack) -> tuple[Generator[np.ndarray, None, None], int]:

@@ -95,5 +95,4 @@ def selector_and_verdict(
     selector, totals = fitted.tested_on(test)
     best = names[selector.policy.overall_ranking[0]]
     said = verdict.judge(selector.decision, totals, best, task, "row", False)
-    held = held.joined(test)
-    return with_held_rows(selector, fitted.embeddings, held, None, method.settings), said.text
+    return with_held_rows(selector, held.joined(test)), said.text

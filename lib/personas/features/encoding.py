@@ -13,7 +13,6 @@ import pandas as pd
 import pyarrow as pa
 from pydantic import BaseModel
 
-from personas.errors import InputError
 from personas.features import ranges, words
 from personas.features.blocks import Blocks
 from personas.features.ranges import MISSING
@@ -22,7 +21,6 @@ from personas.features.text import TextEncoding
 from personas.ingest import levels
 from personas.ingest.schema import Column, plain
 
-MAX_LEVELS = 50_000
 _FINGERPRINTS, _FINGERPRINT_STEP = 2**18, 2.0**-23  # the least step from 1 in single precision
 _LONG_TAIL_LEVELS, _LONG_TAIL_SHARE = 50, 0.01  # of levels that only one row has
 _ID_NAME = re.compile(r"(^|[\W_])(id|key|uuid|index)$|^unnamed|^__index_level")
@@ -211,11 +209,6 @@ def is_free_text(filled: pd.Series) -> bool:
 def _features_of(column: Column, filled: pd.Series) -> list[Feature]:
     if column.kind == "category":
         counts = filled.value_counts()
-        if len(counts) > MAX_LEVELS:
-            raise InputError(
-                f"column {column.name!r} has {len(counts):,} categories and the limit is "
-                f"{MAX_LEVELS:,}; group them, or leave the column out with --drop"
-            )
         repeated = counts[counts > 1].sort_index()
         kept = _masked_if_rare(repeated.index.tolist(), repeated.to_numpy())
         is_long = len(counts) - len(kept) >= max(_LONG_TAIL_LEVELS, _LONG_TAIL_SHARE * len(filled))

@@ -6,15 +6,14 @@ from typing import cast
 
 import numpy as np
 
-from personas.config import Settings
 from personas.methods.deciding import answers_on, losses_on
 from personas.methods.method import Method
 from personas.methods.route import RouteByErrors
 from personas.model.selector import Selector
 from personas.neighbours import intervals
-from personas.neighbours.indexing import RECALL_QUERIES, build_index
+from personas.neighbours.index import NeighbourIndex
+from personas.neighbours.indexing import with_more_rows
 from personas.neighbours.neighbourhoods import IndexedRows, OfNumbers
-from personas.parallel import ParallelMap
 from personas.tasks.examples import Examples
 from personas.tasks.task import Classification
 
@@ -26,28 +25,21 @@ _TOLERANCE = 1.25
 
 
 def with_held_rows(
-    selector: Selector,
-    embeddings: np.ndarray,
-    held: Examples,
-    keys: np.ndarray | None,
-    settings: Settings,
-    parallel_map: ParallelMap = map,
+    selector: Selector, held: Examples, entries: tuple[np.ndarray, IndexedRows] | None = None
 ) -> Selector:
-    """Index the held rows beside the train rows, whose `embeddings` these are.
+    """Index the held rows beside the train rows.
 
-    No member had seen a held row, so its residual is as honest as a train row's.
+    No member had seen a held row, so its residual is as honest as a train row's. Where `held` is
+    only a sample, `entries` has the embeddings of them all, and what is known of each.
     """
-    placed, errors, residual, weight = selector.space.entries(held, is_train=False)
-    is_weighted = selector.indexed.weight is not None
-    more = IndexedRows(errors, residual, weight if is_weighted else None, keys, held.label)
-    index, _ = build_index(
-        np.vstack([embeddings, placed]),
-        placed[:RECALL_QUERIES],
-        selector.policy.widest_k,
-        settings.index,
-        settings.device,
-        parallel_map,
-    )
+    if entries is None:
+        placed, errors, residual, weight = selector.space.entries(held, is_train=False)
+        is_weighted = selector.indexed.weight is not None
+        more = IndexedRows(errors, residual, weight if is_weighted else None, labels=held.label)
+    else:
+        placed, more = entries
+    trained = cast(NeighbourIndex, selector.index)
+    index = with_more_rows(trained, len(selector.indexed), placed, selector.policy.widest_k)
     selector = _recalibrated(selector, held) if len(held) <= _CALIBRATING_ROWS else selector
     indexed, novelty = selector.indexed.joined(more), selector.novelty.having_seen(held.features)
     completed = replace(selector, index=index, indexed=indexed, novelty=novelty)

@@ -35,7 +35,6 @@ T = TypeVar("T")
 class Fitted:
     selector: Selector
     facts: Facts
-    embeddings: np.ndarray  # of the indexed rows
     decider: Decider | None = None  # if there were validation rows
 
     def tested(self, measure: Callable[[Selector], tuple[Totals, T]]) -> T:
@@ -103,7 +102,7 @@ def fit_selector(
         selector = replace(selector, scheduler=Scheduler.fit(data.train, cutoff, settings.seed))
     selector = selector.with_label_range()
     if (validation := data.validation) is None:
-        return Fitted(selector, facts, embeddings)
+        return Fitted(selector, facts)
 
     held = validation.examples
     chunks = list(selector.look_up(held.features, held.predictions))
@@ -112,7 +111,7 @@ def fit_selector(
     selector = replace(selector, policy=trial.policy, novelty=_learnt(selector.novelty, trial))
     decider = Decider(selector, trial, baselines or {}, data.parallel_map)
     selector = replace(selector, decision=decider.decide(settings.select))
-    return Fitted(selector, facts | _coverage(method, validation), embeddings, decider)
+    return Fitted(selector, facts | _coverage(method, validation), decider)
 
 
 def _first_policy(

@@ -8,6 +8,8 @@
 """
 
 import logging
+from functools import partial
+from operator import attrgetter
 from typing import cast
 
 import numpy as np
@@ -20,7 +22,7 @@ from personas.embedding.mining import EncoderSpec
 from personas.embedding.progress import Checkpoint, Trained
 from personas.embedding.training_data import TrainingData
 from personas.ensemble.weights import ensemble_weights
-from personas.methods import neighbour_learning, residuals
+from personas.methods import large_tables, neighbour_learning, residuals
 from personas.methods.method import Learnt, Method
 from personas.methods.trial import Trial
 from personas.neighbours import intervals
@@ -54,6 +56,9 @@ class Informed(Method):
         if held := _rows_for_trees(self, data):
             ensemble = ensemble.with_trees(data.train, held, loss, self.settings)
         space = neighbour_learning.untrained_space(self, data.train, single_best, ensemble)
+        if large_tables.learns_from_all_rows(self, data):
+            target = partial(_residual, space, data.large.network if data.large else None)
+            return large_tables.learn_space(self, data, space, target, checkpoint)
         targets = residuals.targets(space, data)
         encoders = neighbour_learning.learn(self, data, space, targets, checkpoint)
         return residuals.best_space(self, data, space, encoders, judge=_blend_losses)
@@ -80,11 +85,30 @@ def _weights(method: Method, data: TrainingData) -> tuple[np.ndarray, np.ndarray
 
 
 def _rows_for_trees(method: Method, data: TrainingData) -> Examples | None:
-    """Return the rows that judge the trees on the ensemble's residuals, if any are to be fitted."""
+    """Return the rows that judge the trees on the ensemble's residuals, if any are to be fitted.
+
+    Trees on a sample find nothing that members of all rows have missed.
+    """
     if not (method.settings.train.anchor and data.validation):
+        return None
+    if data.large and data.large.has_strong_members:
         return None
     log.info(f"Fitting trees to the ensemble's residuals on {len(data.train):,} rows")
     return data.validation.examples
+
+
+def _residual(space: Space, network: int | None, rows: Examples) -> np.ndarray:
+    """Return what the network missed, or without one the ensemble.
+
+    Boosted trees have fitted the noise of a row's neighbours, which hides how alike those are.
+    """
+    if network is None:
+        missed = space.residual(rows, space.expect(rows.features, rows.predictions, rows.fold))[
+            :, 0
+        ]
+    else:
+        missed = rows.residuals[:, network]
+    return np.asarray(missed / space.single_best.scale)
 
 
 def _blend_losses(near: OfNumbers, rule: NeighbourRule, rows: Examples) -> np.ndarray:
@@ -116,6 +140,8 @@ class InformedForClasses(Method):
         if held := _rows_for_trees(self, data):
             base_model = base_model.with_trees(train, held, self.settings)
         space = neighbour_learning.untrained_space(self, train, single_best, base_model)
+        if large_tables.learns_from_all_rows(self, data):
+            return large_tables.learn_space(self, data, space, attrgetter("label"), checkpoint)
         targets = neighbour_learning.Targets(_labels, {"labels": EncoderSpec([0])})
         encoders = neighbour_learning.learn(self, data, space, targets, checkpoint)
         return self._best_space(data, space, encoders)

@@ -97,7 +97,9 @@ def learn(
         if getattr(settings.train, key) != getattr(TrainSettings(), key):
             log.warning(f"train.{key} has no effect on method {settings.method}")
     runtime = Runtime(choose_device(settings.device), settings.seed, checkpoint)
-    if settings.data.time and (slow := _slow(space.inputs.of(sample.features, None), sample.block)):
+    if settings.data.time and (
+        slow := slow_columns(space.inputs.of(sample.features, None), sample.block)
+    ):
         specs["labels without slow columns"] = replace(specs["labels"], unseen=slow)
     starts = product(range(2, settings.train.encoders + 1), specs.items())
     specs |= {f"{name}, start {number}": spec for number, (name, spec) in starts}
@@ -141,7 +143,7 @@ def training_on(method: Method, rows: int) -> Training:
     return training.model_copy(update={"min_steps": steps})
 
 
-def _slow(inputs: np.ndarray, period: np.ndarray) -> tuple[int, ...]:
+def slow_columns(inputs: np.ndarray, period: np.ndarray) -> tuple[int, ...]:
     """Return the columns that drift with time.
 
     Through them an encoder can learn the date by heart.

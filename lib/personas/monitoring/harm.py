@@ -48,9 +48,11 @@ def harm_of(
 
     NaN if there is none, or no way to tell.
     """
+    if not broken:
+        return np.nan
     trained = predictor.as_measured()  # the monitor's labels may be out of date for any other
     monitor, has_label = trained.selector.monitor, trained.selector.space.task.has_predictions
-    if not (broken and monitor and (has_label or monitor.errors is not None)):
+    if not (monitor and (has_label or monitor.errors is not None)):
         return np.nan
 
     losses: Losses = partial(trained.losses, label=monitor.label)

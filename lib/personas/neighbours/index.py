@@ -79,6 +79,15 @@ class NeighbourIndex:
         add_preassigned(copy.index, embeddings[own], lists[own], closed_up)
         return copy
 
+    def extended(self, embeddings: np.ndarray, positions: np.ndarray) -> "NeighbourIndex":
+        """Return a copy with more rows. In an exact index, their positions must run on."""
+        copy = faiss.clone_index(self.index)
+        if hasattr(copy, "nlist"):
+            copy.add_with_ids(embeddings, positions)
+        else:
+            copy.add(embeddings)
+        return NeighbourIndex(copy)
+
     def _listed(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return an IVF index's positions and embeddings, and the list that each is in."""
         lists = [get_invlist(self.index.invlists, at) for at in range(self.index.nlist)]

@@ -64,6 +64,13 @@ def build_index(
     return built, {"kind": kind, "rows": rows, "device": built_on, "recall": measured}
 
 
+def with_more_rows(index: NeighbourIndex, rows: int, more: np.ndarray, k: int) -> NeighbourIndex:
+    """Add embeddings to an index of so many rows. The lists keep their centres."""
+    is_exact = not hasattr(index.index, "nlist")
+    kept = np.arange(len(more)) if is_exact else _without_surplus_duplicates(more, k + 1)
+    return index.extended(more[kept], rows + kept)
+
+
 def _filled_on_gpu(
     device: str, embeddings: np.ndarray, positions: np.ndarray, measure: _Measure
 ) -> tuple[Any, np.ndarray] | None:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from personas import gpu, threads
+from personas.features.categories import Category
 from personas.features.encoding import identities
 from personas.pool import boosting
 from personas.pool.problem import Learnt, Problem, Sample
@@ -32,6 +33,7 @@ class CatBoostModel:
 
     model: Any
     categories: dict[int, int]  # by position, the number of levels
+    levels: tuple[Category, ...] = ()  # on a large table, these follow the features instead
 
     def predict(self, features: np.ndarray) -> np.ndarray:
         return ask(self.model, "predict", self.table(features))
@@ -41,10 +43,21 @@ class CatBoostModel:
 
     def table(self, features: np.ndarray) -> Any:
         features = np.asfortranarray(features)  # it would lay out the columns itself, but slowly
-        if not self.categories:
+        if not (self.categories or self.levels):
             return features
         codes = {at: identities(features[:, at], count) for at, count in self.categories.items()}
-        return pd.DataFrame({at: codes.get(at, column) for at, column in enumerate(features.T)})
+        codes |= {
+            at: each.codes(features) for at, each in enumerate(self.levels, features.shape[1])
+        }
+        return pd.DataFrame(dict(enumerate(features.T)) | codes)
+
+    def pool(self, rows: Sample) -> Any:
+        """Return these rows in the form that CatBoost learns from."""
+        from catboost import Pool
+
+        table, count = self.table(rows.inputs), threads.allowed()
+        coded = [*self.categories, *range(rows.inputs.shape[1], table.shape[1])]
+        return Pool(table, rows.target, coded, weight=rows.weight, thread_count=count)
 
 
 @dataclass(frozen=True)
@@ -62,26 +75,25 @@ class CatBoost:
     def learn(self, parameters: dict[str, Any], problem: Problem) -> Learnt:
         return gpu.on_lent_gpu("CatBoost", partial(self._learn, parameters, problem))
 
-    def _learn(self, parameters: dict[str, Any], problem: Problem, device: int | None) -> Learnt:
-        from catboost import CatBoostClassifier, CatBoostRegressor, Pool
+    def unfitted(self, parameters: dict[str, Any], problem: Problem, device: int | None) -> Any:
+        """Return CatBoost's estimator, with the usual settings where `parameters` has none."""
+        from catboost import CatBoostClassifier, CatBoostRegressor
 
         usual = _paced(self._usual(problem), problem)
         if device is not None:
             usual |= {"task_type": "GPU", "devices": str(device), "gpu_ram_part": _GPU_SHARE}
             usual.pop("rsm", None)  # a GPU tries every column
         kind = CatBoostClassifier if problem.classes else CatBoostRegressor
+        return kind().set_params(**usual | parameters)
+
+    def _learn(self, parameters: dict[str, Any], problem: Problem, device: int | None) -> Learnt:
         categories = {at: count for at, count in problem.categories.items() if count > 2}
-        fitted = CatBoostModel(kind().set_params(**usual | parameters), categories)
-
-        def pool(rows: Sample) -> Any:
-            table, count = fitted.table(rows.inputs), threads.allowed()
-            return Pool(table, rows.target, [*categories], weight=rows.weight, thread_count=count)
-
+        fitted = CatBoostModel(self.unfitted(parameters, problem, device), categories)
         if problem.held is None:
-            fitted.model.fit(pool(problem.train))
+            fitted.model.fit(fitted.pool(problem.train))
             return Learnt(fitted)
-        watched = pool(problem.held)
-        fitted.model.fit(pool(problem.train), eval_set=watched, early_stopping_rounds=_PATIENCE)
+        train, watched = fitted.pool(problem.train), fitted.pool(problem.held)
+        fitted.model.fit(train, eval_set=watched, early_stopping_rounds=_PATIENCE)
         return Learnt(fitted, fitted.model.tree_count_)
 
     def _usual(self, problem: Problem) -> dict[str, Any]:
@@ -125,17 +137,18 @@ class LightGBM:
     def learn(self, parameters: dict[str, Any], problem: Problem) -> Learnt:
         import lightgbm
 
-        settings = _paced(self._usual(problem), problem) | parameters
+        settings = _paced(self.usual(problem), problem) | parameters
         rounds, train = settings.pop(self.length_parameter), problem.train
         rows = lightgbm.Dataset(train.inputs, train.target, weight=train.weight)
         aim = "custom" if callable(settings["objective"]) else settings["objective"]
         if problem.held is None:
             return Learnt(boosting.BoostedTrees(lightgbm.train(settings, rows, rounds), aim))
         watched = [rows.create_valid(*problem.held)]
-        model = lightgbm.train(settings, rows, rounds, watched, callbacks=[_Plateau()])
+        model = lightgbm.train(settings, rows, rounds, watched, callbacks=[Plateau(_PATIENCE)])
         return Learnt(boosting.BoostedTrees(model, aim), model.current_iteration())
 
-    def _usual(self, problem: Problem) -> dict[str, Any]:
+    def usual(self, problem: Problem) -> dict[str, Any]:
+        """Return LightGBM's settings for this problem."""
         is_deep = problem.rows >= _MEDIUM and not problem.classes
         usual = {
             **boosting.objective(problem.loss, problem.classes),
@@ -162,10 +175,11 @@ class LightGBM:
         }
 
 
-class _Plateau:
+class Plateau:
     """Stop LightGBM once rounds hardly help, since each tree also slows every later prediction."""
 
-    def __init__(self) -> None:
+    def __init__(self, patience: int) -> None:
+        self.patience = patience
         self.losses: list[float] = []
 
     def __call__(self, state: Any) -> None:
@@ -173,12 +187,12 @@ class _Plateau:
 
         self.losses.append(state.evaluation_result_list[0][2])
         best = int(np.argmin(self.losses))
-        earlier = min(self.losses[:-_PATIENCE], default=np.inf)
+        earlier = min(self.losses[: -self.patience], default=np.inf)
         # Noise, or one wild label, can make up most of the loss.
         at_stake = min(abs(self.losses[best]), self.losses[0] - self.losses[best])
         is_flat = earlier - self.losses[best] <= _LEAST_GAIN * at_stake
         if is_flat or state.iteration == state.end_iteration - 1:
-            raise EarlyStopException(best, state.evaluation_result_list)
+            raise EarlyStopException(state.begin_iteration + best, state.evaluation_result_list)
 
 
 def _reweighted(predicted: np.ndarray, rows: Any) -> tuple[np.ndarray, np.ndarray]:

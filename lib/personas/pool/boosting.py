@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from personas import threads
+from personas.features.categories import Category, with_levels
 from personas.tasks.examples import FOLDS, Examples, by_fold
 from personas.tasks.losses import Loss
 
@@ -17,7 +18,7 @@ REPEATABLE = {"deterministic": True, "force_col_wise": True, "verbose": -1}
 
 _PATIENCE = 30
 _ROWS_A_TREE, _STOPPING_ROWS = 80_000, 30_000
-_TREES_A_PASS = 100
+_TREES_A_PASS, _LEAVES_A_PASS = 100, 25_000
 _LINKS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "binary": expit,
     "multiclass": lambda scores: softmax(scores, axis=1),
@@ -32,8 +33,10 @@ class BoostedTrees:
 
     booster: Any
     objective: str
+    levels: tuple[Category, ...] = ()  # whose codes follow the inputs
 
     def predict(self, inputs: np.ndarray) -> np.ndarray:
+        inputs = with_levels(inputs, self.levels)
         if (link := _LINKS.get(self.objective)) is None:  # a grid may name any objective
             return predicted(self.booster, inputs)
         return link(raw_scores(self.booster, inputs))
@@ -48,7 +51,9 @@ def predicted(model: Any, inputs: np.ndarray, *arguments: Any, **options: Any) -
 
 def raw_scores(booster: Any, inputs: np.ndarray) -> np.ndarray:
     """Sum the trees in passes that fit the processor's cache, which halves the time."""
-    rounds = math.ceil(_TREES_A_PASS / booster.num_model_per_iteration())
+    leaves = int(booster.params.get("num_leaves", 0))
+    trees = min(_TREES_A_PASS, _LEAVES_A_PASS / max(leaves, 1))
+    rounds = math.ceil(trees / booster.num_model_per_iteration())
     starts = range(0, max(booster.current_iteration(), 1), rounds)
     return np.asarray(sum(predicted(booster, inputs, at, rounds, raw_score=True) for at in starts))
 

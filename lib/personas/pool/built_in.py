@@ -20,6 +20,8 @@ from sklearn.tree import DecisionTreeRegressor
 from personas.pool.boosted import CatBoost, LightGBM
 from personas.pool.classic import Classic, Linear, NaiveBayes, WeightedMedian, class_forest
 from personas.pool.forest import Forest
+from personas.pool.large.boosted import learn_catboost, learn_lightgbm
+from personas.pool.large.network import learn_network
 from personas.pool.network import NeuralNetwork
 from personas.pool.problem import Problem
 from personas.pool.recipes import Recipe, View
@@ -29,9 +31,9 @@ BOOSTED = ("catboost", "gradient_boosting")
 
 _FOREST: Any = {"n_estimators": 40, "max_leaf_nodes": 2_000, "min_samples_leaf": 2}
 _STRONG = {
-    "mlp": Recipe(NeuralNetwork(), View.WITH_LEVEL_MEANS),
-    "catboost": Recipe(CatBoost(), View.FEATURES),
-    "gradient_boosting": Recipe(LightGBM(), View.WITH_LEVEL_MEANS),
+    "mlp": Recipe(NeuralNetwork(), View.WITH_LEVEL_MEANS, learn_large=learn_network),
+    "catboost": Recipe(CatBoost(), View.FEATURES, learn_large=learn_catboost),
+    "gradient_boosting": Recipe(LightGBM(), View.WITH_LEVEL_MEANS, learn_large=learn_lightgbm),
 }
 
 

@@ -13,6 +13,7 @@ from sklearn.model_selection import ParameterGrid
 from personas.errors import SettingsError
 from personas.pool.custom import CustomEstimator
 from personas.pool.labelled import PoolRows
+from personas.pool.large.stream import RowStream
 from personas.pool.problem import Learnt
 from personas.pool.recipes import Recipe
 from personas.tasks.examples import has_answer
@@ -50,6 +51,25 @@ class Candidate:
     parameters: dict[str, Any]
     recipe: Recipe | CustomEstimator
     correction: Correction = field(default_factory=Correction)
+
+    @property
+    def is_strong(self) -> bool:
+        """Tell whether it can learn from all rows of a large table."""
+        return isinstance(self.recipe, Recipe) and self.recipe.learn_large is not None
+
+    @property
+    def stream(self) -> RowStream | None:
+        return self.recipe.stream if isinstance(self.recipe, Recipe) else None
+
+    def on(self, stream: RowStream | None) -> "Candidate":
+        """Let a strong member learn from these rows. It then takes `fit`'s only as a sample."""
+        if isinstance(self.recipe, Recipe) and self.is_strong:
+            return replace(self, recipe=replace(self.recipe, stream=stream))
+        return self
+
+    def without(self, *folds: int) -> "Candidate":
+        """Leave these folds out of its stream, if it has one."""
+        return self.on(self.stream and self.stream.without(*folds))
 
     def fit(self, rows: PoolRows, task: Task, held: PoolRows | None = None) -> Learnt:
         with warnings.catch_warnings():

@@ -19,7 +19,9 @@ from personas.pool import refits
 from personas.pool.candidates import Candidate, Figures
 from personas.pool.fitted import Bag
 from personas.pool.labelled import PoolRows
+from personas.pool.large.stream import FOLDS, HELD
 from personas.pool.problem import Learnt
+from personas.tasks.examples import Examples
 from personas.tasks.task import Task
 
 log = logging.getLogger(__name__)
@@ -43,17 +45,33 @@ class CrossFitted:
     candidate: Candidate  # with its correction
     models: list[Any]
     lengths: list[int | None]
-    taught_rows: float  # a model's, on average
+    taught_rows: float  # of a model with such a length, on average
     predictions: np.ndarray  # in the order of the rows
     figures: Figures
+    whole: Any = None  # on a large table, a strong member's model of all train rows
+
+    @property
+    def measured(self) -> Any:
+        """Return the model that answers the validation and test rows."""
+        return self.whole or Bag(self.models)
+
+    def with_whole(self, learnt: Learnt) -> "CrossFitted":
+        """Add the model of all train rows. Its length then sets that of the refit."""
+        stream = self.candidate.stream
+        assert stream
+        whole, rows = learnt.model.corrected(self.candidate.correction), stream.without(HELD).rows
+        return replace(self, whole=whole, lengths=[learnt.length], taught_rows=rows)
 
     def for_refit(self, rows: int) -> Candidate:
+        rows = self.candidate.stream.rows if self.candidate.stream else rows
         return self.candidate.lasting(self.lengths, rows / self.taught_rows)
 
     def as_member(self, model: Any, rows: int) -> "FittedMember":
         """Join it with the model that is served, which has learnt from so many rows."""
         parameters = self.for_refit(rows).parameters
-        return FittedMember(model, parameters, self.models, self.predictions, self.figures)
+        return FittedMember(
+            model, self.measured, parameters, self.models, self.predictions, self.figures
+        )
 
 
 @dataclass(frozen=True)
@@ -61,6 +79,7 @@ class FittedMember:
     """Hold all that a run keeps of fitting one algorithm."""
 
     model: Any  # the one that is served
+    measured: Any  # the one that has seen no validation or test row
     parameters: dict[str, Any]
     fold_models: list[Any]
     predictions: np.ndarray  # theirs, for the rows that each had not seen
@@ -80,6 +99,33 @@ class PoolFitter:
         fitted = self.cross_fit(candidates, rows, folds)
         refitted = self.refit(fitted, rows, final)
         return {name: fitted[name].as_member(model, len(final)) for name, model in refitted.items()}
+
+    def fit_large(
+        self,
+        candidates: list[Candidate],
+        rows: PoolRows,
+        validation: PoolRows,
+        final: PoolRows,
+        weigh: Callable[[Examples], np.ndarray],
+    ) -> dict[str, FittedMember]:
+        """Work like `fit`, where the strong members have a stream and `rows` is only a sample.
+
+        Such a member is refitted only if the `validation` rows would give it weight.
+        """
+        fitted = self.cross_fit(candidates, rows, range(FOLDS), validation)
+        if not fitted:
+            return {}
+        answers = np.stack(
+            [each.measured.predict(validation.features) for each in fitted.values()], 1
+        )
+        weights = weigh(validation.scored(answers, self.task))
+        idle = {
+            name: each.measured
+            for (name, each), weight in zip(fitted.items(), weights, strict=True)
+            if each.whole and not weight
+        }
+        models = idle | self.refit({n: fitted[n] for n in fitted if n not in idle}, rows, final)
+        return {name: fitted[name].as_member(model, len(final)) for name, model in models.items()}
 
     def search(self, grid: list[Candidate], rows: PoolRows, folds: int) -> list[Candidate]:
         """Return each algorithm's best point. One that has only one is not tried."""
@@ -111,23 +157,36 @@ class PoolFitter:
         """Fit each candidate on all of the `rows`. The `held` ones stop it early and judge it."""
         both = replace(held.joined(rows), fold=np.repeat([0, 1], [len(held), len(rows)]))
         return {
-            name: each.as_member(each.models[0], len(rows))
+            name: replace(each, whole=each.models[0]).as_member(each.models[0], len(rows))
             for name, each in self.cross_fit(candidates, both, [0]).items()
         }
 
     def cross_fit(
-        self, candidates: list[Candidate], rows: PoolRows, folds: Sequence[int]
+        self,
+        candidates: list[Candidate],
+        rows: PoolRows,
+        folds: Sequence[int],
+        validation: PoolRows | None = None,
     ) -> dict[str, CrossFitted]:
-        """Fit each candidate without each of these folds, which stops it early and judges it."""
-        work = partial(_without_fold, rows, self.task)
-        # Fold by fold, so that the share of the fits that is done tells the time that is left.
-        outcomes, fitted = self.attempts(work, list(product(folds, candidates))), {}
-        for at, candidate in enumerate(candidates):
-            own = outcomes[at :: len(candidates)]
-            if all(self._worked(candidate, each) for each in own):
-                joined = attempt(partial(self._joined, candidate, rows, folds), own)
+        """Fit each candidate without each of these folds, which stops it early and judges it.
+
+        One that has a stream is also fitted on all train rows, and stopped by the `validation`.
+        """
+        # The longest come first. The others go fold by fold, so that the share of the fits that
+        # is done tells the time that is left.
+        wholes = [(None, each) for each in candidates if each.stream]
+        parts: list[tuple[int | None, Candidate]] = [*wholes, *product(folds, candidates)]
+        outcomes = self.attempts(partial(_without_fold, rows, validation, self.task), parts)
+        fitted = {}
+        for candidate in candidates:
+            own = {
+                k: got for (k, its), got in zip(parts, outcomes, strict=True) if its is candidate
+            }
+            if all(self._worked(candidate, each) for each in own.values()):
+                whole = own.pop(None, None)
+                joined = attempt(partial(self._joined, candidate, rows, folds), [*own.values()])
                 if self._worked(candidate, joined):
-                    fitted[candidate.algorithm] = joined
+                    fitted[candidate.algorithm] = joined.with_whole(whole[0]) if whole else joined
         return fitted
 
     def refit(
@@ -147,7 +206,7 @@ class PoolFitter:
             if outcome is None:
                 log.warning(refits.kept_as_measured(name))
             if self._worked(member.candidate, outcome):
-                models[name] = outcome or Bag(member.models)
+                models[name] = outcome or member.measured
         return models
 
     def warn_of_failures(self, working: Container[str]) -> None:
@@ -202,12 +261,15 @@ def worth_another_fold(grid: list[Candidate], losses: dict[int, float]) -> list[
 
 
 def _without_fold(
-    rows: PoolRows, task: Task, part: tuple[int, Candidate]
-) -> tuple[Learnt, np.ndarray]:
+    rows: PoolRows, validation: PoolRows | None, task: Task, part: tuple[int | None, Candidate]
+) -> tuple[Learnt, np.ndarray | None]:
+    """Return the model, and its predictions for the fold. With no fold, it takes all train rows."""
     fold, candidate = part
+    if fold is None:
+        return candidate.without(HELD).fit(rows.seeded(rows.seed + HELD), task, validation), None
     held, taught = rows[rows.fold == fold], rows[rows.fold != fold]
     # With a seed of its own for each fold, their mean also averages out the luck of the draw.
-    learnt = candidate.fit(taught.seeded(rows.seed + fold), task, held)
+    learnt = candidate.without(HELD, fold).fit(taught.seeded(rows.seed + fold), task, held)
     return learnt, learnt.model.predict(held.features)
 
 

@@ -6,7 +6,7 @@ used without them.
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from functools import partial
 from itertools import islice, pairwise
@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from personas import gpu
-from personas.embedding.network import Curves
+from personas.embedding.network import Curves, on_one_thread
 from personas.pool.network import NetworkInputs, NetworkModel, NetworkSettings
 from personas.pool.problem import Learnt, Problem, Sample
 from personas.tasks.losses import AbsoluteError, Pinball
@@ -99,21 +99,20 @@ class _Networks(nn.Module):
 
 
 def train(settings: NetworkSettings, problem: Problem) -> Learnt:
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)  # its steps are too short to share, and its rounding would follow them
-    torch.set_flush_denormal(True)  # the moments of idle weights decay into numbers that are slow
-    try:
-        return gpu.on_lent_gpu("PyTorch", partial(_train_on, settings, problem))
-    finally:
-        torch.set_flush_denormal(False)
-        torch.set_num_threads(before)
+    return seeded_on_device(partial(_train, settings, problem), problem.seed)
 
 
-def _train_on(settings: NetworkSettings, problem: Problem, device: int | None) -> Learnt:
-    place = nullcontext() if device is None else torch.device("cuda", device)
-    with torch.random.fork_rng(devices=[] if device is None else [device]), place:
-        torch.manual_seed(problem.seed)
-        return _train(settings, problem)
+def seeded_on_device(training: Callable[[], Learnt], seed: int) -> Learnt:
+    """Run a training under a seed, with its tensors on this task's GPU if it has one."""
+
+    def run(device: int | None) -> Learnt:
+        place = nullcontext() if device is None else torch.device("cuda", device)
+        with torch.random.fork_rng(devices=[] if device is None else [device]), place:
+            torch.manual_seed(seed)
+            return training()
+
+    with on_one_thread():
+        return gpu.on_lent_gpu("PyTorch", run)
 
 
 def _train(settings: NetworkSettings, problem: Problem) -> Learnt:
@@ -173,7 +172,8 @@ def _steps(
         for chosen in torch.randperm(problem.rows).split(size)[: problem.rows // size]:
             batch, step = rows.take(chosen), step + 1
             optimiser.zero_grad()
-            _losses(networks(batch, dropout), batch, problem).mean(dim=1).sum().backward()
+            missed = losses(networks(batch, dropout), batch.target, problem) * batch.weight
+            missed.mean(dim=1).sum().backward()
             optimiser.step()
             for old, new in pairs:  # at first it forgets sooner, since the start is random
                 old.data.lerp_(new.data, max(1 / _AVERAGED_STEPS, 8 / (step + 9)))
@@ -184,23 +184,21 @@ def _steps(
 def _held_loss(networks: _Networks, held: _Rows, problem: Problem) -> float:
     outputs = networks(held)
     joint = outputs.log_softmax(dim=2).logsumexp(dim=0) if problem.classes else outputs.mean(dim=0)
-    return _losses(joint[None], held, problem).mean().item()
+    return (losses(joint[None], held.target, problem) * held.weight).mean().item()
 
 
-def _losses(outputs: Tensor, rows: _Rows, problem: Problem) -> Tensor:
-    """Return each network's weighted loss on each row."""
-    target = rows.target.expand(len(outputs), -1)
+def losses(outputs: Tensor, target: Tensor, problem: Problem) -> Tensor:
+    """Return each network's loss on each row, from outputs of (networks, rows, outputs)."""
+    target = target.expand(len(outputs), -1)
     if problem.classes:
-        return functional.cross_entropy(outputs.mT, target, reduction="none") * rows.weight
+        return functional.cross_entropy(outputs.mT, target.long(), reduction="none")
     short = target - outputs[..., 0]
     match problem.loss:
         case Pinball(level=level):
-            losses = torch.maximum(level * short, (level - 1) * short)
+            return torch.maximum(level * short, (level - 1) * short)
         case AbsoluteError():
-            losses = (short.square() + _ROUNDED_OFF**2).sqrt()
-        case _:
-            losses = short.square()
-    return losses * rows.weight
+            return (short.square() + _ROUNDED_OFF**2).sqrt()
+    return short.square()
 
 
 def _uniform(*shape: int) -> Tensor:

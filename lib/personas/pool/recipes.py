@@ -1,14 +1,17 @@
 """Pose the pool's rows as a problem for a built-in learner, and make a member of its model."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
 import numpy as np
 
+from personas import caps
 from personas.pool.classic import Linear
 from personas.pool.fitted import Classifier, Regressor, doubt_after
 from personas.pool.labelled import PoolRows
+from personas.pool.large.stream import RowStream
 from personas.pool.preparation import Preparation
 from personas.pool.problem import Learner, Learnt, Problem, Sample
 from personas.tasks.losses import AbsoluteError
@@ -28,6 +31,9 @@ class Recipe:
     learner: Learner
     view: View
     effort: float = 1
+    # How a strong member learns from all rows. Its problem then holds only a sample of them.
+    learn_large: Callable[[dict[str, Any], Problem, RowStream], Learnt] | None = None
+    stream: RowStream | None = None  # those rows, if the table is large
 
     @property
     def length_parameter(self) -> str | None:
@@ -42,6 +48,7 @@ class Recipe:
         """The `held` rows stop it early, unless the parameters fix its length."""
         if self.length_parameter is None or self.length_parameter in parameters:
             held = None
+        held = held and (held[: caps.LARGE_STOPPING_ROWS] if self.stream else held)
         if isinstance(task, Classification):
             return self._classifier(parameters, rows, task, held)
         # On a standardised label, one setting suits prices and rates alike. A count keeps its zero.
@@ -53,7 +60,8 @@ class Recipe:
         preparation, problem = self._posed(rows, held, task, classes=0)
         if not rows.label.std():  # the boosting libraries refuse a constant
             return Learnt(Regressor(preparation, _constant(problem, rows.label[0]), centre, scale))
-        model, length = self.learner.learn(parameters, problem)
+        stream = self.stream and self.stream.standardised(centre, scale)
+        model, length = self._learn(parameters, problem, stream)
         return Learnt(Regressor(preparation, model, centre, scale), length)
 
     def _classifier(
@@ -63,23 +71,32 @@ class Recipe:
         task: Classification,
         held: PoolRows | None,
     ) -> Learnt:
-        known = np.unique(rows.label).astype(int)
+        known = np.arange(len(task.classes)) if self.stream else np.unique(rows.label).astype(int)
         held = held and held[np.isin(held.label, known)]
         rows = rows.labelled(known.searchsorted(rows.label))
         held = held and held.labelled(known.searchsorted(held.label))
         preparation, problem = self._posed(rows, held, task, len(known))
         is_one = len(known) == 1
         model, length = (
-            Learnt(_constant(problem, 0)) if is_one else self.learner.learn(parameters, problem)
+            Learnt(_constant(problem, 0))
+            if is_one
+            else self._learn(parameters, problem, self.stream)
         )
-        doubt = doubt_after(len(rows))
+        doubt = doubt_after(self.stream.rows if self.stream else len(rows))
         return Learnt(Classifier(preparation, model, known, len(task.classes), doubt), length)
+
+    def _learn(
+        self, parameters: dict[str, Any], problem: Problem, stream: RowStream | None
+    ) -> Learnt:
+        if stream and self.learn_large:
+            return self.learn_large(parameters, problem, stream)
+        return self.learner.learn(parameters, problem)
 
     def _posed(
         self, rows: PoolRows, held: PoolRows | None, task: Task, classes: int
     ) -> tuple[Preparation, Problem]:
         categories = rows.blocks.categories
-        levels = {} if self.view is View.FEATURES else categories
+        levels = {} if self.view is View.FEATURES or self.stream else categories
         # With more than two classes, a level's mean label would be a mean of their positions.
         label = rows.label * (classes <= 2)
         preparation, inputs = Preparation.fit(

@@ -212,10 +212,9 @@ def _is_complete(schema: Schema, encoding: Encoding, batch: pa.Table) -> np.ndar
 def _settled(counts: dict[str, int], survey: Survey, settings: Settings) -> dict[str, Any]:
     """Return the settings that follow from what the table turned out to be."""
     count = counts["usable_rows"]
-    is_cross_fitted = count <= caps.CROSS_FIT_ROWS or bool(survey.time)
     settled = {
         "loss": "log" if survey.has_classes else "absolute",
-        "cross_fit": settings.fits_regressors and is_cross_fitted,
+        "cross_fit": settings.fits_regressors,
     }
     # No table of failures has just one result in nearly every row, unless runtimes are stopped.
     is_log = counts.get("rows_with_one_result", 0) > 0.95 * count and not settings.data.cutoff

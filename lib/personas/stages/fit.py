@@ -16,14 +16,13 @@ from personas.ensemble.weights import ensemble_weights
 from personas.errors import InputError
 from personas.pool import members
 from personas.pool.candidates import Candidate, Figures
-from personas.pool.fitted import Bag
 from personas.pool.fitting import Failure, FittedMember, PoolFitter, attempt
 from personas.pool.labelled import PoolRows
 from personas.pool.pool import Pool
 from personas.store import custom_models
 from personas.training import reuse
 from personas.training.context import Context, Facts
-from personas.training.pool_rows import drawn_rows, every_row, pool_rows
+from personas.training.pool_rows import drawn_rows, every_row, pool_rows, row_stream
 
 log = logging.getLogger(__name__)
 
@@ -67,12 +66,12 @@ def perform(context: Context) -> Facts:
     pool = served = Pool({name: each.model for name, each in fitted.items()} | given)
     fold_pools = []
     if settings.cross_fit and fitted:
-        pool = Pool({name: Bag(each.fold_models) for name, each in fitted.items()} | given)
+        pool = Pool({name: each.measured for name, each in fitted.items()} | given)
         without = {
             fold: Pool({name: each.fold_models[at] for name, each in fitted.items()} | given)
             for at, fold in enumerate(np.unique(rows.fold))
         }
-        fold_pools = [without.get(fold, pool) for fold in range(settings.folds)]
+        fold_pools = [without.get(fold, pool) for fold in range(context.folds)]
     if fits.task.has_predictions:
         out_of_fold = (rows, _out_of_fold(fitted, given, rows, raw)) if fold_pools else None
         pool = replace(pool, weights=_weights(context, pool, out_of_fold))
@@ -108,19 +107,34 @@ def _fit(
     settings = context.settings.pool
     if not grid:
         return {}, reuse.fingerprints(context)
-    if settings.cross_fit:
-        others = every_row(context, rows)
-        fit = partial(fits.fit, folds=np.unique(rows.fold).tolist(), final=others)
-    else:
+    folds = np.unique(rows.fold).tolist()
+    if not settings.cross_fit:
         others = drawn_rows(context, ["train"], caps.STOPPING_ROWS)[0]
         fit = partial(fits.fit_once, held=others)
+    elif context.is_large:
+        fit = partial(_fit_large, context, fits, final=(others := every_row(context, rows)))
+    else:
+        fit = partial(fits.fit, folds=folds, final=(others := every_row(context, rows)))
     fingerprints = reuse.fingerprints(context, rows, others)
-    fitted = reuse.unchanged_members(context, fingerprints)
+    fitted = reuse.unchanged_members(context, fingerprints, folds)
     if grid := [point for point in grid if point.algorithm not in fitted]:
         names = ", ".join(dict.fromkeys(point.algorithm for point in grid))
         log.info(f"Fitting on {len(rows):,} rows: {names}")
-        fitted |= fit(fits.search(grid, rows, settings.folds), rows)
+        fitted |= fit(fits.search(grid, rows, context.folds), rows)
     return {name: fitted[name] for name in fingerprints if name in fitted}, fingerprints
+
+
+def _fit_large(
+    context: Context, fits: PoolFitter, chosen: list[Candidate], rows: PoolRows, final: PoolRows
+) -> dict[str, FittedMember]:
+    if strong := [each.algorithm for each in chosen if each.is_strong]:
+        stream = row_stream(context, rows)
+        shares = f", in {stream.share_count} shares" * (stream.share_count > 1)
+        log.info(f"{', '.join(strong)}: these go on to all {stream.rows:,} rows{shares}")
+        chosen = [each.on(stream) for each in chosen]
+    validation, _ = drawn_rows(context, ["validation"], caps.WEIGHED_ROWS)
+    weigh = partial(ensemble_weights, validation=None, task=fits.task)
+    return fits.fit_large(chosen, rows, validation, final, weigh)
 
 
 def _tried(
@@ -148,12 +162,20 @@ def _out_of_fold(
 def _weights(
     context: Context, pool: Pool, out_of_fold: tuple[PoolRows, np.ndarray] | None
 ) -> np.ndarray:
-    """Weigh the members on train and validation rows. Train rows may have `out_of_fold` answers."""
+    """Weigh the members on train and validation rows. Train rows may have `out_of_fold` answers.
+
+    On a large table those come from models of half the rows, and so count only with --time.
+    """
 
     def predicted(split: str) -> tuple[PoolRows, np.ndarray]:
         rows, raw = drawn_rows(context, [split], caps.WEIGHED_ROWS)
         return rows, pool.predict(rows.features, raw)
 
-    task, (rows, predictions) = context.method.task, out_of_fold or predicted("train")
-    train, (held, answers) = rows.scored(predictions, task), predicted("validation")
-    return ensemble_weights(train, held.scored(answers, task), task, rows.period is not None)
+    task, (held, answers) = context.method.task, predicted("validation")
+    validation = held.scored(answers, task)
+    if context.is_large and not context.settings.data.time:
+        return ensemble_weights(validation, None, task)
+    rows, predictions = out_of_fold or predicted("train")
+    return ensemble_weights(
+        rows.scored(predictions, task), validation, task, rows.period is not None
+    )

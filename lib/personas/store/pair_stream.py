@@ -23,10 +23,10 @@ _SCHEMA = pa.schema([pa.field("pairs", pa.float32(), nullable=False)])
 
 @dataclass(frozen=True)
 class PairStream:
-    """A shard is a float32 array: of pairs with two ends, or of batches of rows, all paired."""
+    """A shard is a float32 array of rows, of pairs with two ends, or of batches of rows."""
 
     folder: str
-    shape: tuple[int, ...]  # of one pair or batch
+    shape: tuple[int, ...]  # of one row, pair or batch
 
     def write_shard(self, number: int, shard: np.ndarray) -> None:
         # One plain column without nulls, so that reading it is little more than a copy.
@@ -36,8 +36,8 @@ class PairStream:
         pq.write_table(table, buffer, row_group_size=shard.size, **plain)
         files.write(f"{self.folder}/shard-{number:06d}.parquet", buffer.getvalue())
 
-    def shards(self) -> Generator[np.ndarray, None, None]:
-        """Yield the shards, round and round. A few are in memory at a time."""
+    def shards(self, passes: int | None = None) -> Generator[np.ndarray, None, None]:
+        """Yield the shards so many times, or without end. A few are in memory at a time."""
         names = [name for name in files.names_in(self.folder) if name.startswith("shard-")]
         with make_batch_reader(
             *files.locate(self.folder),
@@ -46,7 +46,7 @@ class PairStream:
             workers_count=1,
             shuffle_row_groups=False,
             results_queue_size=_SHARDS_AHEAD,
-            num_epochs=None,
+            num_epochs=passes,
         ) as reader:
             for shard in reader:
                 yield shard.pairs.reshape(-1, *self.shape)

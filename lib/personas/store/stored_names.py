@@ -22,6 +22,7 @@ from personas.ensemble.baselines import Average, ErrorForest, RawNeighbours, Sta
 from personas.ensemble.decision import Decision
 from personas.ensemble.tuned_boosting import Refitted
 from personas.features.blocks import Blocks
+from personas.features.categories import Category
 from personas.features.decoding import Decoder
 from personas.features.encoding import Encoding
 from personas.features.inputs import InputRecord
@@ -46,6 +47,7 @@ from personas.pool.custom import FittedModel
 from personas.pool.fitted import Bag, Classifier, Regressor
 from personas.pool.forest import Forest
 from personas.pool.labelled import PoolRows
+from personas.pool.large.network import LargeNetwork
 from personas.pool.network import NetworkInputs, NetworkModel
 from personas.pool.oblivious import ObliviousTrees
 from personas.pool.pool import Pool
@@ -120,7 +122,7 @@ _AS_CALLED = (
     *(Measured, Overlay, OutcomeOverlay, Revision, Basis, Experience, NotRun, Corrector, Personas),
     *(Profiler, Description, Between, Among, Topic, RawNeighbours, ErrorForest, Average, Refitted),
     *(Correction, Regression, Classification, PerformanceTable, AbsoluteError, SquaredError),
-    *(Pinball, PoissonDeviance, LogLoss, ZeroOne),
+    *(Pinball, PoissonDeviance, LogLoss, ZeroOne, Category, LargeNetwork),
 )
 _SPACE = {"base_model": "anchor", "base_reach": "anchor_reach", "base_share": "anchor_share"}
 _TABLE = (

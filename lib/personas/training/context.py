@@ -15,6 +15,7 @@ from personas.ingest import ids
 from personas.ingest.source import Source
 from personas.methods import method_for
 from personas.methods.method import Method
+from personas.pool.large.stream import FOLDS
 from personas.stage import Stage
 from personas.store import archive, model_files
 from personas.store.legacy.tables import upgraded
@@ -62,6 +63,16 @@ class Context:
     @property
     def algorithms(self) -> list[str]:
         return list(self.run.part("pool").get().names)
+
+    @property
+    def is_large(self) -> bool:
+        """Tell whether the strong members and the encoder learn from a stream of all rows."""
+        has_label = not self.settings.data.performance
+        return has_label and self.settings.is_large(self.rows_in("train"))
+
+    @property
+    def folds(self) -> int:
+        return FOLDS if self.is_large else self.settings.pool.folds
 
     def rows_in(self, *splits: str) -> int:
         return sum(int(self.current["prepare"]["splits"][split]) for split in splits)

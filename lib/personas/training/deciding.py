@@ -3,7 +3,6 @@
 import logging
 from dataclasses import replace
 
-import numpy as np
 import pyarrow as pa
 
 from personas import caps
@@ -17,7 +16,7 @@ from personas.model.selector import Selector
 from personas.monitoring.monitor import Monitor
 from personas.tasks.splits import HELD
 from personas.tasks.totals import Totals
-from personas.training import pricing
+from personas.training import indexing, pricing
 from personas.training.measuring import Measurements, measure
 from personas.training.personas import with_personas
 from personas.training.succession import with_same_positive
@@ -42,8 +41,8 @@ def decided(data: RunData, fitted: Fitted) -> tuple[Predictor, Measurements]:
     def tested(selector: Selector) -> tuple[Totals, tuple[Predictor, Measurements]]:
         log.info(f"estimate serves {selector.decision.serves}")
         trained = Predictor(inputs, run.part("pool").get(), selector, decoder)
-        model = _completed(data, trained, fitted.embeddings)
-        found = measure(context, model.as_measured().selector)
+        model = _completed(data, trained)
+        found = measure(context, selector)
         return found.charged, (model, found)
 
     return replace(fitted, selector=selector).tested(tested)
@@ -60,29 +59,22 @@ def _monitor(data: RunData) -> Monitor:
     return Monitor(held.features, raw, held.label, held.weight, train.features).without_rare_text()
 
 
-def _completed(data: RunData, model: Predictor, vectors: np.ndarray) -> Predictor:
+def _completed(data: RunData, model: Predictor) -> Predictor:
     """Take in the validation and test rows, now that every choice has been made."""
     run, selector = data.context.run, model.selector
     pool = run.part("refitted_pool").get() if run.has_part("refitted_pool") else None
-    whole = _with_held_rows(data, selector, vectors)
-    if not (pool or whole):
-        return model
-    measured = Measured.of(pool and model.pool, selector, whole or selector)
-    return replace(
-        model, pool=pool or model.pool, selector=whole or selector, measured=lambda: measured
-    )
+    whole = _with_held_rows(data, selector)
+    measured = Measured.of(pool and model.pool, selector, whole)
+    return replace(model, pool=pool or model.pool, selector=whole, measured=lambda: measured)
 
 
-def _with_held_rows(data: RunData, selector: Selector, vectors: np.ndarray) -> Selector | None:
-    context, count = data.context, data.context.rows_in(*HELD)
-    most = min(context.settings.index.max_rows, caps.REBUILT_INDEX_ROWS)
-    if context.rows_in("train") + count > most:
-        return None
+def _with_held_rows(data: RunData, selector: Selector) -> Selector:
+    context = data.context
     # Where gaps are filled, a test row may count hundreds of times, which would swamp a neighbour.
     rows = context.table("errors", *(["validation"] if data.not_run else HELD))
-    held = data.task.examples_in(table := ids.sample(rows, count, data.width))
-    keys = ids.row_keys(table["id_text"], context.inputs.ids_are_numbers)
-    whole = with_held_rows(selector, vectors, held, keys, context.settings, data.parallel_map)
+    held = data.task.examples_in(ids.sample(rows, caps.HELD_ROWS, data.width))
+    embedded = indexing.embed(rows, context.run.part("space"), is_train=False)
+    whole = with_held_rows(selector, held, indexing.collected(context, embedded))
     if data.task.has_predictions or not context.settings.data.text:
         return whole
     refitted = with_refitted_router(whole, context.method, data.train.joined(held))

@@ -14,6 +14,7 @@ from personas.methods.fitting import Fitted, fit_selector
 from personas.neighbours.neighbourhoods import IndexedRows
 from personas.neighbours.novelty import Novelty
 from personas.neighbours.space import Space
+from personas.tasks.splits import HELD
 from personas.training.context import Context
 from personas.training.training_rows import RunData
 
@@ -22,17 +23,17 @@ log = logging.getLogger(__name__)
 _ARRAYS = ("embedding", "errors", "leftover")
 
 
-def embed(train: Table, space: Shared[Space]) -> Table:
-    """Return the table `embeddings`, from the train rows of the table `errors`."""
+def embed(rows: Table, space: Shared[Space], is_train: bool = True) -> Table:
+    """Return what the table `embeddings` holds, for rows of the table `errors`."""
 
     def place(batch: pa.Table) -> dict[str, Any]:
-        entries = space.get().entries(space.get().task.examples_in(batch))
+        entries = space.get().entries(space.get().task.examples_in(batch), is_train)
         found = dict(zip((*_ARRAYS, "weight"), entries, strict=True))
         return found | {"row_id": batch["row_id"], "label": label_of(batch)}
 
     types = dict.fromkeys(_ARRAYS, pa.list_(pa.float32()))
     types |= dict.fromkeys(("weight", "label"), pa.float64())
-    return train.map(place, train.types("row_id") | types)
+    return rows.map(place, rows.types("row_id") | types)
 
 
 def fitted_selector(data: RunData, prices: np.ndarray) -> Fitted:
@@ -40,7 +41,8 @@ def fitted_selector(data: RunData, prices: np.ndarray) -> Fitted:
     context, run = data.context, data.context.run
     baselines = run.part("rivals").get() if run.has_part("rivals") else {}
     novelty = Novelty.watching(context.inputs.encoding, data.train, data.task)
-    space, (vectors, indexed) = run.part("space").get(), _indexed_rows(context)
+    space = run.part("space").get()
+    vectors, indexed = collected(context, context.table("embeddings"))
     fitted = fit_selector(context.method, data, space, vectors, indexed, prices, novelty, baselines)
 
     log.info("Indexed {rows:,} rows ({kind}); recall {recall:.3f}".format(**fitted.facts))
@@ -58,13 +60,15 @@ def fitted_selector(data: RunData, prices: np.ndarray) -> Fitted:
     return fitted
 
 
-def _indexed_rows(context: Context) -> tuple[np.ndarray, IndexedRows]:
-    """Return the embeddings of up to `index.max_rows` rows, and what is known of each."""
-    most = context.settings.index.max_rows
-    rows = context.table("embeddings").with_text("row_id", "row_id")
-    drawn = rows.drawn("ticket", "row_id", salt="index")
-    table = drawn.where("ticket", "<", most / context.rows_in("train")).collect()
-    order = np.argsort(table["ticket"].to_numpy())[:most]
+def collected(context: Context, embedded: Table) -> tuple[np.ndarray, IndexedRows]:
+    """Return the embeddings of these rows, and what is known of each.
+
+    Beyond `index.max_rows`, train and held-out rows are thinned alike.
+    """
+    share = context.settings.index.max_rows / context.rows_in("train", *HELD)
+    drawn = embedded.with_text("row_id", "row_id").drawn("ticket", "row_id", salt="index")
+    table = drawn.where("ticket", "<", share).collect()
+    order = np.argsort(table["ticket"].to_numpy())
     vectors, errors, residual = (matrix(table[name])[order] for name in _ARRAYS)
     weight = table["weight"].to_numpy()[order] if context.settings.data.weight else None
     keys = ids.row_keys(table["row_id"], context.inputs.ids_are_numbers)[order]

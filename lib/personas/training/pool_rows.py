@@ -1,15 +1,25 @@
 """Draw the rows on which the pool is fitted and weighed."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
+from personas import caps
+from personas.engine import matching
 from personas.errors import InputError
+from personas.features.categories import find_categories
 from personas.features.rows import Rows
+from personas.ingest.packing import bytes_column
 from personas.pool.labelled import PoolRows
+from personas.pool.large import stream
+from personas.pool.large.stream import RowStream
 from personas.tasks.splits import HASH_BLOCKS, HELD, fold_of
 from personas.training.context import Context
+from personas.training.streams import write_rows
 
 _FEWEST_FOLDS = 3  # few groups or periods may leave the others empty
 
@@ -22,7 +32,7 @@ def drawn_rows(context: Context, splits: Sequence[str], most: int) -> tuple[Pool
     drawn = PoolRows(
         rows.features,
         rows.label,
-        fold_of(table["unit"].to_numpy(), block, settings.pool.folds),
+        fold_of(table["unit"].to_numpy(), block, context.folds),
         context.inputs.encoding.blocks,
         settings.seed,
         weight=rows.weight if settings.data.weight else None,
@@ -40,8 +50,9 @@ def pool_rows(context: Context) -> tuple[PoolRows, pd.DataFrame]:
             nothing, np.empty(0), np.empty(0, int), blocks, settings.seed
         ), pd.DataFrame()
     own = "train" if settings.pool.cross_fit else "pool"
-    drawn, raw = drawn_rows(context, [own], settings.split.pool_rows)
-    if len(np.unique(drawn.fold)) < (needed := min(settings.pool.folds, _FEWEST_FOLDS)):
+    most = min(settings.split.pool_rows, settings.pool.max_rows or settings.split.pool_rows)
+    drawn, raw = drawn_rows(context, [own], most)
+    if len(np.unique(drawn.fold)) < (needed := min(context.folds, _FEWEST_FOLDS)):
         raise InputError(
             f"the pool has too few groups, periods or distinct rows for {needed} folds; "
             "raise split.pool_share or lower pool.folds"
@@ -54,3 +65,32 @@ def every_row(context: Context, learnt_from: PoolRows) -> PoolRows:
     share = len(learnt_from) / context.rows_in("train")
     held, _ = drawn_rows(context, HELD, int(np.ceil(share * context.rows_in(*HELD))))
     return learnt_from.joined(held)
+
+
+def row_stream(context: Context, sample: PoolRows) -> RowStream:
+    """Store a large table's rows as shards, from which each fit reads those that it may see."""
+    settings, width = context.settings, sample.blocks.width
+    centre = 0.0 if settings.has_classes else float(np.median(sample.label))
+
+    def pack(batch: pa.Table) -> pa.Array:
+        rows = Rows.of(batch)
+        fold = fold_of(batch["unit"].to_numpy(), batch["block"].to_numpy(), stream.FOLDS)
+        fold = np.where(matching(batch["split"], "==", "train"), fold, stream.HELD)
+        return bytes_column(stream.packed(rows.features, rows.label - centre, rows.weight, fold))
+
+    table = context.table_to_map("rows").drop("content", "segments", "raw")
+    count, train = context.rows_in("train", *HELD), context.rows_in("train")
+    most = count * (settings.pool.max_rows or train) // train
+    shards, fold_rows = write_rows(table, count, most, pack, width + 3, context.scratch)
+    rows = RowStream(
+        partial(shards.shards, passes=1),
+        fold_rows.to_dict(),
+        categories=(),
+        share_rows=settings.pool.share_rows or min(caps.SHARE_ROWS, caps.SHARE_CELLS // width),
+        mean_weight=None if sample.weight is None else float(sample.weight.mean()),
+        label_centre=centre,
+    )
+    counted = min(caps.LEVEL_ROWS, caps.LEVEL_CELLS // width)
+    first = next(replace(rows.without(stream.HELD), share_rows=counted).shares())
+    found = find_categories(first.inputs, first.target, sample.blocks, settings.has_classes)
+    return replace(rows, categories=found)

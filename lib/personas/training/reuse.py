@@ -5,6 +5,7 @@ import logging
 import pkgutil
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any
 
 import joblib
 import numpy as np
@@ -30,7 +31,9 @@ def fingerprints(context: Context, *rows: PoolRows) -> dict[str, str]:
     settings, pool, inputs = context.settings, context.settings.pool, context.inputs
     table = rows, inputs.encoding.features, inputs.classes
     shared = joblib.hash([table, settings.loss, pool.folds, pool.cross_fit, libraries.installed()])
-    tuning = pool.effort, pool.published
+    tuning: list[Any] = [pool.effort, pool.published]
+    if context.is_large:  # the sample does not stand for every row
+        tuning += [context.current["prepare"]["id"], pool.max_rows, pool.share_rows]
     own: Facts = {name: [pool.grids.get(name), *tuning] for name in settings.built_in}
     own |= {name: each.model_dump(mode="json") for name, each in pool.regressors.items()}
     code = code_digests(pool)
@@ -53,19 +56,25 @@ def keep_out_of_fold(context: Context, members: Mapping[str, FittedMember]) -> N
     context.write_part("out_of_fold", kept)
 
 
-def unchanged_members(context: Context, now: Mapping[str, str]) -> dict[str, FittedMember]:
-    """Return the members of the last `fit` whose fingerprints are those of `now`."""
+def unchanged_members(
+    context: Context, now: Mapping[str, str], folds: list[int]
+) -> dict[str, FittedMember]:
+    """Return the members of the last `fit` whose fingerprints are those of `now`.
+
+    `folds` are those that have rows.
+    """
     run, earlier, found = context.run, context.earlier, {}
     if not (same := now.items() & earlier.get("fingerprints", {}).items()):
         return {}
     with suppress(PersonasError, OSError):  # what is damaged is fitted again
-        has_bags, pool = run.has_part("refitted_pool"), run.part("pool").read()
-        refitted = run.part("refitted_pool").read() if has_bags else pool
+        pool, fold_pools = run.part("pool").read(), run.part("fold_pools").read()
+        refitted = run.part("refitted_pool").read() if fold_pools else pool
         found = {
             name: FittedMember(
                 refitted.models[name],
+                pool.models[name],
                 earlier["parameters"][name],
-                pool.models[name].models if has_bags else [],
+                [fold_pools[k].models[name] for k in folds] if fold_pools else [],
                 predictions,
                 Figures(*figures),
             )

@@ -1,9 +1,8 @@
-"""Write the network's pairs and batches as shards on the executors, for Petastorm to stream."""
+"""Write rows, pairs and batches as shards on the executors, for Petastorm to stream."""
 
+import math
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +12,7 @@ import pyarrow as pa
 from personas.embedding.mining import BatchPlan, by_shard, in_order
 from personas.embedding.pair_rules import KINDS
 from personas.engine import ROWS, Scratch, Table, scratch_in, with_columns
-from personas.ingest.packing import matrix
+from personas.ingest.packing import from_bytes, matrix
 from personas.store.pair_stream import SHARD_VALUES, PairStream
 
 Packer = Callable[[pa.Table], pa.Array]  # from rows of `errors` to what the network needs, as bytes
@@ -23,6 +22,42 @@ _MEMBERS = {"key": pa.int64(), "batch": pa.int64(), "priority": pa.float64()}
 _PARCEL = {"shard": pa.int64(), "values": pa.binary()} | {
     name: pa.list_(kind) for name, kind in _MEMBERS.items()
 }
+
+
+def write_rows(
+    rows: Table, count: int, most: int, pack: Packer, width: int, scratch: Scratch
+) -> tuple[PairStream, pd.Series]:
+    """Shuffle about `most` of a table's `count` rows into shards, by a hash of their ids.
+
+    Also return how many rows have each value in the last of the `width` packed columns.
+    """
+    stream = PairStream(scratch.place(), (width,))
+    shards = math.ceil(min(count, most) * width / SHARD_VALUES)
+
+    def parcels(batch: pa.Table) -> dict[str, Any]:
+        """Spark pays for every record that it shuffles, so a shard's rows go in one parcel."""
+        values, keys = from_bytes(pack(batch), np.float32), batch["key"].to_numpy()
+        members: Any = pd.Series(keys).groupby(keys % shards).indices
+        return {
+            "shard": list(members),
+            "keys": [keys[own] for own in members.values()],
+            "values": [values[own].tobytes() for own in members.values()],
+        }
+
+    def write(batch: pa.Table) -> pd.DataFrame:
+        tags = []
+        for number, own in batch.to_pandas().groupby("shard"):
+            values = np.frombuffer(b"".join(own["values"]), np.float32).reshape(-1, width)
+            stream.write_shard(number, values[np.concatenate([*own["keys"]]).argsort()])
+            tags.append(values[:, -1].astype(np.int64))
+        return pd.Series(np.concatenate(tags), name="tag").value_counts().reset_index(name="rows")
+
+    keyed = rows.with_text("id_text", "row_id").hashed("key", "id_text", salt="shards")
+    keyed = keyed.thinned(most / count, "key", salt="stream") if most < count else keyed
+    types = {"shard": pa.int64(), "keys": pa.list_(pa.int64()), "values": pa.binary()}
+    written = keyed.drop("id_text").map(parcels, types).grouped("shard")
+    counts = written.map(write, {"tag": pa.int64(), "rows": pa.int64()}).collect().to_pandas()
+    return stream, counts.groupby("tag")["rows"].sum()
 
 
 def write_pairs(pairs: Table, errors: Table, pack: Packer, stream: PairStream) -> None:
@@ -98,6 +133,5 @@ class Miner:
             parcels = self.rows.thinned(self.share, "key", salt=str(plan.salts[0])).map(
                 enrol, _PARCEL
             )
-            count = len(parcels.grouped("shard").map(write, parcels.types("shard")).collect())
-            with closing(stream.shards()) as shards:
-                yield from islice(shards, count)
+            parcels.grouped("shard").map(write, parcels.types("shard")).collect()
+            yield from stream.shards(passes=1)

@@ -14,8 +14,9 @@ from personas.embedding.mining import Draw
 from personas.embedding.pair_rules import Limits
 from personas.embedding.pairing import perhaps_paired
 from personas.embedding.progress import Trained
-from personas.embedding.training_data import Pack, TrainingData
+from personas.embedding.training_data import Large, Pack, TrainingData
 from personas.ingest.packing import bytes_column, matrix
+from personas.pool import members
 from personas.pool.pool import Pool
 from personas.store.pair_stream import PairStream
 from personas.tasks.examples import Examples, Validation
@@ -55,7 +56,9 @@ class RunData(TrainingData):
 
     @cached_property
     def train(self) -> Examples:
-        return self.sample(self.context.settings.train.max_rows)
+        most, large = self.context.settings.train.max_rows, self.large
+        needs_few = large and large.has_strong_members and self.context.method.sees_predictions
+        return self.sample(min(most, caps.ENCODER_SAMPLE_ROWS) if needs_few else most)
 
     @cached_property
     def validation(self) -> Validation:
@@ -89,8 +92,28 @@ class RunData(TrainingData):
 
     @property
     def reference(self) -> Examples:
-        """With --time, only validation rows stand to the pool as new rows will."""
-        return self.validation.examples if self.context.settings.data.time else self.known
+        """With --time or on a large table, only validation rows are scored as new rows will be."""
+        is_unlike = self.context.settings.data.time or self.context.is_large
+        return self.validation.examples if is_unlike else self.known
+
+    @cached_property
+    def large(self) -> Large | None:
+        context, names = self.context, self.context.algorithms
+        if not context.is_large:
+            return None
+        recipes = members.built_in(context.settings).items()
+        strong = {name for name, recipe in recipes if recipe.learn_large and name in names}
+        network = names.index("mlp") if "mlp" in strong else None
+        return Large(context.inputs.encoding.blocks, bool(strong), network)
+
+    def all_rows(self, pack: Pack) -> np.ndarray:
+        context, width = self.context, pack(self.train[:1]).shape[1]
+        most = min(context.settings.index.max_rows, caps.NEIGHBOUR_CELLS // width)
+        train, count = context.table_to_map("errors", "train"), context.rows_in("train")
+        stream, _ = streams.write_rows(
+            train, count, most, self._packer(pack), width, context.scratch
+        )
+        return np.concatenate(list(stream.shards(passes=1)))
 
     def parallel_map(self, work: Callable[[Any], Any], parts: Sequence[Any]) -> Iterable[Any]:
         return self.context.scratch.parallel_map(work, parts)
