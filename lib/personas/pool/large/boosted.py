@@ -84,7 +84,10 @@ def _lightgbm_settings(problem: Problem, stream: RowStream) -> dict[str, Any]:
         "num_leaves": int(np.clip(leaves, _FEWEST_LEAVES, _MOST_LEAVES)),
         "min_child_samples": 20,
         "max_bin": 1_023 if columns <= _TRIED_COLUMNS else 255,
-        "colsample_bytree": float(np.clip(_TRIED_COLUMNS / columns, 0.3, 1)),
+        "colsample_bytree": float(np.clip(_TRIED_COLUMNS / columns, 0.3, 0.7)),
+        "max_cat_threshold": 96,
+        "cat_smooth": 50,
+        "cat_l2": 50,
         "subsample": 1,
     }
 
