@@ -1,11 +1,13 @@
 """Set a run on a large real table beside one LightGBM that has learnt from the same rows.
 
-    python benchmarks/large.py TABLES WORK CASE... [--variant NAME FLAG...]
+    python benchmarks/large.py TABLES WORK CASE... [--export] [--variant NAME FLAG...]
 
 TABLES has NAME_train.parquet and NAME_test.parquet, with the id `key`. A case is such a name:
 flights, taxi or flats with random test rows, or with `_later` the latest twentieth, which is run
 with --time. `flights_classes` asks whether a flight is over 15 minutes late. A variant passes more
 flags to `personas run`.
+
+`--export` also tries the default export, which has pooled its rows.
 
 WORK gets the runs and large.json. Finished measurements are kept, so an interrupted benchmark
 carries on; start from an empty folder to compare like with like.
@@ -24,6 +26,7 @@ import numpy as np
 import pandas as pd
 
 import personas
+from personas.store import model_files
 from watch import watch
 
 LABEL_AND_TIME = {
@@ -125,6 +128,21 @@ def our_run(case, folder, flags):
     }
 
 
+def exported(case, folder):
+    """Return the loss of the default export, and of the run's served `gradient_boosting`."""
+    from mlflow import pyfunc
+
+    rows, place = case.test.drop(columns=case.label), f"{folder}-export"
+    watch([sys.executable, "-m", "personas", "export", "--run", folder, "--output", place])
+    model = model_files.load(model_files.manifest(f"{folder}/models"))
+    boosted = model.pool.predict_one("gradient_boosting", *model.inputs.read(rows))
+    boosted = boosted[:, model.inputs.classes.index("late")] if case.has_classes else boosted
+    return {
+        "the export's loss": case.loss_of(pyfunc.load_model(place).predict(rows)),
+        "tuned_boosting's": case.loss(boosted),
+    }
+
+
 def summary(ours, outside):
     parts = pd.DataFrame(ours["parts"]).T
     return {
@@ -144,6 +162,7 @@ def main():
     parser.add_argument("tables", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("cases", nargs="+")
+    parser.add_argument("--export", action="store_true")
     parser.add_argument("--variant", nargs=argparse.REMAINDER, default=["default"])
     arguments = parser.parse_args()
     (variant, *flags), file = arguments.variant, arguments.work / "large.json"
@@ -161,6 +180,8 @@ def main():
         case, key = Case.read(arguments.tables, name), f"{name}-{variant}"
         ours = measured(key, our_run, case, arguments.work / key, flags)
         shown[name] = summary(ours, measured(name, outside_model, case))
+        if arguments.export:
+            shown[name] |= measured(f"{key}-export", exported, case, arguments.work / key)
     print(pd.DataFrame(shown).to_string(float_format="{:.5g}".format))
 
 

@@ -137,9 +137,7 @@ def train(table, ran=None, chances=None, columns=None, uses_encoder=True):
     selector = fit(
         method, InMemory(rows[is_train], validation, settings, "regret", gaps=gaps)
     ).selector
-    embeddings = selector.space.entries(rows[is_train])[0]
-    selector = with_held_rows(selector, embeddings, held, None, settings)
-    selector = with_refitted_router(selector, method, rows[is_known])
+    selector = with_refitted_router(with_held_rows(selector, held), method, rows[is_known])
 
     rule, lengths = selector.policy.for_offers, encoding.text_lengths
     budgeting = Budgeting.fit(rule, features[is_train], costs[is_train], lengths)

@@ -224,3 +224,15 @@ class Checkpoints:
 
     def put(self, content):
         self.saved.append(content)
+
+
+def trips(rows, seed=0):
+    """The fare is set by the pair of towns, by a shop whose number is a code, and by the load."""
+    fixed, rng = np.random.default_rng(99), np.random.default_rng(seed)
+    by_route, by_shop = fixed.normal(0, 3, (10, 10)), fixed.normal(0, 2, 200)
+    (start, end), shop = rng.integers(10, size=(2, rows)), rng.integers(200, size=rows)
+    load = rng.random(rows).round(4)
+    fare = by_route[start, end] + by_shop[shop] + 4 * load + rng.normal(0, 0.3, rows)
+    towns = np.array([f"town {letter}" for letter in "ABCDEFGHIJ"])
+    columns = {"start": towns[start], "end": towns[end], "shop": shop, "load": load}
+    return pd.DataFrame({"id": seed * 10**6 + np.arange(rows), **columns, "fare": fare.round(3)})

@@ -77,7 +77,7 @@ def test_held_rows_stay_out_of_the_index_if_they_make_it_worse(caplog):
     measured = fitting.fit(method_for(settings), data).selector
 
     def indexed(held):
-        whole = with_held_rows(measured, measured.space.entries(train)[0], held, None, settings)
+        whole = with_held_rows(measured, held)
         return len(whole.indexed.errors)
 
     assert indexed(held) == 900

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 
 ABSENT = "it finds no GPU"
+EFFORT = 3  # on a large table, a network that has a GPU takes this many times as many steps
 
 _TRIAL_SECONDS = 120
 # With a driver that is too old, or a card that their wheel has no kernels for, these abort.

@@ -7,7 +7,7 @@ import pytest
 
 from personas.errors import InputError
 from personas.features.decoding import Decoder
-from personas.features.encoding import MAX_LEVELS, Encoding, identities, level_codes
+from personas.features.encoding import Encoding, identities, level_codes
 from personas.features.leaks import find_leaks
 from personas.ingest.column_kinds import adapt_schema, infer_schema
 from personas.ingest.levels import as_learnt, readable
@@ -75,9 +75,9 @@ def test_a_far_future_date_is_fine():
     assert learn(columns)[1](columns)[:, 0] == pytest.approx([0, 1], abs=0.05)
 
 
-def test_too_many_categories_are_refused():
-    with pytest.raises(InputError, match="limit is 50,000"):
-        learn({"a": [f"k{n}" for n in range(MAX_LEVELS + 1)] * 2})
+def test_sixty_thousand_levels_are_told_apart():
+    columns = {"a": [f"k{n}" for n in range(60_000)] * 2}
+    assert len(np.unique(learn(columns)[1](columns))) == 60_000
 
 
 def test_only_a_telling_column_is_a_leak():

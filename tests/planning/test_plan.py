@@ -70,3 +70,24 @@ def test_a_probe_is_carried_on_by_its_own_growth():
     assert KERNEL.cost.seconds(16_000, 1).fit == pytest.approx(256)
     assert WEAK.cost.seconds(16_000, 1).fit == pytest.approx(0.16)
     assert STRONG.cost.seconds(26_000, 1).fit == pytest.approx(2 * (0.25 + 0.98 * 0.15 / 0.016))
+
+
+LARGE = replace(WORK, train=2_300_000, validation=280_000, test=280_000)
+
+
+def test_on_a_large_table_time_buys_rows_before_anything_else():
+    least = plan(settings(), LARGE, 0)
+    usual = forecast.to_verdict(settings(), LARGE)
+    half = plan(settings(), LARGE, usual / 2)
+    assert least.overrides["pool.max_rows"] == 50_000
+    assert "pool.max_rows" not in half.overrides
+    assert "catboost" in half.left_out[0]
+    assert half.verdict_seconds <= usual / 2
+    assert plan(settings(), LARGE, 5 * usual).overrides["pool.effort"] > 1
+
+
+@pytest.mark.parametrize("work", [WORK, LARGE])
+def test_no_number_of_cores_shortens_the_longest_fit_and_its_refit(work):
+    slow = Probe(ByRows(Seconds(500, 0), Seconds(500, 0)), 1, 1)
+    work = replace(work, probes=PROBES | {"lasso": slow}, cores=64)
+    assert forecast.to_verdict(settings(), work) > 2 * 500

@@ -20,7 +20,7 @@ from personas.stages import prepare
 from personas.store.run_folder import RunFolder
 from personas.training.progress import Progress
 from processes import environment, loans, spark_defaults
-from support import ROOT, TINY_SETTINGS, assert_same, facts, on_spark, personas, refusal
+from support import ROOT, TINY_SETTINGS, assert_same, facts, on_spark, personas, refusal, trips
 
 pytestmark = [pytest.mark.exhaustive, pytest.mark.usefixtures("spark")]
 
@@ -137,8 +137,8 @@ def test_a_failing_write(command, undisturbed, run, capsys):
     assert_finishes(command, run, undisturbed)
 
 
-@pytest.mark.lengthy
-def test_two_executor_processes_of_which_one_is_killed(command, undisturbed, run, tmp_path):
+def finish_without_an_executor(arguments, stage, tmp_path):
+    """Run on two executor processes, and kill one a moment after the job has said `stage`."""
     cluster = {
         "spark.master": "local-cluster[2,1,1024]",
         "spark.sql.shuffle.partitions": 2,
@@ -152,12 +152,35 @@ def test_two_executor_processes_of_which_one_is_killed(command, undisturbed, run
         "SPARK_HOME": Path(pyspark.__file__).parent,
         "SPARK_SCALA_VERSION": "2.13",
     }
-    submit = ("spark-submit", ROOT / "jobs/run.py", *command, "--output", run)
-    with started(*submit, until="[train]", **variables) as job:
+    submit = ("spark-submit", ROOT / "jobs/run.py", *arguments)
+    with started(*submit, until=stage, **variables) as job:
         time.sleep(3)
         commands = {each: each.as_dict(["cmdline"])["cmdline"] for each in job.children(True)}
         first, _ = (each for each, line in commands.items() if "ExecutorBackend" in str(line))
         first.kill()
         assert "On this table, use" in job.stdout.read()
         assert job.wait() == 0
+
+
+@pytest.mark.lengthy
+def test_an_executor_is_killed_in_train(command, undisturbed, run, tmp_path):
+    finish_without_an_executor((*command, "--output", run), "[train]", tmp_path)
     assert_finishes(command, run, undisturbed)
+
+
+@pytest.mark.lengthy
+def test_an_executor_is_killed_while_the_members_learn_from_all_rows(run, tmp_path):
+    trips(66_000).to_parquet(source := tmp_path / "trips.parquet")
+    settings = {
+        "pool.algorithms": "[gradient_boosting, mlp]",
+        "pool.effort": 0.2,
+        "pool.share_rows": 30_000,
+        "train.min_steps": 20,
+        "pairs.count": 2_000,
+    }
+    command = ("--input", source, "--label", "fare", "--id", "id")
+    command += tuple(f"--set={key}={value}" for key, value in settings.items())
+    personas("run", *command, "--output", undisturbed := tmp_path / "undisturbed")
+    finish_without_an_executor((*command, "--output", run), "these go on to all", tmp_path)
+    for name in ("errors", "embeddings", "selections"):
+        assert_same(run, undisturbed, name)

@@ -20,7 +20,7 @@ from personas.config_loading import load_settings
 from personas.features.blocks import Blocks
 from personas.features.encoding import Feature
 from personas.ingest.schema import Column
-from personas.pool.boosted import _Plateau
+from personas.pool.boosted import Plateau
 from personas.pool.built_in import CLASSIFIERS, REGRESSORS
 from personas.pool.candidates import Candidate, grid_points
 from personas.pool.classic import Classic
@@ -212,7 +212,7 @@ def test_one_wild_label_does_not_spoil_lightgbm(wild_row):
 
 def test_lightgbm_stops_where_its_rounds_hardly_help():
     def length(losses):
-        stop = _Plateau()
+        stop = Plateau(patience=100)
         rounds = (
             CallbackEnv(None, {}, at, 0, len(losses), [("held", "l1", loss, False)])
             for at, loss in enumerate(losses)

@@ -14,11 +14,12 @@ SPREAD_OUT = {
     "spark.sql.execution.arrow.maxRecordsPerBatch": "200",
 }
 SETTINGS = {
-    "pool.cross_fit": True,
+    "pool.algorithms": "[lasso, random_forest, gradient_boosting]",
+    "pool.grids.gradient_boosting.n_estimators": [3],
     "pool.grids.random_forest.max_depth": [3],  # which leaves the neighbours something to add
     "split.pool_rows": 1_500,
     "pairs.count": 4_000,
-    "train.max_rows": 2_500,  # enough that a batch must choose among them
+    "train.max_rows": 2_500,
     "train.min_steps": 40,
     "index.exact_rows": 0,
     "index.max_rows": 2_500,
@@ -37,6 +38,8 @@ LARGER_CAPS = {
     "INDEXING_TASK_ROWS": 1_500,
     "PERSONA_ROWS": 1_000,
     "HASHED_ROWS": 3_000,
+    "SHARE_ROWS": 2_000,
+    "LEVEL_ROWS": 2_000,
 }
 
 
@@ -55,7 +58,8 @@ def test_a_run_on_seven_partitions_with_every_cap_lowered(spark, tmp_path, monke
 
     index = facts(run, "index")
     assert index["kind"].startswith("IVF")
-    assert 2_300 < index["rows"] <= 2_500 < facts(run, "prepare")["splits"]["train"]
+    assert 1_800 < index["rows"] < 2_200  # with the held-out rows, about index.max_rows
+    assert facts(run, "train")["trained_on"] == "real neighbours"
     losses = table(run / "metrics").set_index("selector")["loss"]
     assert losses["estimate"] < 0.8 * losses["single_best"]
     selected = table(run / "selections")

@@ -78,6 +78,9 @@ def judge(
             else f"no {thing} does better"
         )
         return Verdict("no gain", f"{advice}: {reason}.")
+    # The lead that counts is over the strongest thing that a user would fit without this tool.
+    if served != "tuned_boosting" and "tuned_boosting" in decision.losses:
+        plain = [*plain, "tuned_boosting"]
     if unbeaten := [name for name in plain if not totals.beats("estimate", name)]:
         return Verdict(
             "unconfirmed",

@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from personas import gpu
 from personas.config import Training
 from personas.embedding.encoder import Binning
 from personas.embedding.progress import Checkpoint, Trained
@@ -34,10 +35,10 @@ def learns_from_all_rows(method: Method, data: TrainingData) -> bool:
     return data.large is not None and neighbour_learning.space_weights(method).learnt > 0
 
 
-def training_on(method: Method, rows: int) -> Training:
+def training_on(method: Method, rows: int, has_gpu: bool = False) -> Training:
     """Return the settings of training. Unless the user set the steps, they grow with the table."""
     steps = int(np.clip(rows // _ROWS_A_STEP, _FEWEST_STEPS, _MOST_STEPS))
-    steps = method.settings.train.min_steps or steps
+    steps = method.settings.train.min_steps or steps * (gpu.EFFORT if has_gpu else 1)
     return training_settings(method).model_copy(update={"min_steps": steps})
 
 
@@ -93,7 +94,8 @@ def _trained(
         inputs, target, weight, train[:, -1], binning, scoring_rule(method.task.loss), unseen
     )
     runtime = Runtime(choose_device(settings.device), settings.seed, checkpoint)
-    return train_on_real_neighbours(rows, training_on(method, len(train)), runtime)
+    training = training_on(method, len(train), has_gpu=runtime.device.type == "cuda")
+    return train_on_real_neighbours(rows, training, runtime)
 
 
 def _pack(target: Target, centre: float, mean_weight: float, rows: Examples) -> np.ndarray:

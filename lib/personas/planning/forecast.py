@@ -4,10 +4,11 @@ The members' times come from a probe. The other figures are seconds on a referen
 profiles of a narrow table and a wide one, and `pace` carries them over to this machine.
 """
 
+import heapq
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from sklearn.model_selection import ParameterGrid
 
@@ -15,11 +16,13 @@ from personas import caps
 from personas.config import Settings
 from personas.ensemble.baselines import baseline_names
 from personas.ensemble.tuned_boosting import pool_will_do
-from personas.methods import method_for
+from personas.methods import large_tables, method_for
 from personas.methods.method import Method, training_settings
 from personas.methods.neighbour_learning import space_weights, training_on
-from personas.planning.probe import Probe
-from personas.pool.built_in import BOOSTED
+from personas.planning import strong_members
+from personas.planning.probe import Probe, Seconds
+from personas.pool.built_in import BOOSTED, STRONG
+from personas.pool.large.stream import FOLDS
 
 _COLD_START, _LEAST_RUN = 14, 44  # Spark's start and first write; the rest of the smallest run
 _A_MEGABYTE = 0.6  # of input, on one core
@@ -47,6 +50,21 @@ class Workload:
     @property
     def is_on_spark(self) -> bool:
         return self.commit > 0
+
+    @property
+    def held(self) -> int:
+        return self.validation + self.test
+
+    def is_large(self, settings: Settings) -> bool:
+        """Tell whether a run with these settings would take the paths of a large table."""
+        return self.is_on_spark and not settings.data.performance and settings.is_large(self.train)
+
+    def wall_seconds(self, tasks: list[float]) -> float:
+        """Return how long the cores need for these tasks, each of which can use only one."""
+        loads = [0.0] * self.cores
+        for seconds in sorted(tasks, reverse=True):
+            heapq.heapreplace(loads, loads[0] + seconds)
+        return max(loads)
 
     def cells(self, rows: float) -> float:
         """Return the size of so many rows, in millions of cells."""
@@ -80,39 +98,68 @@ def shuffled_rows(columns: int) -> int:
 
 
 def _importance(settings: Settings, work: Workload) -> float:
-    rows = min(work.train, settings.split.pool_rows)
-    members = work.probes.keys() & {*settings.built_in, *settings.pool.regressors}
-    a_row = sum(work.probes[each].cost.seconds(rows, settings.pool.effort)[1] for each in members)
-    a_row *= settings.pool.folds if settings.pool.cross_fit else 1
+    a_row = sum(_member(name, settings, work).a_held_row for name in _fitted(settings, work))
     served = (work.features + work.cores) * min(shuffled_rows(work.features), work.test)
     return served * (a_row + work.pace * _a_look_up(settings, work)) / work.cores
 
 
+class _Member(NamedTuple):
+    """Hold the seconds of one member's fits, in the three waves in which they run."""
+
+    search: list[float]
+    folds: list[float]
+    refit: list[float]
+    a_train_row: float  # to predict it
+    a_held_row: float
+
+
+def _fitted(settings: Settings, work: Workload) -> list[str]:
+    return [name for name in work.probes if name in (*settings.built_in, *settings.pool.regressors)]
+
+
 def _pool(settings: Settings, work: Workload) -> float:
-    """Count every fit and every prediction of the members."""
-    pool, held = settings.pool, work.validation + work.test
-    own = work.train if pool.cross_fit else work.pool
-    rows, folds = min(own, settings.split.pool_rows), pool.folds if pool.cross_fit else 1
-    a_fold = rows * (1 - 1 / pool.folds)
-    searched = min(pool.folds, math.ceil(caps.GRID_ROWS * pool.folds / max(rows, 1)))
-    asked = (
-        work.train
-        + rows
-        + 4 * caps.PROBE_ROWS
-        + folds * (2 * held + min(work.validation, caps.WEIGHED_ROWS))
+    """Count every fit and every prediction of the members. Each wave waits for the one before."""
+    members = [_member(name, settings, work) for name in _fitted(settings, work)]
+    a_task = work.pace * _A_TASK * work.is_on_spark
+    fitting = sum(
+        work.wall_seconds([a_task + fit for each in members for fit in getattr(each, wave)])
+        for wave in ("search", "folds", "refit")
     )
+    train = work.train + min(work.train, settings.split.pool_rows)
+    scoring = sum(train * each.a_train_row + work.held * each.a_held_row for each in members)
+    weighed = min(work.validation, caps.WEIGHED_ROWS) + 2 * caps.PROBE_ROWS
+    on_driver = weighed * sum(each.a_held_row for each in members)
+    streaming = work.is_large(settings) * work.pace * (10 + 0.1 * work.cells(work.train))
+    return fitting + scoring / work.cores + on_driver + streaming + _own_boosting(settings, work)
+
+
+def _member(name: str, settings: Settings, work: Workload) -> _Member:
+    pool, (cost, points, _) = settings.pool, work.probes[name]
     grids: Mapping[Any, Any] = pool.grids
-    total, longest = 0.0, 0.0
-    for name in work.probes.keys() & {*settings.built_in, *pool.regressors}:
-        cost, points, _ = work.probes[name]
-        points = len(ParameterGrid(grids[name])) if name in grids else points
-        fit, predict = cost.seconds(a_fold if pool.cross_fit else rows, pool.effort)
-        fits = folds + (points > 1) * 2 * points * searched
-        total += work.pace * _A_TASK * (fits + 1) * work.is_on_spark
-        refit = pool.cross_fit and cost.seconds(rows * (1 + held / own), pool.effort).fit
-        total += fits * fit + _LONGER_REFIT * (refit or 0) + asked * predict
-        longest = max(longest, fit, _LONGER_REFIT * (refit or 0))
-    return total / work.cores + longest / 2 * (work.cores > 1) + _own_boosting(settings, work)
+    own, folds = work.train if pool.cross_fit else work.pool, pool.folds
+    folds = FOLDS if work.is_large(settings) else folds
+    rows = min(own, settings.split.pool_rows)
+    fit, predict = cost.seconds(rows * (1 - 1 / folds) if pool.cross_fit else rows, pool.effort)
+
+    points = len(ParameterGrid(grids[name])) if name in grids else points
+    searched = min(folds, math.ceil(caps.GRID_ROWS * folds / max(rows, 1)))
+    search = [fit] * (points > 1) * 2 * points * searched
+    if not pool.cross_fit:
+        return _Member(search, [fit], [], predict, predict)
+    if work.is_large(settings) and name in STRONG and not pool.published:
+        shares = 1 / FOLDS, 1, 1 + work.held / own
+        fold, whole, refit = (_on_stream(name, share, settings, work) for share in shares)
+        fits = [whole.fit, *[fold.fit] * FOLDS]
+        return _Member(search, fits, [refit.fit], fold.predict, whole.predict)
+    refit = cost.seconds(rows * (1 + work.held / own), pool.effort)
+    return _Member(search, [fit] * folds, [_LONGER_REFIT * refit.fit], predict, folds * predict)
+
+
+def _on_stream(name: str, share: float, settings: Settings, work: Workload) -> Seconds:
+    """Foresee a strong member's fit on this multiple of the train rows that it may use."""
+    rows, effort = share * min(work.train, settings.pool.max_rows or math.inf), settings.pool.effort
+    fit, predict = strong_members.seconds(name, rows, effort, work.features, len(work.classes))
+    return Seconds(work.pace * fit, work.pace * predict)
 
 
 def _own_boosting(settings: Settings, work: Workload) -> float:
@@ -120,6 +167,10 @@ def _own_boosting(settings: Settings, work: Workload) -> float:
     task = method_for(settings, work.classes).task
     if pool_will_do(settings, work.train) or "tuned_boosting" not in baseline_names(settings, task):
         return 0
+    if work.is_large(settings):
+        whole = _on_stream("gradient_boosting", 1, settings, work)
+        own = whole.fit + work.held * whole.predict / work.cores
+        return own * ("gradient_boosting" not in settings.built_in)
     rows = work.pool + min(work.train, settings.evaluate.max_rows)
     probed = [
         work.probes[name].cost.seconds(rows, 1).fit for name in BOOSTED if name in work.probes
@@ -129,6 +180,8 @@ def _own_boosting(settings: Settings, work: Workload) -> float:
 
 
 def _train(method: Method, work: Workload) -> float:
+    if work.is_large(method.settings) and method.sees_predictions:
+        return _train_on_all_rows(method, work)
     asked = method.settings.train
     cells = work.cells(min(work.train, asked.max_rows))
     seconds = 1 + 0.6 * cells
@@ -148,6 +201,17 @@ def _train(method: Method, work: Workload) -> float:
     a_round = 0.7 * work.is_on_spark + encoders * (0.15 + 0.06 * cells)
     a_step = (0.02 + 1.4e-4 * work.features) * math.ceil(encoders / min(work.cores, 2))
     return seconds + 4 + 0.3 * cells + min(steps / 80, 10) * a_round + steps * a_step
+
+
+def _train_on_all_rows(method: Method, work: Workload) -> float:
+    """Count the encoder of a large table. Each round embeds and indexes every row."""
+    sampling = 4 + 0.1 * work.cells(work.train) / work.cores
+    if not space_weights(method).learnt:
+        return sampling
+    rows = min(work.train, method.settings.index.max_rows, caps.NEIGHBOUR_CELLS // work.features)
+    steps = large_tables.training_on(method, rows).min_steps
+    a_round = 2 + 0.12 * work.cells(rows)
+    return 3 * sampling + a_round * steps / 100 + steps * (0.03 + 4e-4 * work.features)
 
 
 def _baselines(method: Method, work: Workload) -> float:

@@ -7,11 +7,13 @@ is time. It changes only settings that the user has left at their defaults.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+from personas import caps
 from personas.config import Settings
 from personas.errors import SettingsError
-from personas.methods import method_for
+from personas.methods import large_tables, method_for
 from personas.methods.method import training_settings
 from personas.methods.neighbour_learning import training_on
 from personas.planning import forecast
@@ -27,6 +29,7 @@ _NO_ENCODER = {"learnt": 0, "anchor": 0, "features": 1}
 _GRIDS = {"catboost": {"depth": [4, 6, 8]}, "gradient_boosting": {"colsample_bytree": [0.4, 0.8]}}
 _CUTS = {
     "pool.effort": "the members' rounds beyond {:.0%} of the usual limit",
+    "pool.max_rows": "the members' rows beyond {:,}",
     "pool.folds": "the folds beyond {}",
     "split.pool_rows": "the pool's rows beyond {:,}",
     "train.anchor": "the base model's trees",
@@ -60,7 +63,8 @@ def plan(settings: Settings, work: Workload, seconds: float) -> Plan:
         return forecast.to_verdict(planned, work) + report
 
     chosen = permitted(_least(settings, work))
-    for step in map(permitted, _up_to_usual(settings, work)):
+    ladder = _up_to_usual_when_large if work.is_large(settings) else _up_to_usual
+    for step in map(permitted, ladder(settings, work)):
         if cost(chosen | step) <= max(seconds, cost(chosen)):
             chosen |= step
     if not (left_out := _left_out(settings, chosen)):
@@ -95,6 +99,7 @@ def _least(settings: Settings, work: Workload) -> Step:
     return {
         **{_WITH + name: name in kept for name in names},
         **({} if learns_from_pairs else {"train.space": _NO_ENCODER}),
+        **({"pool.max_rows": caps.SMALL_TABLE_ROWS} if work.is_large(settings) else {}),
         _REPORT: False,
         "pool.effort": 0.04,
         "pool.folds": 3,
@@ -110,36 +115,66 @@ def _least(settings: Settings, work: Workload) -> Step:
 
 def _up_to_usual(settings: Settings, work: Workload) -> Iterator[Step]:
     """Yield the steps from the least to the default, the most useful for its cost first."""
-    usual = Settings().leaves()
-
-    def restored(*keys: str) -> Step:
-        return {key: usual[key] for key in keys}
-
-    def adding(*wanted: str) -> list[Step]:
-        names = sorted(work.probes.keys() & wanted, key=lambda name: _fit_seconds(work, name))
-        return [{_WITH + name: True} for name in names]
-
+    adding = partial(_adding, work)
     yield from ({"pool.effort": 0.1}, {"split.pool_rows": 15_000})
     yield from adding(*settings.pool.regressors)
-    yield from (restored("split.pool_rows"), restored("train.space"))
-    yield from ({"train.max_rows": 80_000}, restored("index.max_rows"))
+    yield from _restored("split.pool_rows", "train.space")
+    yield from ({"train.max_rows": 80_000}, *_restored("index.max_rows"))
     yield from (*adding("catboost"), {"pool.effort": 0.25})
     yield from adding(*(name for name in settings.built_in if name not in _SLOW))
-    yield restored("train.anchor")
+    yield from _restored("train.anchor")
     yield from ({"train.min_steps": _usual_steps(settings, work) // 2}, {"pairs.count": 400_000})
     yield from (*adding("mlp"), {_REPORT: True}, {"pool.effort": 0.5})
-    for key in ("train.min_steps", "train.max_rows", "pool.folds", "pool.effort"):
-        yield restored(key)
-    yield from (restored("evaluate.rivals"), restored("pairs.count"))
+    yield from _restored("train.min_steps", "train.max_rows", "pool.folds", "pool.effort")
+    yield from _restored("evaluate.rivals", "pairs.count")
+
+
+def _up_to_usual_when_large(settings: Settings, work: Workload) -> Iterator[Step]:
+    """Yield those steps for a large table, where rows and passes pay more than anything else."""
+    adding = partial(_adding, work)
+    yield from ({"pool.effort": 0.1}, {"split.pool_rows": 15_000})
+    yield from adding(*settings.pool.regressors)
+    yield from (*_doubling("pool.max_rows", work), {"pool.effort": 0.25})
+    yield from (*adding("mlp"), *_restored("train.space"), *_doubling("index.max_rows", work))
+    yield from ({"pool.effort": 0.5}, {"train.min_steps": _usual_steps(settings, work) // 2})
+    yield from ({"pool.effort": 0.75}, *_restored("pool.effort", "train.min_steps"))
+    yield from _restored("evaluate.rivals", "train.anchor", "train.max_rows", "pool.folds")
+    yield from adding(*(name for name in settings.built_in if name not in _SLOW))
+    yield from (*_restored("split.pool_rows"), {_REPORT: True}, *adding("catboost"))
+    yield from _restored("pairs.count")
 
 
 def _beyond_usual(settings: Settings, work: Workload) -> Iterator[Step]:
-    yield {"split.pool_rows": 100_000}
+    more_steps = {"train.min_steps": 2 * _usual_steps(settings, work)}
+    if work.is_large(settings):
+        yield from ({"pool.effort": 2}, more_steps, {"pool.effort": 4})
+        return
     if settings.pool.cross_fit:
         yield {"pool.folds": 10}
-    yield {"train.min_steps": 2 * _usual_steps(settings, work)}
+    else:
+        yield {"split.pool_rows": 100_000}
+    yield more_steps
     yield {"pool.grids": {name: _GRIDS[name] for name in _GRIDS if name in settings.built_in}}
     yield {"train.encoders": 2}
+
+
+def _restored(*keys: str) -> list[Step]:
+    """Return a step for each of these settings, which gives it its default."""
+    return [{key: Settings().leaves()[key]} for key in keys]
+
+
+def _adding(work: Workload, *wanted: str) -> list[Step]:
+    """Return a step for each of these algorithms, the quickest first."""
+    names = sorted(work.probes.keys() & wanted, key=lambda name: _fit_seconds(work, name))
+    return [{_WITH + name: True} for name in names]
+
+
+def _doubling(key: str, work: Workload) -> Iterator[Step]:
+    """Yield steps that double a cap on rows, up to its default."""
+    rows, most = caps.SMALL_TABLE_ROWS, min(work.train, Settings().leaves()[key] or math.inf)
+    while (rows := 2 * rows) < most:
+        yield {key: rows}
+    yield from _restored(key)
 
 
 def _overrides(settings: Settings, choice: Step) -> dict[str, Any]:
@@ -175,4 +210,7 @@ def _usual_steps(settings: Settings, work: Workload) -> int:
     method = method_for(settings, work.classes)
     if method.learns_from_pairs:
         return training_settings(method).min_steps
-    return training_on(method, work.train).min_steps
+    is_on_all_rows = work.is_large(settings) and method.sees_predictions
+    return (large_tables.training_on if is_on_all_rows else training_on)(
+        method, work.train
+    ).min_steps

@@ -30,7 +30,7 @@ from personas.tasks.losses import AbsoluteError, Pinball
 BOOSTED = ("catboost", "gradient_boosting")
 
 _FOREST: Any = {"n_estimators": 40, "max_leaf_nodes": 2_000, "min_samples_leaf": 2}
-_STRONG = {
+STRONG = {
     "mlp": Recipe(NeuralNetwork(), View.WITH_LEVEL_MEANS, learn_large=learn_network),
     "catboost": Recipe(CatBoost(), View.FEATURES, learn_large=learn_catboost),
     "gradient_boosting": Recipe(LightGBM(), View.WITH_LEVEL_MEANS, learn_large=learn_lightgbm),
@@ -67,7 +67,7 @@ def _lasso(seed: int) -> Any:
     return Lasso(1e-3, precompute=True, max_iter=2_000, random_state=seed)
 
 
-REGRESSORS = _STRONG | {
+REGRESSORS = STRONG | {
     "random_forest": Recipe(Classic(_random_forest, Forest.of), View.WITH_LEVEL_MEANS),
     "adaboost": Recipe(Classic(_adaboost, WeightedMedian.of), View.WITH_LEVEL_MEANS),
     "ransac": Recipe(Classic(_ransac, lambda fitted: Linear.of(fitted.estimator_)), View.SCALED),
@@ -92,7 +92,7 @@ def _discriminant(seed: int) -> Any:
     return LinearDiscriminantAnalysis("lsqr", shrinkage=0.05)
 
 
-CLASSIFIERS = _STRONG | {
+CLASSIFIERS = STRONG | {
     "random_forest": Recipe(Classic(_class_forest, class_forest), View.WITH_LEVEL_MEANS),
     "extra_trees": Recipe(Classic(_extra_trees, class_forest), View.WITH_LEVEL_MEANS),
     "logistic": Recipe(Classic(_logistic, Linear.of_classes), View.SCALED),

@@ -11,8 +11,6 @@ from personas.pool.large.stream import RowStream
 from personas.pool.network import NetworkSettings
 from personas.pool.problem import Learnt, Problem
 
-GPU_EFFORT = 3  # times as many passes
-
 _ROWS_SEEN, _FEWEST_PASSES, _MOST_PASSES = 5e6, 2, 12
 
 

@@ -11,9 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from personas import gpu
 from personas.embedding.encoder import Binning
 from personas.embedding.network import CurveNetwork, FineCurves
-from personas.pool.large.network import GPU_EFFORT, LargeNetwork, passes
+from personas.pool.large.network import LargeNetwork, passes
 from personas.pool.large.stream import RowStream
 from personas.pool.network import NetworkSettings
 from personas.pool.network_training import losses, seeded_on_device
@@ -51,7 +52,7 @@ def _train(settings: NetworkSettings, problem: Problem, stream: RowStream) -> Le
     binning = Binning.fine(problem.train.inputs, stream.rows / _ROWS_A_BIN, stream.categories)
     network = _untrained(settings, problem, binning)
     size = settings.batch_size or (_BATCH_ROWS if stream.rows > _MANY_ROWS else _SMALL_BATCH_ROWS)
-    effort = problem.effort * (GPU_EFFORT if network.log_scale.is_cuda else 1)
+    effort = problem.effort * (gpu.EFFORT if network.log_scale.is_cuda else 1)
     rounds = min(passes(stream.rows, effort), settings.max_iter or math.inf)
     steps = settings.steps or math.ceil(rounds * stream.rows / size)
     averages = _steps(

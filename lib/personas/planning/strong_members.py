@@ -1,0 +1,23 @@
+"""Foresee the time of a strong member that learns from all rows of a large table.
+
+A probe on a few thousand rows says little about such a fit, whose rounds and trees depend on the
+table's size. So the work is counted, and priced in seconds on the reference core. The prices come
+from profiles of a narrow table and a wide one.
+"""
+
+from personas.planning.probe import Seconds
+from personas.pool.large.boosted import catboost_rounds, lightgbm_rounds
+from personas.pool.large.network import passes
+
+
+def seconds(name: str, rows: float, effort: float, features: int, classes: int) -> Seconds:
+    """Return the time to fit the member on so many rows, and to predict one row with it."""
+    reading, trees_a_round = rows * (1e-6 + 1e-7 * features), classes if classes > 2 else 1
+    if name == "mlp":
+        a_row = 8e-6 + 1.2e-7 * features
+        return Seconds(reading + passes(rows, effort) * rows * a_row, a_row / 2)
+    if name == "catboost":
+        trees = catboost_rounds(rows, classes, effort) * trees_a_round
+        return Seconds(3 * reading + trees * rows * (1.5e-7 + 1e-9 * features), 2e-6 + 4e-9 * trees)
+    trees = lightgbm_rounds(rows, classes, effort) * trees_a_round
+    return Seconds(reading + trees * rows * (5e-8 + 1e-9 * features), 1e-7 * trees)

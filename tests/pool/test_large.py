@@ -1,0 +1,93 @@
+"""The strong members, as they learn from a stream of all rows."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from personas.features.blocks import Blocks
+from personas.features.categories import find_categories
+from personas.pool.built_in import STRONG
+from personas.pool.candidates import Candidate
+from personas.pool.labelled import PoolRows
+from personas.pool.large.stream import HELD, RowStream, packed
+from personas.store import archive
+from personas.tasks.losses import loss_named
+from personas.tasks.task import Classification, Regression
+from support import trips
+
+BLOCKS = Blocks((2, 3), (), {0: 10, 1: 10})
+TRIPS = trips(13_000)
+TOWNS = [TRIPS[name].factorize()[0] / 10 for name in ("start", "end")]
+FEATURES = np.column_stack([*TOWNS, TRIPS["shop"] / 200, TRIPS["load"]]).astype(np.float32)
+FARE = TRIPS["fare"].to_numpy()
+FOLD = np.where(np.arange(len(FARE)) < 12_000, np.arange(len(FARE)) % 2, HELD)
+EFFORT = {"mlp": 1, "catboost": 0.03, "gradient_boosting": 0.1}
+
+
+def stream(label=FARE, weight=None, share_rows=10**6):
+    shards = np.array_split(
+        packed(FEATURES, label, 1 + 0 * FARE if weight is None else weight, FOLD), 7
+    )
+    categories = find_categories(FEATURES, FARE, BLOCKS, has_classes=False)
+    mean = None if weight is None else weight.mean()
+    return RowStream(
+        lambda: iter(shards), dict(enumerate(np.bincount(FOLD))), categories, share_rows, mean
+    )
+
+
+def fitted(name, task, label=FARE, weight=None, **options):
+    """Fit on the train rows, of which only 300 are at hand."""
+    rows = PoolRows(FEATURES, label, FOLD, BLOCKS, 0, weight=weight)
+    member = Candidate(name, {}, replace(STRONG[name], effort=EFFORT[name]))
+    member = member.on(stream(label, weight, **options)).without(HELD)
+    return member.fit(rows[:300], task, rows[12_000:12_500]).model
+
+
+def miss(model, label=FARE):
+    return np.abs(model.predict(FEATURES[12_500:]) - label[12_500:]).mean()
+
+
+@pytest.mark.parametrize("share_rows", [100, 2_999, 6_000, 10**6])
+def test_shares_are_equal_and_hold_each_row_of_their_folds_once(share_rows):
+    shares = list(stream(share_rows=share_rows).without(0, HELD).shares())
+    sizes = [len(each.target) for each in shares]
+    assert len(shares) == -(-6_000 // share_rows)
+    assert max(sizes) <= min(share_rows, min(sizes) + 1)
+    np.testing.assert_array_equal(np.vstack([each.inputs for each in shares]), FEATURES[FOLD == 1])
+
+
+@pytest.mark.parametrize("name", STRONG)
+def test_a_member_learns_what_its_sample_cannot_show_and_repeats(name):
+    model = fitted(name, Regression())
+    assert miss(model) < 0.25 * FARE.std()
+    answers = model.predict(FEATURES[:50])
+    np.testing.assert_array_equal(fitted(name, Regression()).predict(FEATURES[:50]), answers)
+    np.testing.assert_array_equal(
+        archive.loads(archive.dumps(model)).predict(FEATURES[:50]), answers
+    )
+    assert np.isfinite(model.predict(np.float32([[-1, -1, -1, -1], [1, 1, 7, -3]]))).all()
+
+
+@pytest.mark.parametrize("name", STRONG)
+def test_a_member_learns_a_class_that_its_sample_lacks(name):
+    label = np.where(FEATURES[:, 3] > 0.9, 2.0, np.median(FARE) < FARE)
+    label[:300] = label[:300].clip(max=1)
+    model = fitted(name, Classification(classes=("a", "b", "c")), label)
+    chosen = model.predict(FEATURES[12_500:]).argmax(axis=1)
+    assert np.mean(chosen == label[12_500:]) > 0.8
+    assert np.mean(chosen[label[12_500:] == 2] == 2) > 0.8
+
+
+@pytest.mark.parametrize("name", STRONG)
+def test_a_member_heeds_weights(name):
+    is_wrong = (np.arange(len(FARE)) % 3 == 0) & (FOLD != HELD)
+    label, weight = FARE + 15 * is_wrong, np.where(is_wrong, 1e-3, 1)
+    assert miss(fitted(name, Regression(loss_named("squared")), label, weight)) < 0.3 * FARE.std()
+
+
+@pytest.mark.parametrize("name", ["catboost", "gradient_boosting"])
+def test_boosting_goes_on_through_every_share(name):
+    """Only the last of three shares has the high loads."""
+    label = 20.0 * (FEATURES[:, 3] > 0.5) * (np.arange(len(FARE)) >= 8_000) + FARE
+    assert miss(fitted(name, Regression(), label, share_rows=4_000), label) < 3
