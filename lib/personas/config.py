@@ -356,8 +356,9 @@ class Settings(Section):
     def is_large(self, train_rows: int) -> bool:
         """Tell whether a table has more train rows to learn from than the pool's sample holds."""
         rows = min(train_rows, self.pool.max_rows or train_rows)
+        has_own_split = self.fits_regressors and self.pool.cross_fit is False
         is_beyond = rows > max(self.split.pool_rows, caps.SMALL_TABLE_ROWS)
-        return is_beyond and self.pool.cross_fit is not False
+        return is_beyond and not (has_own_split or self.data.performance)
 
     @property
     def has_both_boosted(self) -> bool:

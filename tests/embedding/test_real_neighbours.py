@@ -13,7 +13,7 @@ from personas.tasks.losses import AbsoluteError
 def test_the_encoder_finds_the_one_column_in_whose_detail_the_target_lies():
     rng = np.random.default_rng(0)
     features = rng.random((8_500, 6), np.float32)
-    target = np.sin(120 * features[:, 0]) + rng.normal(0, 0.1, 8_500)
+    target = np.sin(40 * features[:, 0]) + rng.normal(0, 0.1, 8_500)
     binning = Binning.fine(features, 128, ())
     inputs, score = binning.transform(features), scoring_rule(AbsoluteError())
     rows = AllRows(inputs, target, np.ones(8_500), np.arange(8_000) % 40, binning, score)

@@ -55,10 +55,6 @@ class Workload:
     def held(self) -> int:
         return self.validation + self.test
 
-    def is_large(self, settings: Settings) -> bool:
-        """Tell whether a run with these settings would take the paths of a large table."""
-        return self.is_on_spark and not settings.data.performance and settings.is_large(self.train)
-
     def wall_seconds(self, tasks: list[float]) -> float:
         """Return how long the cores need for these tasks, each of which can use only one."""
         loads = [0.0] * self.cores
@@ -129,7 +125,7 @@ def _pool(settings: Settings, work: Workload) -> float:
     scoring = sum(train * each.a_train_row + work.held * each.a_held_row for each in members)
     weighed = min(work.validation, caps.WEIGHED_ROWS) + 2 * caps.PROBE_ROWS
     on_driver = weighed * sum(each.a_held_row for each in members)
-    streaming = work.is_large(settings) * work.pace * (10 + 0.1 * work.cells(work.train))
+    streaming = settings.is_large(work.train) * work.pace * (10 + 0.1 * work.cells(work.train))
     return fitting + scoring / work.cores + on_driver + streaming + _own_boosting(settings, work)
 
 
@@ -137,7 +133,7 @@ def _member(name: str, settings: Settings, work: Workload) -> _Member:
     pool, (cost, points, _) = settings.pool, work.probes[name]
     grids: Mapping[Any, Any] = pool.grids
     own, folds = work.train if pool.cross_fit else work.pool, pool.folds
-    folds = FOLDS if work.is_large(settings) else folds
+    folds = FOLDS if settings.is_large(work.train) else folds
     rows = min(own, settings.split.pool_rows)
     fit, predict = cost.seconds(rows * (1 - 1 / folds) if pool.cross_fit else rows, pool.effort)
 
@@ -146,7 +142,7 @@ def _member(name: str, settings: Settings, work: Workload) -> _Member:
     search = [fit] * (points > 1) * 2 * points * searched
     if not pool.cross_fit:
         return _Member(search, [fit], [], predict, predict)
-    if work.is_large(settings) and name in STRONG and not pool.published:
+    if settings.is_large(work.train) and name in STRONG and not pool.published:
         shares = 1 / FOLDS, 1, 1 + work.held / own
         fold, whole, refit = (_on_stream(name, share, settings, work) for share in shares)
         fits = [whole.fit, *[fold.fit] * FOLDS]
@@ -167,7 +163,7 @@ def _own_boosting(settings: Settings, work: Workload) -> float:
     task = method_for(settings, work.classes).task
     if pool_will_do(settings, work.train) or "tuned_boosting" not in baseline_names(settings, task):
         return 0
-    if work.is_large(settings):
+    if settings.is_large(work.train):
         whole = _on_stream("gradient_boosting", 1, settings, work)
         own = whole.fit + work.held * whole.predict / work.cores
         return own * ("gradient_boosting" not in settings.built_in)
@@ -180,7 +176,7 @@ def _own_boosting(settings: Settings, work: Workload) -> float:
 
 
 def _train(method: Method, work: Workload) -> float:
-    if work.is_large(method.settings) and method.sees_predictions:
+    if method.settings.is_large(work.train) and method.sees_predictions:
         return _train_on_all_rows(method, work)
     asked = method.settings.train
     cells = work.cells(min(work.train, asked.max_rows))

@@ -63,7 +63,7 @@ def plan(settings: Settings, work: Workload, seconds: float) -> Plan:
         return forecast.to_verdict(planned, work) + report
 
     chosen = permitted(_least(settings, work))
-    ladder = _up_to_usual_when_large if work.is_large(settings) else _up_to_usual
+    ladder = _up_to_usual_when_large if settings.is_large(work.train) else _up_to_usual
     for step in map(permitted, ladder(settings, work)):
         if cost(chosen | step) <= max(seconds, cost(chosen)):
             chosen |= step
@@ -99,7 +99,7 @@ def _least(settings: Settings, work: Workload) -> Step:
     return {
         **{_WITH + name: name in kept for name in names},
         **({} if learns_from_pairs else {"train.space": _NO_ENCODER}),
-        **({"pool.max_rows": caps.SMALL_TABLE_ROWS} if work.is_large(settings) else {}),
+        **({"pool.max_rows": caps.SMALL_TABLE_ROWS} if settings.is_large(work.train) else {}),
         _REPORT: False,
         "pool.effort": 0.04,
         "pool.folds": 3,
@@ -146,13 +146,11 @@ def _up_to_usual_when_large(settings: Settings, work: Workload) -> Iterator[Step
 
 def _beyond_usual(settings: Settings, work: Workload) -> Iterator[Step]:
     more_steps = {"train.min_steps": 2 * _usual_steps(settings, work)}
-    if work.is_large(settings):
+    if settings.is_large(work.train):
         yield from ({"pool.effort": 2}, more_steps, {"pool.effort": 4})
         return
     if settings.pool.cross_fit:
         yield {"pool.folds": 10}
-    else:
-        yield {"split.pool_rows": 100_000}
     yield more_steps
     yield {"pool.grids": {name: _GRIDS[name] for name in _GRIDS if name in settings.built_in}}
     yield {"train.encoders": 2}
@@ -210,7 +208,7 @@ def _usual_steps(settings: Settings, work: Workload) -> int:
     method = method_for(settings, work.classes)
     if method.learns_from_pairs:
         return training_settings(method).min_steps
-    is_on_all_rows = work.is_large(settings) and method.sees_predictions
+    is_on_all_rows = settings.is_large(work.train) and method.sees_predictions
     return (large_tables.training_on if is_on_all_rows else training_on)(
         method, work.train
     ).min_steps

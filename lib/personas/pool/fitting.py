@@ -106,19 +106,21 @@ class PoolFitter:
         rows: PoolRows,
         validation: PoolRows,
         final: PoolRows,
-        weigh: Callable[[Examples], np.ndarray],
+        weigh: Callable[[Examples, Examples], np.ndarray],
     ) -> dict[str, FittedMember]:
         """Work like `fit`, where the strong members have a stream and `rows` is only a sample.
 
-        Such a member is refitted only if the `validation` rows would give it weight.
+        Such a member is refitted only if it gets weight. `weigh` takes train and validation rows.
         """
         fitted = self.cross_fit(candidates, rows, range(FOLDS), validation)
         if not fitted:
             return {}
-        answers = np.stack(
-            [each.measured.predict(validation.features) for each in fitted.values()], 1
+        unseen = [each.predictions for each in fitted.values()]
+        answers = [each.measured.predict(validation.features) for each in fitted.values()]
+        weights = weigh(
+            rows.scored(np.stack(unseen, axis=1), self.task),
+            validation.scored(np.stack(answers, axis=1), self.task),
         )
-        weights = weigh(validation.scored(answers, self.task))
         idle = {
             name: each.measured
             for (name, each), weight in zip(fitted.items(), weights, strict=True)

@@ -20,6 +20,7 @@ from personas.pool.fitting import Failure, FittedMember, PoolFitter, attempt
 from personas.pool.labelled import PoolRows
 from personas.pool.pool import Pool
 from personas.store import custom_models
+from personas.tasks.examples import Examples
 from personas.training import reuse
 from personas.training.context import Context, Facts
 from personas.training.pool_rows import drawn_rows, every_row, pool_rows, row_stream
@@ -133,8 +134,7 @@ def _fit_large(
         log.info(f"{', '.join(strong)}: these go on to all {stream.rows:,} rows{shares}")
         chosen = [each.on(stream) for each in chosen]
     validation, _ = drawn_rows(context, ["validation"], caps.WEIGHED_ROWS)
-    weigh = partial(ensemble_weights, validation=None, task=fits.task)
-    return fits.fit_large(chosen, rows, validation, final, weigh)
+    return fits.fit_large(chosen, rows, validation, final, partial(_weighed, context, rows))
 
 
 def _tried(
@@ -162,20 +162,25 @@ def _out_of_fold(
 def _weights(
     context: Context, pool: Pool, out_of_fold: tuple[PoolRows, np.ndarray] | None
 ) -> np.ndarray:
-    """Weigh the members on train and validation rows. Train rows may have `out_of_fold` answers.
-
-    On a large table those come from models of half the rows, and so count only with --time.
-    """
+    """Weigh the members on train and validation rows. Train rows may have `out_of_fold` answers."""
 
     def predicted(split: str) -> tuple[PoolRows, np.ndarray]:
         rows, raw = drawn_rows(context, [split], caps.WEIGHED_ROWS)
         return rows, pool.predict(rows.features, raw)
 
-    task, (held, answers) = context.method.task, predicted("validation")
-    validation = held.scored(answers, task)
-    if context.is_large and not context.settings.data.time:
-        return ensemble_weights(validation, None, task)
-    rows, predictions = out_of_fold or predicted("train")
-    return ensemble_weights(
-        rows.scored(predictions, task), validation, task, rows.period is not None
+    (rows, predictions), (held, answers) = (
+        out_of_fold or predicted("train"),
+        predicted("validation"),
     )
+    task = context.method.task
+    return _weighed(context, rows, rows.scored(predictions, task), held.scored(answers, task))
+
+
+def _weighed(context: Context, rows: PoolRows, train: Examples, validation: Examples) -> np.ndarray:
+    """Return the members' weights. `train` has their answers for these `rows`.
+
+    On a large table those come from models of half the rows, and so count only with --time.
+    """
+    if context.is_large and not context.settings.data.time:
+        return ensemble_weights(validation, None, context.method.task)
+    return ensemble_weights(train, validation, context.method.task, rows.period is not None)

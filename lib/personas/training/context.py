@@ -67,8 +67,7 @@ class Context:
     @property
     def is_large(self) -> bool:
         """Tell whether the strong members and the encoder learn from a stream of all rows."""
-        has_label = not self.settings.data.performance
-        return has_label and self.settings.is_large(self.rows_in("train"))
+        return self.settings.is_large(self.rows_in("train"))
 
     @property
     def folds(self) -> int:

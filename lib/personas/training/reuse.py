@@ -14,6 +14,7 @@ from personas.config import PoolSettings
 from personas.embedding.progress import Check, Trained
 from personas.errors import PersonasError
 from personas.filesystem import files
+from personas.pool.built_in import BOOSTED
 from personas.pool.candidates import Figures
 from personas.pool.fitting import FittedMember
 from personas.pool.labelled import PoolRows
@@ -33,8 +34,11 @@ def fingerprints(context: Context, *rows: PoolRows) -> dict[str, str]:
     shared = joblib.hash([table, settings.loss, pool.folds, pool.cross_fit, libraries.installed()])
     tuning: list[Any] = [pool.effort, pool.published]
     if context.is_large:  # the sample does not stand for every row
-        tuning += [context.current["prepare"]["id"], pool.max_rows, pool.share_rows]
+        tuning += [context.current["prepare"]["id"], pool.max_rows]
     own: Facts = {name: [pool.grids.get(name), *tuning] for name in settings.built_in}
+    own |= {
+        name: [*own[name], pool.share_rows] for name in BOOSTED if name in own and pool.share_rows
+    }
     own |= {name: each.model_dump(mode="json") for name, each in pool.regressors.items()}
     code = code_digests(pool)
     return {name: files.stamp([shared, name, each, code.get(name)]) for name, each in own.items()}
