@@ -125,7 +125,7 @@ def _pool(settings: Settings, work: Workload) -> float:
     scoring = sum(train * each.a_train_row + work.held * each.a_held_row for each in members)
     weighed = min(work.validation, caps.WEIGHED_ROWS) + 2 * caps.PROBE_ROWS
     on_driver = weighed * sum(each.a_held_row for each in members)
-    streaming = settings.is_large(work.train) * work.pace * (10 + 0.1 * work.cells(work.train))
+    streaming = settings.is_large(work.train) * work.pace * (5 + 0.1 * work.cells(work.train))
     return fitting + scoring / work.cores + on_driver + streaming + _own_boosting(settings, work)
 
 
@@ -201,13 +201,13 @@ def _train(method: Method, work: Workload) -> float:
 
 def _train_on_all_rows(method: Method, work: Workload) -> float:
     """Count the encoder of a large table. Each round embeds and indexes every row."""
-    sampling = 4 + 0.1 * work.cells(work.train) / work.cores
+    sampling = 2 + 0.04 * work.cells(work.train) / work.cores
     if not space_weights(method).learnt:
         return sampling
     rows = min(work.train, method.settings.index.max_rows, caps.NEIGHBOUR_CELLS // work.features)
     steps = large_tables.training_on(method, rows).min_steps
-    a_round = 2 + 0.12 * work.cells(rows)
-    return 3 * sampling + a_round * steps / 100 + steps * (0.03 + 4e-4 * work.features)
+    a_round = 0.085 * work.cells(rows)
+    return 2 * sampling + a_round * steps / 100 + steps * (0.008 + 3e-4 * work.features)
 
 
 def _baselines(method: Method, work: Workload) -> float:
@@ -220,8 +220,8 @@ def _serving(settings: Settings, work: Workload) -> float:
     """Count what `score` and `index` spend on every row, and the look-ups of held-out rows."""
     indexed = min(work.train, settings.index.max_rows)
     a_look_up = _a_look_up(settings, work)
-    shared = 1.3 * work.cells(work.train) * work.is_on_spark + 3 * work.test * a_look_up
-    on_driver = 2 * min(work.validation, caps.VALIDATION_ROWS) * a_look_up + 3e-5 * indexed
+    shared = 0.9 * work.cells(work.train) * work.is_on_spark + 2 * work.test * a_look_up
+    on_driver = 2 * min(work.validation, caps.VALIDATION_ROWS) * a_look_up + 1.5e-5 * indexed
     return 20 * work.is_on_spark + on_driver + shared / work.cores
 
 

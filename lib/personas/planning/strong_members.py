@@ -14,10 +14,10 @@ def seconds(name: str, rows: float, effort: float, features: int, classes: int) 
     """Return the time to fit the member on so many rows, and to predict one row with it."""
     reading, trees_a_round = rows * (1e-6 + 1e-7 * features), classes if classes > 2 else 1
     if name == "mlp":
-        a_row = 8e-6 + 1.2e-7 * features
-        return Seconds(reading + passes(rows, effort) * rows * a_row, a_row / 2)
+        a_row = 6.5e-6 + 1.2e-7 * features
+        return Seconds(reading + passes(rows, effort) * rows * a_row, 0.4 * a_row)
     if name == "catboost":
         trees = catboost_rounds(rows, classes, effort) * trees_a_round
-        return Seconds(3 * reading + trees * rows * (1.5e-7 + 1e-9 * features), 2e-6 + 4e-9 * trees)
+        return Seconds(3 * reading + trees * rows * (1.5e-7 + 1e-9 * features), 1e-6 + 2e-9 * trees)
     trees = lightgbm_rounds(rows, classes, effort) * trees_a_round
-    return Seconds(reading + trees * rows * (5e-8 + 1e-9 * features), 1e-7 * trees)
+    return Seconds(reading + trees * rows * (5e-8 + 1e-9 * features), 3.6e-8 * trees)
