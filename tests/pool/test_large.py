@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from personas.features.blocks import Blocks
@@ -10,7 +11,9 @@ from personas.features.categories import find_categories
 from personas.pool.built_in import STRONG
 from personas.pool.candidates import Candidate
 from personas.pool.labelled import PoolRows
+from personas.pool.large.screening import useful_columns
 from personas.pool.large.stream import HELD, RowStream, packed
+from personas.pool.problem import Sample
 from personas.store import archive
 from personas.tasks.losses import loss_named
 from personas.tasks.task import Classification, Regression
@@ -91,3 +94,17 @@ def test_boosting_goes_on_through_every_share(name):
     """Only the last of three shares has the high loads."""
     label = 20.0 * (FEATURES[:, 3] > 0.5) * (np.arange(len(FARE)) >= 8_000) + FARE
     assert miss(fitted(name, Regression(), label, share_rows=4_000), label) < 3
+
+
+@pytest.mark.parametrize("classes", [0, 2, 3])
+def test_a_wide_table_loses_only_columns_that_say_nothing(classes):
+    features = np.random.default_rng(0).random((6_000, 40), np.float32)
+
+    def kept(telling):
+        label = features[:, telling].sum(axis=1)
+        label = pd.qcut(label, classes, labels=False).astype(float) if classes else label
+        return useful_columns(Sample(features, label, None), Blocks(tuple(range(40))), classes)
+
+    assert len(few := kept([3, 30, 39])) == 24
+    assert {3, 30, 39} <= set(few)
+    assert kept(list(range(40))) is None

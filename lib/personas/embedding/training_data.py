@@ -33,6 +33,7 @@ class Large:
     blocks: Blocks
     has_strong_members: bool  # which have learnt from all of the rows
     network: int | None  # its position in the pool, if it is one of those
+    unused: tuple[int, ...] = ()  # the features that those do without
 
 
 class TrainingData(ABC):

@@ -14,3 +14,12 @@ class Blocks:
     @property
     def width(self) -> int:
         return len(self.numbers) + len(self.dates) + len(self.categories)
+
+    def only(self, positions: list[int]) -> "Blocks":
+        """Describe the matrix that has just these features, in this order."""
+        places = dict(enumerate(positions)).items()
+        return Blocks(
+            tuple(new for new, old in places if old in self.numbers),
+            tuple(new for new, old in places if old in self.dates),
+            {new: self.categories[old] for new, old in places if old in self.categories},
+        )

@@ -114,8 +114,11 @@ def _is_code(values: np.ndarray, target: pd.Series, explained: float) -> bool:
     """Tell whether a number's exact value says far more of the label than its size does."""
     if explained < _LEAST_EXPLAINED:
         return False
-    bands = pd.Series(values).rank(method="dense", pct=True).mul(_BANDS).round().to_numpy()
-    return explained > 2 * _explained(bands, target)
+    # Bands of equally many values miss the detail of a skewed count, and those of rows its tail.
+    ranks = (pd.Series(values).rank(method=each, pct=True) for each in ("dense", "average"))
+    return all(
+        explained > 2 * _explained(np.rint(_BANDS * each.to_numpy()), target) for each in ranks
+    )
 
 
 def _explained(levels: np.ndarray, target: pd.Series) -> float:

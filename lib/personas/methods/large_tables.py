@@ -52,11 +52,10 @@ def learn_space(
     packed = data.all_rows(pack)
     features, label = packed[:, :width], packed[:, width] + space.label_centre
 
-    unseen = (
-        neighbour_learning.slow_columns(sample.features, sample.block)
-        if method.settings.data.time
-        else ()
-    )
+    unseen = data.large.unused
+    if method.settings.data.time:
+        also = {*unseen, *neighbour_learning.slow_columns(sample.features, sample.block)}
+        unseen = tuple(sorted(also)) if len(also) < width else unseen
     blocks = _without(data.large.blocks, unseen)
     found = find_categories(features, label, blocks, method.settings.has_classes, has_pairs=False)
     binning = Binning.fine(sample.features, len(packed) / _ROWS_A_BIN, found)

@@ -42,6 +42,12 @@ class PoolRows(ByRow):
         """Put other rows after these. Their periods are dropped."""
         return replace(super().joined(later), period=None)
 
+    def only(self, positions: list[int]) -> "PoolRows":
+        """Keep just these features."""
+        return replace(
+            self, features=self.features[:, positions], blocks=self.blocks.only(positions)
+        )
+
     def columns(self, positions: list[int] | None) -> tuple[np.ndarray, dict[int, int]]:
         """Return these features or all, and each category's count of levels by its place there."""
         if positions is None:

@@ -1,7 +1,7 @@
 """Pose the pool's rows as a problem for a built-in learner, and make a member of its model."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any
 
@@ -49,6 +49,16 @@ class Recipe:
         if self.length_parameter is None or self.length_parameter in parameters:
             held = None
         held = held and (held[: caps.LARGE_STOPPING_ROWS] if self.stream else held)
+        if not (columns := self.stream and self.stream.columns):
+            return self._member(parameters, rows, task, held)
+        model, length = self._member(
+            parameters, rows.only(columns), task, held and held.only(columns)
+        )
+        return Learnt(replace(model, positions=columns), length)
+
+    def _member(
+        self, parameters: dict[str, Any], rows: PoolRows, task: Task, held: PoolRows | None
+    ) -> Learnt:
         if isinstance(task, Classification):
             return self._classifier(parameters, rows, task, held)
         # On a standardised label, one setting suits prices and rates alike. A count keeps its zero.

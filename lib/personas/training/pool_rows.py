@@ -1,5 +1,6 @@
 """Draw the rows on which the pool is fitted and weighed."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -16,10 +17,13 @@ from personas.features.rows import Rows
 from personas.ingest.packing import bytes_column
 from personas.pool.labelled import PoolRows
 from personas.pool.large import stream
+from personas.pool.large.screening import useful_columns
 from personas.pool.large.stream import RowStream
 from personas.tasks.splits import HASH_BLOCKS, HELD, fold_of
 from personas.training.context import Context
 from personas.training.streams import write_rows
+
+log = logging.getLogger(__name__)
 
 _FEWEST_FOLDS = 3  # few groups or periods may leave the others empty
 
@@ -86,11 +90,18 @@ def row_stream(context: Context, sample: PoolRows) -> RowStream:
         partial(shards.shards, passes=1),
         fold_rows.to_dict(),
         categories=(),
-        share_rows=settings.pool.share_rows or min(caps.SHARE_ROWS, caps.SHARE_CELLS // width),
+        share_rows=min(caps.LEVEL_ROWS, caps.LEVEL_CELLS // width),
         mean_weight=None if sample.weight is None else float(sample.weight.mean()),
         label_centre=centre,
     )
-    counted = min(caps.LEVEL_ROWS, caps.LEVEL_CELLS // width)
-    first = next(replace(rows.without(stream.HELD), share_rows=counted).shares())
-    found = find_categories(first.inputs, first.target, sample.blocks, settings.has_classes)
-    return replace(rows, categories=found)
+    first, blocks = next(rows.without(stream.HELD).shares()), sample.blocks
+    if columns := useful_columns(first, blocks, len(context.inputs.classes)):
+        log.info(f"{len(columns)} of the {width} features do as well as all, and the rest are left")
+        first, blocks = first._replace(inputs=first.inputs[:, columns]), blocks.only(columns)
+    return replace(
+        rows,
+        columns=columns,
+        categories=find_categories(first.inputs, first.target, blocks, settings.has_classes),
+        share_rows=settings.pool.share_rows
+        or min(caps.SHARE_ROWS, caps.SHARE_CELLS // blocks.width),
+    )

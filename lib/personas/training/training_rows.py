@@ -104,7 +104,12 @@ class RunData(TrainingData):
         recipes = members.built_in(context.settings).items()
         strong = {name for name, recipe in recipes if recipe.learn_large and name in names}
         network = names.index("mlp") if "mlp" in strong else None
-        return Large(context.inputs.encoding.blocks, bool(strong), network)
+        blocks, models = context.inputs.encoding.blocks, context.run.part("pool").get().models
+        used = next((models[name].positions for name in sorted(strong)), None) or range(
+            blocks.width
+        )
+        unused = tuple(at for at in range(blocks.width) if at not in used)
+        return Large(blocks, bool(strong), network, unused)
 
     def all_rows(self, pack: Pack) -> np.ndarray:
         context, width = self.context, pack(self.train[:1]).shape[1]

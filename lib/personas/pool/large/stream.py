@@ -32,6 +32,7 @@ class RowStream:
     mean_weight: float | None = None  # if the rows have weights
     label_centre: float = 0  # that was taken off the labels
     label_scale: float = 1
+    columns: list[int] | None = None  # the features to take, if not all
 
     @property
     def rows(self) -> int:
@@ -63,7 +64,9 @@ class RowStream:
             yield self._unpacked(joined[:size])
 
     def _own_rows(self) -> Iterator[np.ndarray]:
-        kept = (shard[np.isin(shard[:, -1], list(self.fold_rows))] for shard in self.read())
+        columns = slice(None) if self.columns is None else [*self.columns, -3, -2, -1]
+        shards = (shard[:, columns] for shard in self.read())
+        kept = (shard[np.isin(shard[:, -1], list(self.fold_rows))] for shard in shards)
         return filter(len, kept)
 
     def _unpacked(self, rows: np.ndarray) -> Sample:
