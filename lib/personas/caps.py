@@ -18,8 +18,8 @@ SAMPLE_CELLS = 50_000_000  # of any sample that a later stage brings to the driv
 
 # Fitting the pool
 SMALL_TABLE_ROWS = 50_000  # train rows. With more, the strong members learn from a stream
-SHARE_ROWS = 20_000_000  # of that stream, which one task boosts on at once
-SHARE_CELLS = 300_000_000
+SHARE_ROWS = 10_000_000  # of that stream, which one task boosts on at once
+SHARE_CELLS = 150_000_000  # a task then needs about 3 GB
 LEVEL_ROWS = 3_000_000  # in which the levels of a large table's categories are counted
 LEVEL_CELLS = 50_000_000
 LARGE_STOPPING_ROWS = 20_000  # on which a fit on the stream stops early
