@@ -29,7 +29,8 @@ def useful_columns(rows: Sample, blocks: Blocks, classes: int) -> list[int] | No
     every = list(range(blocks.width))
     if not (widths := [each for each in WIDTHS if 1.5 * each <= blocks.width]):
         return None
-    rows = Sample(*(part if part is None else part[:_JUDGED_ROWS] for part in rows))
+    weight = None if rows.weight is None else rows.weight[:_JUDGED_ROWS]
+    rows = Sample(rows.inputs[:_JUDGED_ROWS], rows.target[:_JUDGED_ROWS], weight)
     losses, gains = _trial(rows, every, blocks, classes)
     for width in widths:
         kept = sorted(np.argsort(-gains, kind="stable")[:width].tolist())
