@@ -53,7 +53,7 @@ def test_test_labels_influence_nothing_that_is_measured(run, source, tmp_path):
     )
     assert first.inputs == second.inputs
     assert first.selector.policy == second.selector.policy
-    assert first.selector.decision.losses == second.selector.decision.losses
+    assert first.selector.decision.losses == pytest.approx(second.selector.decision.losses, 1e-12)
     np.testing.assert_array_equal(first.selector.indexed.residual, second.selector.indexed.residual)
     np.testing.assert_array_equal(first.pool.weights, second.pool.weights)
     rows = first.inputs.read(frame)

@@ -19,6 +19,8 @@ WIDTHS = (24, 48, 96)  # that are tried, where that drops a third of the columns
 _JUDGED_ROWS, _ROUNDS = 200_000, 100
 _TREES = {"learning_rate": 0.2, "num_leaves": 63, "max_bin": 127, "lambda_l2": 1}
 _TOLERANCE = 1.5  # standard errors, by which fewer columns may do worse
+# Of all that the columns gain. Where the label has no noise, two fits differ by that much by luck.
+_NEGLIGIBLE = 1e-4
 
 
 def useful_columns(rows: Sample, blocks: Blocks, classes: int) -> list[int] | None:
@@ -35,7 +37,8 @@ def useful_columns(rows: Sample, blocks: Blocks, classes: int) -> list[int] | No
     for width in widths:
         kept = sorted(np.argsort(-gains, kind="stable")[:width].tolist())
         lost = _trial(rows, kept, blocks, classes)[0] - losses
-        if lost.mean() <= _TOLERANCE * lost.std() / math.sqrt(len(lost)):
+        noise = lost.std() / math.sqrt(len(lost))
+        if lost.mean() <= _TOLERANCE * noise + _NEGLIGIBLE * gains.sum() / len(rows.target):
             return kept
     return None
 
