@@ -2,7 +2,7 @@
 
 A probe on a few thousand rows says little about such a fit, whose rounds and trees depend on the
 table's size. So the work is counted, and priced in seconds on the reference core. The prices come
-from profiles of a narrow table and a wide one.
+from runs on two tables of 6 and 10 features. What a further feature costs is an estimate.
 """
 
 from personas.planning.probe import Seconds
