@@ -74,7 +74,13 @@ class Case:
 
 
 def outside_model(case):
-    """Fit LightGBM with native categories, stop it on 30,000 rows, and refit it on all."""
+    """For later rows, the outside model gets the better of with and without the date."""
+    tried = [lightgbm_on(case, has_date) for has_date in (True, False)[: 1 + bool(case.time)]]
+    return min(tried, key=lambda each: each["loss"])
+
+
+def lightgbm_on(case, has_date):
+    """Fit LightGBM with native categories, stop it on up to 30,000 rows, and refit it on all."""
     began, train = time.process_time(), case.train.sample(frac=1, random_state=0)
     train = train.sort_values(case.time, kind="stable") if case.time else train
     rows = pd.concat([train, case.test], ignore_index=True).drop(columns="key")
@@ -85,13 +91,13 @@ def outside_model(case):
         if not case.time or days[: len(train)].max() > 365:
             rows[f"{name}_month"] = at.month
         rows[name] = days
-    rows = rows.loc[:, rows.nunique() > 1]
+    rows = rows.loc[:, rows.nunique() > 1].drop(columns=[] if has_date else case.time)
     rows = rows.astype(dict.fromkeys(rows.select_dtypes("object"), "category"))
     scale = 1 if case.has_classes else (label - label.median()).abs().mean()
     target = (label == "late").astype(float) if case.has_classes else label / scale
     settings = OUTSIDE | (FOR_CLASSES if case.has_classes else FOR_NUMBERS)
 
-    known, cut = rows[: len(train)], len(train) - STOPPING_ROWS
+    known, cut = rows[: len(train)], len(train) - min(STOPPING_ROWS, round(0.15 * len(train)))
     first = lightgbm.Dataset(known[:cut], target[:cut])
     watched, stop = (
         first.create_valid(known[cut:], target[cut:]),
@@ -115,7 +121,10 @@ def our_run(case, folder, flags):
     parts = watch(
         [sys.executable, "-m", "personas", "run", *given, *["--time", case.time] * bool(case.time)]
     )
-    run = personas.load(folder)
+    return judged(personas.load(folder), case) | {"parts": parts}
+
+
+def judged(run, case):
     served, truth = (
         run.predict(case.test.drop(columns=case.label)),
         case.test[case.label].to_numpy(),
@@ -127,7 +136,6 @@ def our_run(case, folder, flags):
         if case.has_classes
         else float(((served["lower"] <= truth) & (truth <= served["upper"])).mean()),
         "metrics": losses.filter(["estimate", "single_best", "tuned_boosting"]).to_dict(),
-        "parts": parts,
     }
 
 

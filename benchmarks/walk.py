@@ -91,12 +91,16 @@ def late_rows(predictor, rows, label, date, arrived):
     )
 
 
-def walk(name, arguments):
-    file, label, date, length, drop = TABLES[name]
-    table = (pd.read_parquet if file.endswith("parquet") else pd.read_csv)(arguments.data / file)
+def dated_table(name, data):
+    file, label, date, _, drop = TABLES[name]
+    table = (pd.read_parquet if file.endswith("parquet") else pd.read_csv)(data / file)
     table = table.drop(columns=drop).assign(**{date: pd.to_datetime(table[date], format="mixed")})
     table[label] = pd.to_numeric(table[label].astype(str).str.strip(" %"), errors="coerce")
-    table = table.dropna(subset=[label, date]).reset_index(drop=True)
+    return table.dropna(subset=[label, date]).reset_index(drop=True)
+
+
+def walk(name, arguments):
+    table, (_, label, date, length, _) = dated_table(name, arguments.data), TABLES[name]
     period = table[date].dt.to_period(length)
     periods = sorted(set(period[table[date] > table[date].median()]))[1 : MOST_PERIODS + 1]
 

@@ -89,7 +89,29 @@ def test_the_call_list_for_a_banks_customers(capsys):
     assert found.to_dict() == pytest.approx(expected)
 
 
+def write_orders():
+    rng = np.random.default_rng(0)
+    days = pd.Timestamp("2021-01-01") + pd.to_timedelta(rng.integers(0, 200, 900), "D")
+    orders = pd.DataFrame(
+        {"day": days, "customer": rng.choice(list("abcdefgh"), 900), "product": "tea"}
+    )
+    orders.assign(amount=rng.gamma(2, 5, 900)).to_csv("orders.csv", index_label="id")
+    changes = {"day": ["2021-01-01", "2021-04-01"], "product": "tea", "price": [2, 3]}
+    pd.DataFrame(changes).to_csv("prices.csv", index=False)
+
+
+def test_a_history_sees_only_earlier_days():
+    write_orders()
+    assert follow("docs/recipes.md", "Add a customer's history without leaking") == 3
+    rows = pd.read_parquet("orders_with_history.parquet")
+    for row in rows[::30].itertuples():
+        earlier = rows[(rows["customer"] == row.customer) & (rows["day"] < row.day)]
+        assert row.mean_so_far == pytest.approx(earlier["amount"].mean(), nan_ok=True)
+        assert row.price == (3 if row.day >= pd.Timestamp("2021-04-01") else 2)
+
+
 def test_the_recipes(tmp_path):
+    write_orders()
     sales = two_regimes(900).rename(columns={"Loan id": "id", "y": "price"})
     noise = np.random.default_rng(0).normal(size=(2, 900))
     sales = sales.assign(model_old=sales["price"] + noise[0], model_new=sales["price"] + noise[1])

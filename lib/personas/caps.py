@@ -28,6 +28,8 @@ GRID_ROWS = 10_000  # if these cannot tell grid points apart, no more folds are 
 WEIGHED_ROWS = 30_000  # of train and of validation rows, for the ensemble's weights
 PROBE_ROWS = 2_000  # on which users' fitted models are tried, and every member is timed
 LEARNING_CURVE_ROWS = 10_000  # on which each point of the learning curve is measured
+LEVEL_SERIES_ROWS = 200_000  # with --time, in which the level of each period is measured
+ORIGIN_ROWS = 80_000  # of those, on which forecasts from earlier origins are tried
 LOG_ROWS = 100_000  # of a log, to fill its gaps and to judge a router
 
 # Training and indexing

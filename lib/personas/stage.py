@@ -87,7 +87,7 @@ _IN_ORDER = (
         "train",
         "train the Siamese network",
         after=("score",),
-        settings=("method", "train", "select.k"),
+        settings=("method", "train", "select.k", "index.max_rows"),
         counts="{steps:,} steps on {device}",
     ),
     Stage(

@@ -105,6 +105,6 @@ def test_a_wide_table_loses_only_columns_that_say_nothing(classes):
         label = pd.qcut(label, classes, labels=False).astype(float) if classes else label
         return useful_columns(Sample(features, label, None), Blocks(tuple(range(40))), classes)
 
-    assert len(few := kept([3, 30, 39])) == 24
+    assert len(few := kept([3, 30, 39])) == (24 if classes else 3)  # a number has no noise here
     assert {3, 30, 39} <= set(few)
     assert kept(list(range(40))) is None

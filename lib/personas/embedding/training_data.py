@@ -81,6 +81,11 @@ class TrainingData(ABC):
     def large(self) -> Large | None:
         return None
 
+    @property
+    def hidden(self) -> tuple[int, ...]:
+        """Return the parts of the date that would mislead a model about later rows."""
+        return ()
+
     def all_rows(self, pack: Pack) -> np.ndarray:
         """Return every train row, packed and in random order, or as many as memory allows."""
         return pack(self.train)

@@ -20,6 +20,7 @@ from personas.parallel import Fitting
 from personas.pool import boosting
 from personas.pool.boosted import CatBoost
 from personas.pool.forest import Forest
+from personas.pool.in_time.outlook import Outlook
 from personas.pool.labelled import PoolRows
 from personas.pool.recipes import Recipe, View
 from personas.tasks.answers import Prediction, Ranking
@@ -147,6 +148,7 @@ def fit_baselines(
     settings: Settings,
     task: Any,
     better_boosted: str | None = None,
+    outlook: Outlook | None = None,
 ) -> dict[str, Baseline]:
     """Fit these, by selector. Only refits can use the `pool`'s rows, which its models have seen."""
     seed, asked, ks, tuning = settings.seed, settings.evaluate, settings.select.k, data.tuning
@@ -165,7 +167,7 @@ def fit_baselines(
     # The longest fits first, which keeps executors evenly busy.
     makers: dict[str, Callable[[], Fitting[Any]]] = {
         "tuned_boosting": lambda: tuned_boosting(
-            every_row(), as_pool_rows(tuning), task, asked.boosting_rounds, better_boosted
+            every_row(), as_pool_rows(tuning), task, asked.boosting_rounds, better_boosted, outlook
         ),
         "refitted_catboost": lambda: Fitting([refitted]),
         "stack": lambda: Fitting([partial(Stack.fit, train, single_best, task, seed)]),

@@ -11,6 +11,7 @@ from personas.parallel import Fitting
 from personas.pool.built_in import BOOSTED, REGRESSORS
 from personas.pool.candidates import Candidate
 from personas.pool.fitted import Classifier, Regressor
+from personas.pool.in_time.outlook import Outlook
 from personas.pool.labelled import PoolRows
 from personas.tasks.answers import Prediction
 from personas.tasks.task import Task
@@ -40,7 +41,12 @@ def pool_will_do(settings: Settings, train_rows: int) -> bool:
 
 
 def tuned_boosting(
-    rows: PoolRows, held: PoolRows, task: Task, rounds: int, winner: str | None = None
+    rows: PoolRows,
+    held: PoolRows,
+    task: Task,
+    rounds: int,
+    winner: str | None = None,
+    outlook: Outlook | None = None,
 ) -> Fitting[Refitted]:
     """The held rows stop each fit, and choose between them unless the pool has shown the `winner`.
 
@@ -55,7 +61,7 @@ def tuned_boosting(
         candidate = Candidate(
             name, {}, replace(recipe, learner=replace(learner, most_rounds=rounds))
         )
-        return Refitted(candidate.fit(some, task, held).model)
+        return Refitted(candidate.in_time(outlook or Outlook()).fit(some, task, held).model)
 
     def trial(name: str) -> tuple[float, Refitted | None]:
         found = fitted(name, searched)

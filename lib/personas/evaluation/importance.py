@@ -28,7 +28,7 @@ def importance(
     others = np.roll(np.arange(len(rows)), 1)
     for name in names:
         is_own = [each.column.name == name for each in inputs.encoding.features]
-        features = np.where(is_own, rows.features[others], rows.features)
+        features = np.where(is_own, _donors(predictor, rows.features[others], name), rows.features)
         slots = (each.slot for each in inputs.raw if each.name == name)
         shuffled = raw.assign(**{slot: raw[slot].to_numpy()[others] for slot in slots})
         rise = _losses(predictor, rows, features, shuffled) - before
@@ -36,6 +36,21 @@ def importance(
         mean = float(rows.mean(rise))
         records.append((name, mean, mean - reach, mean + reach))
     return pd.DataFrame(records, columns=COLUMNS)
+
+
+def _donors(predictor: Predictor, others: np.ndarray, name: str) -> np.ndarray:
+    """Return the rows whose values stand in for this column's.
+
+    Test rows may all be from one period, so a model's date takes those of train rows.
+    """
+    horizon, monitor = predictor.selector.policy.horizon, predictor.selector.monitor
+    if (
+        horizon
+        and monitor
+        and predictor.inputs.encoding.features[horizon.position].column.name == name
+    ):
+        return np.resize(monitor.usual, others.shape)
+    return others
 
 
 def _losses(

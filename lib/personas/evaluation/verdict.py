@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 from personas.ensemble.decision import PICKERS, PLAIN, Decision, contradicting
 from personas.tasks.task import Task
 from personas.tasks.totals import Totals
@@ -79,7 +81,7 @@ def judge(
         )
         return Verdict("no gain", f"{advice}: {reason}.")
     # The lead that counts is over the strongest thing that a user would fit without this tool.
-    if served != "tuned_boosting" and "tuned_boosting" in decision.losses:
+    if served != "tuned_boosting" and np.isfinite(totals.means.get("tuned_boosting", np.inf)):
         plain = [*plain, "tuned_boosting"]
     if unbeaten := [name for name in plain if not totals.beats("estimate", name)]:
         return Verdict(

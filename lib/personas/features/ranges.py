@@ -5,6 +5,8 @@ values are compressed by a logarithm, so that they stay near the others and neve
 and the encoder take them so. Linear models get them back from `decompressed`.
 """
 
+from typing import Any
+
 import numpy as np
 
 from personas.ingest.levels import FEWEST_SHARING
@@ -14,6 +16,7 @@ SENTINEL_GAP, LONE_SENTINEL_GAP = 1_000, 50  # as multiples of the span of the o
 
 _LOWEST, _HIGHEST = -0.5, 1.5  # of the values that are not compressed
 _COMPRESSION = 0.01
+_TIME_GRID = 4_096  # steps in the learnt range
 
 
 def compressed(coded: np.ndarray, reach: float) -> np.ndarray:
@@ -31,6 +34,17 @@ def decompressed(features: np.ndarray) -> np.ndarray:
     beyond = values[is_far] - near
     values[is_far] = near + np.sign(beyond) * np.expm1(np.abs(beyond) / _COMPRESSION)
     return values
+
+
+def times_in(features: np.ndarray, position: int) -> np.ndarray:
+    """Return one feature on its even scale, with NaN for an empty cell."""
+    coded = features[:, position]
+    return np.where(coded == MISSING, np.nan, decompressed(coded))
+
+
+def rounded_up(time: Any) -> np.ndarray:
+    """Round coded times up to a grid, so that a model may hold them without giving a row's away."""
+    return np.asarray(np.ceil(time * _TIME_GRID) / _TIME_GRID)
 
 
 def shared_range(values: np.ndarray) -> tuple[float, float]:

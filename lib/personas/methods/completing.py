@@ -40,7 +40,8 @@ def with_held_rows(
         placed, more = entries
     trained = cast(NeighbourIndex, selector.index)
     index = with_more_rows(trained, len(selector.indexed), placed, selector.policy.widest_k)
-    selector = _recalibrated(selector, held) if len(held) <= _CALIBRATING_ROWS else selector
+    if len(held) <= _CALIBRATING_ROWS or selector.policy.horizon:  # the latest rows tell most
+        selector = _recalibrated(selector, held[:_CALIBRATING_ROWS])
     indexed, novelty = selector.indexed.joined(more), selector.novelty.having_seen(held.features)
     completed = replace(selector, index=index, indexed=indexed, novelty=novelty)
     return unless_worse(completed, selector, held)

@@ -8,6 +8,7 @@
 """
 
 import logging
+from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 from typing import cast
@@ -54,7 +55,7 @@ class Informed(Method):
         single_best, loss = self.task.single_best(data.reference), cast(NumberLoss, self.task.loss)
         ensemble = Ensemble(*_weights(self, data), single_best.scale, residual_models=[])
         if held := _rows_for_trees(self, data):
-            ensemble = ensemble.with_trees(data.train, held, loss, self.settings)
+            ensemble = ensemble.with_trees(_without_hidden(data), held, loss, self.settings)
         space = neighbour_learning.untrained_space(self, data.train, single_best, ensemble)
         if large_tables.learns_from_all_rows(self, data):
             target = partial(_residual, space, data.large.network if data.large else None)
@@ -95,6 +96,12 @@ def _rows_for_trees(method: Method, data: TrainingData) -> Examples | None:
         return None
     log.info(f"Fitting trees to the ensemble's residuals on {len(data.train):,} rows")
     return data.validation.examples
+
+
+def _without_hidden(data: TrainingData) -> Examples:
+    """Return the train rows with the hidden features constant, so that no tree splits on them."""
+    is_hidden = np.isin(np.arange(data.train.features.shape[1]), data.hidden)
+    return replace(data.train, features=data.train.features * ~is_hidden)
 
 
 def _residual(space: Space, network: int | None, rows: Examples) -> np.ndarray:
@@ -138,7 +145,7 @@ class InformedForClasses(Method):
         weights, shown = _weights(self, data)
         base_model = ClassBaseModel(weights, models=[], shown=shown)
         if held := _rows_for_trees(self, data):
-            base_model = base_model.with_trees(train, held, self.settings)
+            base_model = base_model.with_trees(_without_hidden(data), held, self.settings)
         space = neighbour_learning.untrained_space(self, train, single_best, base_model)
         if large_tables.learns_from_all_rows(self, data):
             return large_tables.learn_space(self, data, space, attrgetter("label"), checkpoint)

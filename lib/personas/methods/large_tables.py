@@ -54,7 +54,11 @@ def learn_space(
 
     unseen = data.large.unused
     if method.settings.data.time:
-        also = {*unseen, *neighbour_learning.slow_columns(sample.features, sample.block)}
+        also = {
+            *unseen,
+            *data.hidden,
+            *neighbour_learning.slow_columns(sample.features, sample.block),
+        }
         unseen = tuple(sorted(also)) if len(also) < width else unseen
     blocks = _without(data.large.blocks, unseen)
     found = find_categories(features, label, blocks, method.settings.has_classes, has_pairs=False)

@@ -97,10 +97,11 @@ def learn(
         if getattr(settings.train, key) != getattr(TrainSettings(), key):
             log.warning(f"train.{key} has no effect on method {settings.method}")
     runtime = Runtime(choose_device(settings.device), settings.seed, checkpoint)
-    if settings.data.time and (
-        slow := slow_columns(space.inputs.of(sample.features, None), sample.block)
-    ):
-        specs["labels without slow columns"] = replace(specs["labels"], unseen=slow)
+    specs = {name: replace(spec, unseen=data.hidden) for name, spec in specs.items()}
+    inputs = space.inputs.of(sample.features, None)
+    if settings.data.time and (slow := set(slow_columns(inputs, sample.block)) - set(data.hidden)):
+        unseen = (*data.hidden, *sorted(slow))
+        specs["labels without slow columns"] = replace(specs["labels"], unseen=unseen)
     starts = product(range(2, settings.train.encoders + 1), specs.items())
     specs |= {f"{name}, start {number}": spec for number, (name, spec) in starts}
 

@@ -10,6 +10,7 @@ from personas.neighbours.index import JoinedIndex, NeighbourIndex
 from personas.neighbours.neighbourhoods import IndexedRows
 from personas.neighbours.novelty import Novelty
 from personas.neighbours.policy import Policy
+from personas.pool.in_time.level import Level
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Overlay:
     corrector: Corrector | None = None
     recent_loss: float | None = None  # on the newest rows, by a model that had not seen them
     relief: float = 1  # the share of the expected loss that those rows bear out, at most 1
+    level: Level | None = None  # the pool's, with the periods of the late rows
 
     def on(self, trained: Selector) -> Selector:
         decision = replace(

@@ -75,7 +75,7 @@ class Predictor:
         return replace(model, pool=parts.pool or model.pool, selector=selector, measured=None)
 
     def as_trained(self) -> "Predictor":
-        pool, selector = self.pool.without_latecomers(), self.trained or self.selector
+        pool, selector = self.pool.as_trained(), self.trained or self.selector
         return replace(self, pool=pool, selector=selector, overlay=None, trained=None)
 
     def with_overlay(self, overlay: Overlay | OutcomeOverlay | None) -> "Predictor":
@@ -85,8 +85,10 @@ class Predictor:
             return base
         selector = overlay.on(base.selector)
         if isinstance(overlay, OutcomeOverlay):
-            base = replace(base, pool=base.pool.joined_by(overlay.added))
-        return replace(base, selector=selector, overlay=overlay, trained=base.selector)
+            pool = base.pool.joined_by(overlay.added)
+        else:
+            pool = base.pool.with_level(base.pool.outlook.level, overlay.level)
+        return replace(base, pool=pool, selector=selector, overlay=overlay, trained=base.selector)
 
     @property
     def columns(self) -> dict[str, pa.DataType]:

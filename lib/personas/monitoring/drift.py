@@ -11,8 +11,10 @@ from personas import caps
 from personas.engine import ROWS, Figure, Table
 from personas.features.rows import inputs_of
 from personas.ingest import ids
+from personas.ingest.packing import matrix
 from personas.model.predictor import Predictor
 from personas.monitoring.harm import Harm, foresee
+from personas.neighbours.horizon import Horizon
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Drift:
     loss_ratio: float
     moved: str  # columns
     broken: str
+    later_rows: int = 0  # than the last label. That is what a model is for, and so no drift
 
     @property
     def size(self) -> float:
@@ -42,6 +45,7 @@ class Drift:
             * (not np.isnan(self.loss_ratio))
             + f"; broken columns: {self.broken}" * bool(self.broken)
             + f"; columns that moved: {self.moved}" * bool(self.moved)
+            + f"; {self.later_rows:,} rows lie after the last label" * bool(self.later_rows)
         )
 
     def table(self, model: str) -> pd.DataFrame:
@@ -73,8 +77,20 @@ def measure(answered: Table, predictor: Predictor, recent_loss: float | None) ->
         pick_shift=novelty.pick_shift(shares) if rows else 0.0,
         pick_shares=dict(zip(names, shares.tolist(), strict=True)),
         validation_pick_shares=dict(zip(names, novelty.pick_shares, strict=True)),
+        later_rows=_later_rows(answered, predictor.selector.policy.horizon),
         **vars(harm),
     )
+
+
+def _later_rows(answered: Table, horizon: Horizon | None) -> int:
+    if horizon is None:
+        return 0
+
+    def counted(batch: pa.Table) -> dict[str, list[int]]:
+        return {"rows": [np.count_nonzero(horizon.ahead(matrix(batch["features"])))]}
+
+    counts = answered.select("features").map(counted, {"rows": pa.int64()})
+    return int(counts.totals(rows=("sum", "rows"))["rows"] or 0)
 
 
 def _some_of(answered: Table, count: int, predictor: Predictor) -> tuple[np.ndarray, pd.DataFrame]:

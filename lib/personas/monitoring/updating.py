@@ -23,6 +23,7 @@ from personas.neighbours import intervals
 from personas.neighbours.indexing import build_index
 from personas.neighbours.neighbourhoods import IndexedRows, Neighbourhoods, OfNumbers
 from personas.neighbours.shares import neighbour_share
+from personas.pool.labelled import PoolRows
 from personas.tasks.examples import has_answer
 from personas.tasks.significance import margin
 from personas.tasks.task import Classification, can_promise
@@ -63,6 +64,10 @@ def _remembered(
     selector, space, index = base.selector, base.selector.space, None
     known = selector.indexed
     indexed = IndexedRows(known.errors[:0], known.residual[:0], None, late.keys[:0], late.label[:0])
+    blocks = base.inputs.encoding.blocks
+    as_pool_rows = PoolRows(late.features, late.label, late.keys, blocks, 0, late.weight)
+    level = base.pool.level_after(as_pool_rows) if len(late) else None
+    base = replace(base, pool=base.pool.with_level(base.pool.outlook.level, level))
     answers = base.predictions(late.features, late.raw) if len(late) else np.empty((0, 0))
     is_answered = np.asarray(has_answer(answers, axes=2).any(axis=1))
     if len(late := late[is_answered]):
@@ -85,7 +90,8 @@ def _remembered(
     ranged = replace(selector, indexed=replace(known, labels=labels)).with_label_range()
     novelty = ranged.novelty.having_seen(late.features)
     calibration = selector.decision.least_probability, selector.decision.loss_factor
-    return Overlay(index, indexed, replaced, ranged.policy, novelty, *calibration), late
+    policy = ranged.policy.having_seen(late.features)
+    return Overlay(index, indexed, replaced, policy, novelty, *calibration, level=level), late
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+from scipy.special import ndtri
 
 from personas.features.rows import ByRow
 from personas.neighbours.index import Neighbours
@@ -150,6 +151,11 @@ class OfNumbers(Neighbourhoods):
         centre, *sides = self.reach(policy, blend)
         blend = self.blend(policy.blend, policy) if blend is None else blend
         below, above = policy.interval_factor * (np.array(sides) + policy.least_reach * scale)
+        if policy.horizon:
+            normal = ndtri((1 + policy.coverage) / 2)
+            below, above = np.hypot(
+                [below, above], normal * policy.horizon.deviation(self.features, centre)
+            )
         found = np.array([blend, centre - below, centre + above])
         low, high = policy.label_bounds
         if low is not None:

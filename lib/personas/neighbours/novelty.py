@@ -31,10 +31,16 @@ class Novelty(BaseModel, frozen=True):
     trend: Trend = Trend()
 
     @classmethod
-    def watching(cls, encoding: Encoding, train: Examples, task: Task) -> "Novelty":
-        """Start from what the columns and the train rows tell, before any validation row."""
+    def watching(
+        cls, encoding: Encoding, train: Examples, task: Task, time: int | None = None
+    ) -> "Novelty":
+        """Start from what the columns and the train rows tell, before any validation row.
+
+        The `time` feature is expected to leave its range.
+        """
         trend = Trend.fit(train, encoding) if isinstance(task, Regression) else Trend()
-        return cls(watched=encoding.blocks.numbers, text_lengths=encoding.text_lengths, trend=trend)
+        watched = tuple(at for at in encoding.blocks.numbers if at != time)
+        return cls(watched=watched, text_lengths=encoding.text_lengths, trend=trend)
 
     def possible_change(self, features: np.ndarray) -> np.ndarray:
         """Return how far each row's label could move because its numbers are out of range."""

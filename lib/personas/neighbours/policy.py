@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from scipy.special import softmax
 
 from personas.config import RuleName
+from personas.neighbours.horizon import Horizon
 from personas.neighbours.rules import NeighbourRule
 from personas.tasks.losses import Correction
 from personas.tasks.probabilities import logits, with_least_doubt
@@ -46,6 +47,7 @@ class Policy(BaseModel, frozen=True, extra="forbid"):
     neighbour_share: float = 1  # of the way from the ensemble to the neighbours' estimate
     idle: tuple[int, ...] = ()  # members without weight, which are neither run nor picked
     ranks_by: NeighbourRule | None = None  # where there is no pick, and yet a ranking is needed
+    horizon: Horizon | None = None  # with --time, or if the model leans on a date
 
     @property
     def for_offers(self) -> NeighbourRule:
@@ -62,6 +64,10 @@ class Policy(BaseModel, frozen=True, extra="forbid"):
             return with_least_doubt(values, self.doubt)
         low, high = self.label_limits
         return values.clip(-np.inf if low is None else low, np.inf if high is None else high)
+
+    def having_seen(self, features: np.ndarray) -> Self:
+        """Move the horizon on to the latest of these labelled rows."""
+        return self.but(horizon=self.horizon and self.horizon.having_seen(features))
 
     def but(self, **changes: Any) -> Self:
         """Return a copy with these changes.

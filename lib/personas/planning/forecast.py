@@ -126,7 +126,16 @@ def _pool(settings: Settings, work: Workload) -> float:
     weighed = min(work.validation, caps.WEIGHED_ROWS) + 2 * caps.PROBE_ROWS
     on_driver = weighed * sum(each.a_held_row for each in members)
     streaming = settings.is_large(work.train) * work.pace * (5 + 0.1 * work.cells(work.train))
-    return fitting + scoring / work.cores + on_driver + streaming + _own_boosting(settings, work)
+    others = _own_boosting(settings, work) + _outlook(settings, work)
+    return fitting + scoring / work.cores + on_driver + streaming + others
+
+
+def _outlook(settings: Settings, work: Workload) -> float:
+    """Count the quick models that forecast from earlier origins, under --time."""
+    if not (settings.data.time and settings.built_in):
+        return 0
+    an_option = 1.2 * work.cells(min(work.train, caps.ORIGIN_ROWS)) * max(len(work.classes) / 3, 1)
+    return work.pace * (3 * work.is_on_spark + an_option * (2.5 + 4 / min(work.cores, 4)))
 
 
 def _member(name: str, settings: Settings, work: Workload) -> _Member:

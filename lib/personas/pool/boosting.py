@@ -65,6 +65,11 @@ def objective(loss: Loss, classes: int = 0) -> dict[str, Any]:
     return loss.lightgbm | ({"num_class": classes} if classes else {})
 
 
+def rounds_for(rounds: float, classes: int) -> int:
+    """Return fewer rounds for many classes, where each round grows a tree for every class."""
+    return math.ceil(rounds / (math.sqrt(classes) if classes > 2 else 1))
+
+
 def fit(
     inputs: np.ndarray,
     target: np.ndarray,

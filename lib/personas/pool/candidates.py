@@ -12,6 +12,7 @@ from sklearn.model_selection import ParameterGrid
 
 from personas.errors import SettingsError
 from personas.pool.custom import CustomEstimator
+from personas.pool.in_time.outlook import Outlook
 from personas.pool.labelled import PoolRows
 from personas.pool.large.stream import RowStream
 from personas.pool.problem import Learnt
@@ -65,6 +66,12 @@ class Candidate:
         """Let a strong member learn from these rows. It then takes `fit`'s only as a sample."""
         if isinstance(self.recipe, Recipe) and self.is_strong:
             return replace(self, recipe=replace(self.recipe, stream=stream))
+        return self
+
+    def in_time(self, outlook: Outlook) -> "Candidate":
+        """Give a built-in member its outlook. One of the user's gets the rows as they are."""
+        if isinstance(self.recipe, Recipe):
+            return replace(self, recipe=replace(self.recipe, outlook=outlook))
         return self
 
     def without(self, *folds: int) -> "Candidate":

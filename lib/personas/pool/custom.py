@@ -55,7 +55,8 @@ class CustomEstimator:
         model = self._built(parameters, rows.seed)
         if isinstance(task, Classification):
             return Learnt(self._classifier(model, rows, task))
-        features, levels = rows.columns(self.positions)
+        own = rows.only(self.positions)
+        features, levels = own.features, own.blocks.categories
         preparation, prepared = Preparation.fit(
             features, rows.label, levels, scales=True, clips=False
         )
@@ -70,7 +71,8 @@ class CustomEstimator:
         """Teach it the classes by their names, since its parameters may name one."""
         if hasattr(model, "__sklearn_tags__") and is_regressor(model):
             raise ValueError("it is a regressor, and the label has classes")
-        features, levels = rows.columns(self.positions)
+        own = rows.only(self.positions)
+        features, levels = own.features, own.blocks.categories
         known, label = np.unique(rows.label.astype(int), return_inverse=True)
         # With more classes, a category's mean label would be a mean of their positions.
         averaged = label * (len(known) == 2)

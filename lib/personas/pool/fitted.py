@@ -1,10 +1,12 @@
 """Hold a fitted member of the pool: its preparation, its model, and how its answers are read."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from personas.pool.in_time.level import Level
+from personas.pool.in_time.outlook import Outlook
 from personas.pool.preparation import Preparation, PreparedModel
 from personas.pool.teaching import ask, class_positions
 from personas.tasks.losses import Correction
@@ -19,6 +21,7 @@ class Regressor(PreparedModel):
     label_scale: float = 1
     positions: list[int] | None = None
     lowest: float | None = None  # under a loss that allows no prediction below it
+    outlook: Outlook = field(default_factory=Outlook)
 
     def predict_prepared(self, prepared: np.ndarray) -> np.ndarray:
         values = ask(self.estimator, "predict", prepared).ravel()
@@ -38,6 +41,7 @@ class Classifier(PreparedModel):
     doubt: float
     positions: list[int] | None = None
     taught: tuple[Any, ...] = ()  # what it calls the `known`, if not 0, 1 and so on
+    outlook: Outlook = field(default_factory=Outlook)
 
     def predict_prepared(self, prepared: np.ndarray) -> np.ndarray:
         return probabilities(
@@ -56,6 +60,22 @@ class Bag:
 
     def predict(self, features: np.ndarray) -> np.ndarray:
         return np.asarray(np.mean([model.predict(features) for model in self.models], axis=0))
+
+
+def outlook_of(member: Any) -> Outlook:
+    """Return how any member treats time. One of the user's gets the rows as they are."""
+    if isinstance(member, Bag):
+        return member.models[0].outlook
+    return member.outlook if isinstance(member, PreparedModel) else Outlook()
+
+
+def with_level(member: Any, level: Level, updated: Level | None) -> Any:
+    """Return the member with these levels, if it follows one at all."""
+    if not outlook_of(member).level:
+        return member
+    if isinstance(member, Bag):
+        return Bag([with_level(each, level, updated) for each in member.models])
+    return replace(member, outlook=replace(member.outlook, level=level, updated_level=updated))
 
 
 def doubt_after(rows: int) -> float:

@@ -35,6 +35,9 @@ class PoolRows(ByRow):
     def labelled(self, label: np.ndarray) -> "PoolRows":
         return replace(self, label=label)
 
+    def weighed_by(self, factor: np.ndarray) -> "PoolRows":
+        return replace(self, weight=factor if self.weight is None else self.weight * factor)
+
     def seeded(self, seed: int) -> "PoolRows":
         return replace(self, seed=seed)
 
@@ -42,18 +45,12 @@ class PoolRows(ByRow):
         """Put other rows after these. Their periods are dropped."""
         return replace(super().joined(later), period=None)
 
-    def only(self, positions: list[int]) -> "PoolRows":
-        """Keep just these features."""
-        return replace(
-            self, features=self.features[:, positions], blocks=self.blocks.only(positions)
-        )
-
-    def columns(self, positions: list[int] | None) -> tuple[np.ndarray, dict[int, int]]:
-        """Return these features or all, and each category's count of levels by its place there."""
+    def only(self, positions: list[int] | None) -> "PoolRows":
+        """Keep just these features, or with None all of them."""
         if positions is None:
-            return self.features, self.blocks.categories
-        levels = {at: self.blocks.categories.get(each, 0) for at, each in enumerate(positions)}
-        return self.features[:, positions], levels
+            return self
+        features = self.features[:, positions]
+        return replace(self, features=features, blocks=self.blocks.only(positions))
 
     def trials(self, folds: int, enough: float = np.inf) -> list[tuple[np.ndarray, np.ndarray]]:
         """Return which rows to fit on and which to judge on, until `enough` of them have judged.

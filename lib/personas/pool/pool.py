@@ -12,6 +12,10 @@ import numpy as np
 import pandas as pd
 
 from personas.pool.custom import FittedModel
+from personas.pool.fitted import outlook_of, with_level
+from personas.pool.in_time.level import Level
+from personas.pool.in_time.outlook import Outlook
+from personas.pool.labelled import PoolRows
 from personas.pool.preparation import PreparedModel
 from personas.tasks.examples import has_answer
 
@@ -38,9 +42,40 @@ class Pool:
         """Add algorithms of which the run's rows hold no results."""
         return replace(self, models=self.models | dict.fromkeys(names, _Latecomer()))
 
-    def without_latecomers(self) -> "Pool":
+    def as_trained(self) -> "Pool":
+        """Return the pool without what updates have added: algorithms, or periods of the level."""
+        if self.outlook.updated_level:
+            return self.with_level(self.outlook.level)
         own = {name: each for name, each in self.models.items() if not isinstance(each, _Latecomer)}
         return self if len(own) == len(self.models) else replace(self, models=own)
+
+    @property
+    def outlook(self) -> Outlook:
+        """Return how the built-in members treat time, which is the same for them all."""
+        found = map(outlook_of, self.models.values())
+        return next((each for each in found if each.position is not None), Outlook())
+
+    def with_level(self, level: Level | None, updated: Level | None = None) -> "Pool":
+        """Return the pool whose members follow this level, or the `updated` one in its place."""
+        if level is None:
+            return self
+        models = {name: with_level(each, level, updated) for name, each in self.models.items()}
+        return replace(self, models=models)
+
+    def level_after(self, rows: PoolRows) -> Level | None:
+        """Extend the level by late rows, as the member with the most weight sees them."""
+        if not (level := self.outlook.level):
+            return None
+        members = zip(self.models.values(), np.nan_to_num(self.shares), strict=True)
+        member = max(members, key=lambda each: (bool(outlook_of(each[0]).level), each[1]))[0]
+        time = self.outlook.times(rows.features)
+        expected = level.link.applied(member.predict(rows.features), -level.forecast(time))
+        return level.extended(rows, time, expected)
+
+    @property
+    def follows_level(self) -> tuple[int, ...]:
+        """Return the positions of the members that have a level."""
+        return tuple(at for at, each in enumerate(self.models.values()) if outlook_of(each).level)
 
     @property
     def shares(self) -> np.ndarray:
@@ -65,7 +100,9 @@ class Pool:
         for alike in self._prepared_alike:
             if names := wanted.intersection(alike):
                 prepared = self.models[alike[0]].prepare(features)
-                answers |= {n: _finite(self.models[n].predict_prepared(prepared)) for n in names}
+                for name in names:
+                    own = (model := self.models[name]).predict_prepared(prepared)
+                    answers[name] = _finite(model.outlook.restored(own, features))
         for name in wanted - answers.keys():
             answers[name] = self.predict_one(name, features, raw)
         silence = np.full_like(next(iter(answers.values())), np.nan)
@@ -80,7 +117,13 @@ class Pool:
         groups = defaultdict(list)
         for name, model in self.models.items():
             if isinstance(model, PreparedModel):
-                key = joblib.hash((model.preparation, model.positions), coerce_mmap=True)
+                seen = (
+                    model.positions,
+                    model.outlook.hidden,
+                    model.outlook.latest,
+                    model.outlook.position,
+                )
+                key = joblib.hash((model.preparation, seen), coerce_mmap=True)
                 groups[key].append(name)
         return list(groups.values())
 

@@ -11,6 +11,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from personas.features.encoding import level_codes
 from personas.features.ranges import MISSING, decompressed
+from personas.pool.in_time.outlook import Outlook
 
 _ONE_HOT_LEVELS = 40
 _FEW_VALUES = 24
@@ -131,16 +132,19 @@ class PreparedModel(ABC):
 
     preparation: Preparation
     positions: list[int] | None  # of the features that it reads, if not all
+    outlook: Outlook
 
     def predict(self, features: np.ndarray) -> np.ndarray:
-        return self.predict_prepared(self.prepare(features))
+        return self.outlook.restored(self.predict_prepared(self.prepare(features)), features)
 
     def prepare(self, features: np.ndarray) -> np.ndarray:
+        features = self.outlook.seen(features)
         own = features if self.positions is None else features[:, self.positions]
         return self.preparation.transform(own)
 
     @abstractmethod
-    def predict_prepared(self, prepared: np.ndarray) -> np.ndarray: ...
+    def predict_prepared(self, prepared: np.ndarray) -> np.ndarray:
+        """Predict at a level of zero, to which the `outlook` then adds each row's own."""
 
 
 def _doubles(features: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Pose the pool's rows as a problem for a built-in learner, and make a member of its model."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from personas import caps
 from personas.pool.classic import Linear
 from personas.pool.fitted import Classifier, Regressor, doubt_after
+from personas.pool.in_time.outlook import Outlook
 from personas.pool.labelled import PoolRows
 from personas.pool.large.stream import RowStream
 from personas.pool.preparation import Preparation
@@ -34,6 +35,7 @@ class Recipe:
     # How a strong member learns from all rows. Its problem then holds only a sample of them.
     learn_large: Callable[[dict[str, Any], Problem, RowStream], Learnt] | None = None
     stream: RowStream | None = None  # those rows, if the table is large
+    outlook: Outlook = field(default_factory=Outlook)
 
     @property
     def length_parameter(self) -> str | None:
@@ -49,12 +51,16 @@ class Recipe:
         if self.length_parameter is None or self.length_parameter in parameters:
             held = None
         held = held and (held[: caps.LARGE_STOPPING_ROWS] if self.stream else held)
-        if not (columns := self.stream and self.stream.columns):
-            return self._member(parameters, rows, task, held)
-        model, length = self._member(
-            parameters, rows.only(columns), task, held and held.only(columns)
+        outlook, columns = (
+            self.outlook.learning_from(rows),
+            self.stream.columns if self.stream else None,
         )
-        return Learnt(replace(model, positions=columns), length)
+
+        def shown(given: PoolRows) -> PoolRows:
+            return outlook.taught(given).only(columns)
+
+        model, length = self._member(parameters, shown(rows), task, held and shown(held))
+        return Learnt(replace(model, positions=columns, outlook=outlook), length)
 
     def _member(
         self, parameters: dict[str, Any], rows: PoolRows, task: Task, held: PoolRows | None

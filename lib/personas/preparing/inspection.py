@@ -9,6 +9,8 @@ import pyarrow as pa
 from personas.config import Settings
 from personas.engine import Scratch
 from personas.features import reading
+from personas.features.encoding import Encoding
+from personas.features.leaks import rank_columns
 from personas.ingest import packing
 from personas.ingest.cells import SECONDS_A_DAY
 from personas.ingest.schema import Column
@@ -18,6 +20,8 @@ from personas.preparing.dealing import narrow
 from personas.preparing.label_screening import find_screen
 from personas.preparing.survey import take_survey
 from personas.report.summary import aligned
+
+_RANKED_COLUMNS = 20
 
 
 def inspect(source: Source, settings: Settings, scratch: Scratch) -> str:
@@ -30,13 +34,16 @@ def inspect(source: Source, settings: Settings, scratch: Scratch) -> str:
     seen = packed.sample(prepare.encoding_rows(survey.schema), "content")
     seen = packing.unpack(survey.schema, seen)
     encoding = prepare.learn_encoding(seen, survey, counts["rows"], settings)
+    ranking = ""
     if survey.label:
         found = narrow(parsed).count_where(labelling.conditions)
         counts["labelled"] = counts["rows"] - found["rows_without_label"]
         label = labelling.label(seen)
         label = (label.dictionary_encode().indices if survey.has_classes else label).to_numpy(False)
         is_known = np.isfinite(label)
-        prepare.warn_of_leaks(encoding, seen.filter(is_known), label[is_known])
+        known = seen.filter(is_known), label[is_known]
+        prepare.warn_of_leaks(encoding, *known)
+        ranking = _ranking(encoding.without_texts, *known, survey.has_classes)
 
     left_out = survey.left_out | encoding.left_out
     lines = []
@@ -49,7 +56,21 @@ def inspect(source: Source, settings: Settings, scratch: Scratch) -> str:
         line["use"] = "label" if is_label else f"left out: {reason}" if reason else "feature"
     table = pd.DataFrame(lines, columns=["column", "read as", "empty", "values", "use"]).fillna("")
     text = aligned([list(table.columns), *table.to_numpy().tolist()])
-    return f"{text}\n\n{_row_counts(counts, len(seen), source, survey.label)}"
+    return "\n\n".join(
+        filter(None, [text, ranking, _row_counts(counts, len(seen), source, survey.label)])
+    )
+
+
+def _ranking(encoding: Encoding, rows: pa.Table, label: np.ndarray, has_classes: bool) -> str:
+    """List the columns that predict the label best, each on its own."""
+    if not (scores := rank_columns(encoding, encoding.transform(rows), label, has_classes)):
+        return ""
+    lines = [[f"{at}.", name, f"{scores[name]:.1%}"] for at, name in enumerate(scores, 1)]
+    heading = (
+        "How much of the label each column explains alone. Check that those at the top are known "
+        "when you predict:"
+    )
+    return f"{heading}\n{aligned(lines[:_RANKED_COLUMNS])}"
 
 
 def _describe(column: Column, cells: pa.ChunkedArray) -> dict[str, str]:

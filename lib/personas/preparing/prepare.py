@@ -96,7 +96,8 @@ def prepare(
         complete = parsed.filter(partial(_is_complete, survey.schema, encoding))
         dealt = replace(dealt, parsed=scratch.stash(complete))
     sizes = _split_sizes(dealt.index, has_pool)
-    starts = dealt.deal.calendar.held_starts if dealt.deal and dealt.deal.calendar else ()
+    calendar = dealt.deal.calendar if dealt.deal else None
+    starts, few = (calendar.held_starts, calendar.few_test_periods) if calendar else ((), 0)
 
     used = {column.name for column in (*encoding.columns, *survey.raw)} | {str(survey.label)}
     facts |= {
@@ -107,7 +108,12 @@ def prepare(
         "unreadable_cells": reading.report_losses(source, parsed, used),
         "left_out": varying | survey.left_out | encoding.left_out,
         "leaks": warn_of_leaks(encoding, seen, label) if survey.label else {},
-        "resampled_by": "time block" if len(starts) else "group" if survey.group else "row",
+        "resampled_by": "time block"
+        if calendar and not few
+        else "group"
+        if survey.group
+        else "row",
+        **({"few_test_periods": few} if few else {}),
         "periods": [_time_text(start, survey) for start in starts],
         "settled": settled,
         **({"segments": segments} if segments else {}),

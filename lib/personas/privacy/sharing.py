@@ -70,11 +70,13 @@ class Sharing:
         labels, model = model.selector.indexed.labels, pooled(model)
 
         def without_rows(selector: Selector) -> Selector:
+            policy = selector.policy
             return replace(
                 selector,
                 space=replace(selector.space, base_model=clear(selector.space.base_model)),
                 decision=replace(selector.decision, baseline=clear(selector.decision.baseline)),
                 scheduler=clear(selector.scheduler),
+                policy=policy.but(horizon=policy.horizon and policy.horizon.rounded()),
                 novelty=selector.novelty.without_extremes(labels),
             )
 

@@ -22,7 +22,7 @@ class Cards:
     usable: Sequence[int]  # the algorithms worth speaking of
     single_best: SingleBest
     task: Task
-    periods: list[str]  # by block, if the blocks are periods
+    periods: list[str]  # with --time, the start of each block's period
 
     def figures(self, persona: int, best: int) -> dict[str, Any]:
         """`best` was chosen without the test rows."""
@@ -50,7 +50,6 @@ class Cards:
         sentences = [self._sentence(each, own, rest) for each in found[:_MOST_NAMED]]
         if holds and not found:
             sentences = [f"It lies between the other personas, with {self._size(own, rest)}."]
-        dated = zip(self.periods, own.sizes, by_block[:, best], strict=False)
         return record | {
             "errors": dict(zip(self.names, errors, strict=True)),
             "gain": gain,
@@ -60,7 +59,14 @@ class Cards:
             "bias": -own.bias * self.single_best.scale if own.sums[:, 1].any() else np.nan,
             "differs": " ".join(sentences),
             "holds": holds or bool(found),
-            "by_period": {start: total / size for start, size, total in dated if size},
+            "by_period": self._by_period(own.sizes, by_block[:, best]),
+        }
+
+    def _by_period(self, sizes: np.ndarray, errors: np.ndarray) -> dict[str, float]:
+        """Return the mean error in each period, given sums by block."""
+        own = {start: np.array(self.periods) == start for start in self.periods}
+        return {
+            at: errors[rows].sum() / size for at, rows in own.items() if (size := sizes[rows].sum())
         }
 
     def _differences(self, own: Group, other: Group) -> list[Difference]:

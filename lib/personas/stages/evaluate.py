@@ -8,8 +8,10 @@ from scipy.stats import rankdata
 from personas.engine import Table
 from personas.evaluation import metrics, verdict
 from personas.features.rows import by_algorithm, weight_of
+from personas.model.predictor import Predictor
 from personas.planning.plan import remark
 from personas.store import model_files, results
+from personas.tasks.splits import period_start
 from personas.tasks.totals import Totals
 from personas.training import gaps, log_verdict, pricing
 from personas.training.context import Context, Facts
@@ -49,6 +51,7 @@ def perform(context: Context) -> Facts:
     context.write_table("personas", found)
 
     said = {"verdict": judged.text, "outcome": judged.outcome}
+    said["verdict"] += _caveat_on_time(context, predictor)
     if selector.budgeting:
         frontier, saving = pricing.traced(context, predictor, list(map(selector_name, names)))
         context.write_table("frontier", frontier)
@@ -60,15 +63,31 @@ def perform(context: Context) -> Facts:
     return said | {"personas": len(found), "by_period": _by_period(context, sums)}
 
 
+def _caveat_on_time(context: Context, predictor: Predictor) -> str:
+    """Say what the test rows cannot tell about later rows, if that needs saying."""
+    if few := context.current["prepare"].get("few_test_periods"):
+        return (
+            f" The test rows span only {few} period{'s' * (few > 1)}, so these figures do not show "
+            "how much the results vary from one period to the next."
+        )
+    if context.settings.data.time or not (horizon := predictor.selector.policy.horizon):
+        return ""
+    name = predictor.inputs.encoding.features[horizon.position].column.name
+    return (
+        f" The model leans on the date {name!r}, so these figures are for filling gaps among the "
+        "known dates, and will not hold for later rows: to predict those, give it as --time."
+    )
+
+
 def _by_period(context: Context, sums: pd.DataFrame) -> dict[str, dict[str, float]]:
     """With --time, return each period's loss for what is served and for its baselines."""
     if not (starts := context.current["prepare"].get("periods")):
         return {}
     shown = sums[sums["selector"].isin(["estimate", "single_best", "tuned_boosting"])]
-    return {
-        starts[block - 1]: dict(zip(own["selector"], own["loss"] / own["weight"], strict=True))
-        for block, own in shown.groupby("block")
-    }
+    period = [period_start(block, starts) for block in shown["block"]]
+    totals = shown.assign(period=period).groupby(["period", "selector"], sort=False).sum()
+    means = (totals["loss"] / totals["weight"]).unstack().to_dict("index")
+    return {start: means[start] for start in starts if start in means}
 
 
 def _rank_shares(test: Table, names: list[str]) -> pd.DataFrame:

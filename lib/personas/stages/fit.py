@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -17,12 +17,14 @@ from personas.errors import InputError
 from personas.pool import members
 from personas.pool.candidates import Candidate, Figures
 from personas.pool.fitting import Failure, FittedMember, PoolFitter, attempt
+from personas.pool.in_time.outlook import Outlook
 from personas.pool.labelled import PoolRows
 from personas.pool.pool import Pool
 from personas.store import custom_models
 from personas.tasks.examples import Examples
 from personas.training import reuse
 from personas.training.context import Context, Facts
+from personas.training.outlook import chosen_outlook, described
 from personas.training.pool_rows import drawn_rows, every_row, pool_rows, row_stream
 
 log = logging.getLogger(__name__)
@@ -53,7 +55,8 @@ def perform(context: Context) -> Facts:
     custom = custom_models.stored(context.run)
     rows, raw = pool_rows(context)
     grid = members.to_fit(context.settings, custom, context.inputs.encoding)
-    fitted, fingerprints = _fit(context, fits, grid, rows)
+    outlook, measured_until = chosen_outlook(context)
+    fitted, fingerprints = _fit(context, fits, grid, rows, outlook)
 
     probe = drawn_rows(context, ["train"], caps.PROBE_ROWS)
     given = members.fitted_elsewhere(context.settings, custom, context.inputs)
@@ -64,14 +67,16 @@ def perform(context: Context) -> Facts:
         causes = "; ".join(f"{name}: {cause}" for name, cause in fits.failures.items())
         raise InputError(f"fewer than two algorithms work ({causes or 'only one is given'})")
 
-    pool = served = Pool({name: each.model for name, each in fitted.items()} | given)
+    def pool_of(models: Iterable[Any], until: float = measured_until) -> Pool:
+        own = dict(zip(fitted, models, strict=True))
+        return Pool(own | given).with_level(outlook.until(until).level)
+
+    pool = pool_of(each.measured for each in fitted.values())
+    served = pool_of((each.model for each in fitted.values()), until=np.inf)
     fold_pools = []
     if settings.cross_fit and fitted:
-        pool = Pool({name: each.measured for name, each in fitted.items()} | given)
-        without = {
-            fold: Pool({name: each.fold_models[at] for name, each in fitted.items()} | given)
-            for at, fold in enumerate(np.unique(rows.fold))
-        }
+        by_fold = zip(*(each.fold_models for each in fitted.values()), strict=True)
+        without = dict(zip(np.unique(rows.fold), map(pool_of, by_fold), strict=True))
         fold_pools = [without.get(fold, pool) for fold in range(context.folds)]
     if fits.task.has_predictions:
         out_of_fold = (rows, _out_of_fold(fitted, given, rows, raw)) if fold_pools else None
@@ -90,35 +95,38 @@ def perform(context: Context) -> Facts:
     context.write_part("pool", pool)
     context.write_part("fold_pools", fold_pools)
     reuse.keep_out_of_fold(context, fitted)
-    if fold_pools:
+    if fold_pools or outlook.level:
         context.write_part("refitted_pool", replace(served, weights=pool.weights))
     return {
         "regressors": len(figures),
         "parameters": parameters,
         "fingerprints": {name: fingerprints.get(name, name) for name in pool.names},
         "microseconds": times,
+        **({"outlook": described(outlook, context.inputs.encoding)} if measured_until else {}),
         "left_out": {name: cause for name, cause in fits.failures.items() if name not in figures},
     }
 
 
 def _fit(
-    context: Context, fits: PoolFitter, grid: list[Candidate], rows: PoolRows
+    context: Context, fits: PoolFitter, grid: list[Candidate], rows: PoolRows, outlook: Outlook
 ) -> tuple[dict[str, FittedMember], dict[str, str]]:
     """Fit the members that have changed. Return all that work, and their fingerprints."""
     settings = context.settings.pool
     if not grid:
-        return {}, reuse.fingerprints(context)
+        return {}, reuse.fingerprints(context, outlook)
     folds = np.unique(rows.fold).tolist()
     if not settings.cross_fit:
         others = drawn_rows(context, ["train"], caps.STOPPING_ROWS)[0]
         fit = partial(fits.fit_once, held=others)
     elif context.is_large:
-        fit = partial(_fit_large, context, fits, final=(others := every_row(context, rows)))
+        fit = partial(
+            _fit_large, context, fits, outlook, final=(others := every_row(context, rows))
+        )
     else:
         fit = partial(fits.fit, folds=folds, final=(others := every_row(context, rows)))
-    fingerprints = reuse.fingerprints(context, rows, others)
+    fingerprints = reuse.fingerprints(context, outlook, rows, others)
     fitted = reuse.unchanged_members(context, fingerprints, folds)
-    if grid := [point for point in grid if point.algorithm not in fitted]:
+    if grid := [point.in_time(outlook) for point in grid if point.algorithm not in fitted]:
         names = ", ".join(dict.fromkeys(point.algorithm for point in grid))
         log.info(f"Fitting on {len(rows):,} rows: {names}")
         fitted |= fit(fits.search(grid, rows, context.folds), rows)
@@ -126,10 +134,15 @@ def _fit(
 
 
 def _fit_large(
-    context: Context, fits: PoolFitter, chosen: list[Candidate], rows: PoolRows, final: PoolRows
+    context: Context,
+    fits: PoolFitter,
+    outlook: Outlook,
+    chosen: list[Candidate],
+    rows: PoolRows,
+    final: PoolRows,
 ) -> dict[str, FittedMember]:
     if strong := [each.algorithm for each in chosen if each.is_strong]:
-        stream = row_stream(context, rows)
+        stream = row_stream(context, rows, outlook)
         shares = f", in {stream.share_count} shares" * (stream.share_count > 1)
         log.info(f"{', '.join(strong)}: these go on to all {stream.rows:,} rows{shares}")
         chosen = [each.on(stream) for each in chosen]

@@ -17,6 +17,7 @@ from personas.methods import method_for
 from personas.methods.deciding import baseline_answers
 from personas.pool.built_in import BOOSTED, REGRESSORS
 from personas.pool.candidates import Candidate
+from personas.pool.in_time.outlook import Outlook
 from personas.pool.large.stream import HELD
 from personas.tasks.answers import Pick
 from personas.training.context import Context, Facts
@@ -43,9 +44,10 @@ def perform(context: Context) -> Facts:
     if names := [name for name in names if name != "tuned_boosting" or not (member or baselines)]:
         train, pool = data.sample(settings.evaluate.max_rows), context.run.part("pool_rows").get()
         single_best = data.task.single_best(data.reference)
+        outlook = context.run.part("pool").get().outlook
         own = pool[:0] if settings.pool.cross_fit else pool
         baselines |= fit_baselines(
-            names, data, train, own, single_best, settings, data.task, better
+            names, data, train, own, single_best, settings, data.task, better, outlook
         )
         is_tried = better and settings.data.time and not context.is_large
         if better and is_tried and _member_is_better(better, baselines, data):
@@ -60,7 +62,9 @@ def _boosted_on_all_rows(context: Context) -> Refitted:
     """Fit what would be the pool's `gradient_boosting`, for a pool that lacks it."""
     (sample, _), task = drawn_rows(context, ["train"], caps.SMALL_TABLE_ROWS), context.method.task
     held, _ = drawn_rows(context, ["validation"], caps.LARGE_STOPPING_ROWS)
-    booster = Candidate(_BOOSTER, {}, REGRESSORS[_BOOSTER]).on(row_stream(context, sample))
+    booster = Candidate(_BOOSTER, {}, REGRESSORS[_BOOSTER]).on(
+        row_stream(context, sample, Outlook())
+    )
     fit = partial(booster.without(HELD).fit, task=task, held=held)
     return Refitted(context.scratch.parallel_map(fit, [sample], is_isolated=True)[0].model)
 

@@ -46,6 +46,9 @@ from personas.pool.classic import Linear, NaiveBayes, WeightedMedian
 from personas.pool.custom import FittedModel
 from personas.pool.fitted import Bag, Classifier, Regressor
 from personas.pool.forest import Forest
+from personas.pool.in_time.level import Level
+from personas.pool.in_time.links import Factor, Odds, Shift
+from personas.pool.in_time.outlook import Outlook
 from personas.pool.labelled import PoolRows
 from personas.pool.large.network import LargeNetwork
 from personas.pool.network import NetworkInputs, NetworkModel
@@ -123,6 +126,7 @@ _AS_CALLED = (
     *(Profiler, Description, Between, Among, Topic, RawNeighbours, ErrorForest, Average, Refitted),
     *(Correction, Regression, Classification, PerformanceTable, AbsoluteError, SquaredError),
     *(Pinball, PoissonDeviance, LogLoss, ZeroOne, Category, LargeNetwork),
+    *(Outlook, Level, Shift, Factor, Odds),
 )
 _SPACE = {"base_model": "anchor", "base_reach": "anchor_reach", "base_share": "anchor_share"}
 _TABLE = (

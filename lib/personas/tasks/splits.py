@@ -4,6 +4,7 @@ A unit is the rows that stay together: a group, or else rows with equal features
 whose errors may be correlated, and which intervals therefore count as one.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -14,6 +15,7 @@ from personas.config import SplitSettings
 from personas.engine import uniform
 from personas.errors import InputError
 from personas.tasks.examples import FOLDS
+from personas.tasks.significance import can_tell
 
 SPLITS = ("pool", "train", "validation", "test")
 FITTED, HELD = SPLITS[:2], SPLITS[2:]
@@ -21,6 +23,7 @@ HASH_BLOCKS = 1_000  # the periods of train rows are numbered from here
 
 _TRAIN_PERIODS, _PERIODS_A_SPAN = 40, 4
 _TIME_BLOCKS = 20
+_PERIOD_STRIDE = 50  # between the blocks of one period that has several
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,9 @@ class Calendar:
     validation_from: float
     test_from: float
     train_starts: np.ndarray
-    held_starts: np.ndarray  # of the blocks from 1 on
+    held_starts: np.ndarray  # of the periods from 1 on
+    divided_from: float  # where periods are too few to show the noise, each is many blocks
+    divided_until: float
 
     @classmethod
     def of(cls, times: np.ndarray, settings: SplitSettings, pool_share: float) -> Self:
@@ -39,17 +44,28 @@ class Calendar:
         earlier = times[times < test_from]
         rows = round(len(times) * (1 - pool_share) * settings.validation_share)
         validation_from = _cut(earlier, rows)
-        periods = (earlier[earlier >= validation_from], times[times >= test_from])
-        starts = [_starts(period, _TIME_BLOCKS) for period in periods]
-        # One period alone has no spread, so then rows count as they would without --time.
-        held_starts = np.concatenate(starts) if min(map(len, starts)) > 1 else np.empty(0)
-        train_starts = _starts(times[times < validation_from], _TRAIN_PERIODS)
-        return cls(validation_from, test_from, train_starts, held_starts)
+        validation, test = earlier[earlier >= validation_from], times[times >= test_from]
+        starts = [_starts(each, _TIME_BLOCKS) for each in (validation, test)]
+        test_sizes = np.bincount(starts[1].searchsorted(test, "right"))
+        return cls(
+            validation_from,
+            test_from,
+            train_starts=_starts(times[times < validation_from], _TRAIN_PERIODS),
+            held_starts=np.concatenate(starts),
+            divided_from=validation_from if len(starts[0]) == 1 else test_from,
+            divided_until=test_from if can_tell(test_sizes) else np.inf,
+        )
+
+    @property
+    def few_test_periods(self) -> int:
+        """Count the test rows' periods if they are too few to be the blocks, or else return 0."""
+        return int((self.held_starts >= self.test_from).sum()) * (self.divided_until == np.inf)
 
     def blocks(self, time: np.ndarray, by_hash: np.ndarray) -> np.ndarray:
-        early = late = by_hash
-        if len(self.held_starts):
-            late = self.held_starts.searchsorted(time, "right")
+        """Return the block of each row, given the one that it would have without --time."""
+        is_divided = (time >= self.divided_from) & (time < self.divided_until)
+        part = by_hash // _PERIOD_STRIDE * _PERIOD_STRIDE
+        early, late = by_hash, self.held_starts.searchsorted(time, "right") + part * is_divided
         if len(self.train_starts) >= FOLDS:
             step = min(_TRAIN_PERIODS / len(self.train_starts), _PERIODS_A_SPAN)
             early = HASH_BLOCKS + np.ceil(self.train_starts[1:].searchsorted(time, "right") * step)
@@ -78,6 +94,11 @@ class Deal:
             in_pool, block = in_pool & ~is_held, self.calendar.blocks(time, block)
         split = np.select([in_pool, is_test, is_held], ["pool", "test", "validation"], "train")
         return {"split": split, "block": block.astype(np.int32)}
+
+
+def period_start(block: int, starts: Sequence[str]) -> str:
+    """Return the start of a validation or test block's period, given those of them all."""
+    return starts[block % _PERIOD_STRIDE - 1]
 
 
 def fold_of(unit: np.ndarray, block: np.ndarray, folds: int) -> np.ndarray:

@@ -14,9 +14,12 @@ from personas.model.measured import Measured
 from personas.model.predictor import Predictor
 from personas.model.selector import Selector
 from personas.monitoring.monitor import Monitor
+from personas.neighbours.horizon import Horizon
+from personas.pool.relevelling import Relevelling
 from personas.tasks.splits import HELD
 from personas.tasks.totals import Totals
 from personas.training import indexing, pricing
+from personas.training.horizon import horizons, with_horizon
 from personas.training.measuring import Measurements, measure
 from personas.training.personas import with_personas
 from personas.training.succession import with_same_positive
@@ -37,11 +40,14 @@ def decided(data: RunData, fitted: Fitted) -> tuple[Predictor, Measurements]:
         selector = pricing.with_budgeting(selector, context)
         monitor = replace(monitor, raw=pa.table({})).with_errors(data.validation.examples)
     selector = replace(with_personas(selector, data, decoder), monitor=monitor)
+    pool = run.part("pool").get()
+    measured_horizon, horizon = horizons(context, Predictor(inputs, pool, selector))
+    selector = with_horizon(selector, measured_horizon)
 
     def tested(selector: Selector) -> tuple[Totals, tuple[Predictor, Measurements]]:
         log.info(f"estimate serves {selector.decision.serves}")
-        trained = Predictor(inputs, run.part("pool").get(), selector, decoder)
-        model = _completed(data, trained)
+        trained = Predictor(inputs, pool, selector, decoder)
+        model = _completed(data, trained, horizon)
         found = measure(context, selector)
         return found.charged, (model, found)
 
@@ -59,21 +65,24 @@ def _monitor(data: RunData) -> Monitor:
     return Monitor(held.features, raw, held.label, held.weight, train.features).without_rare_text()
 
 
-def _completed(data: RunData, model: Predictor) -> Predictor:
+def _completed(data: RunData, model: Predictor, horizon: Horizon | None) -> Predictor:
     """Take in the validation and test rows, now that every choice has been made."""
     run, selector = data.context.run, model.selector
     pool = run.part("refitted_pool").get() if run.has_part("refitted_pool") else None
-    whole = _with_held_rows(data, selector)
+    relevelling = Relevelling.between(model.pool, pool or model.pool)
+    whole = _with_held_rows(data, with_horizon(selector, horizon), relevelling)
     measured = Measured.of(pool and model.pool, selector, whole)
     return replace(model, pool=pool or model.pool, selector=whole, measured=lambda: measured)
 
 
-def _with_held_rows(data: RunData, selector: Selector) -> Selector:
+def _with_held_rows(data: RunData, selector: Selector, relevelling: Relevelling) -> Selector:
     context = data.context
     # Where gaps are filled, a test row may count hundreds of times, which would swamp a neighbour.
     rows = context.table("errors", *(["validation"] if data.not_run else HELD))
-    held = data.task.examples_in(ids.sample(rows, caps.HELD_ROWS, data.width))
-    embedded = indexing.embed(rows, context.run.part("space"), is_train=False)
+    held = relevelling(
+        data.task.examples_in(ids.sample(rows, caps.HELD_ROWS, data.width)), data.task
+    )
+    embedded = indexing.embed(rows, context.run.part("space"), held=relevelling)
     whole = with_held_rows(selector, held, indexing.collected(context, embedded))
     if data.task.has_predictions or not context.settings.data.text:
         return whole

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from personas.engine import Shared, Table
+from personas.ensemble.tuned_boosting import Refitted
 from personas.features.rows import label_of
 from personas.ingest import ids
 from personas.ingest.packing import matrix
@@ -14,8 +15,10 @@ from personas.methods.fitting import Fitted, fit_selector
 from personas.neighbours.neighbourhoods import IndexedRows
 from personas.neighbours.novelty import Novelty
 from personas.neighbours.space import Space
+from personas.pool.relevelling import Relevelling
 from personas.tasks.splits import HELD
 from personas.training.context import Context
+from personas.training.outlook import time_feature
 from personas.training.training_rows import RunData
 
 log = logging.getLogger(__name__)
@@ -23,11 +26,15 @@ log = logging.getLogger(__name__)
 _ARRAYS = ("embedding", "errors", "leftover")
 
 
-def embed(rows: Table, space: Shared[Space], is_train: bool = True) -> Table:
-    """Return what the table `embeddings` holds, for rows of the table `errors`."""
+def embed(rows: Table, space: Shared[Space], held: Relevelling | None = None) -> Table:
+    """Return what the table `embeddings` holds, for rows of the table `errors`.
+
+    They are train rows, unless `held` is given to bring their answers up to date.
+    """
 
     def place(batch: pa.Table) -> dict[str, Any]:
-        entries = space.get().entries(space.get().task.examples_in(batch), is_train)
+        given = (task := space.get().task).examples_in(batch)
+        entries = space.get().entries(held(given, task) if held else given, is_train=not held)
         found = dict(zip((*_ARRAYS, "weight"), entries, strict=True))
         return found | {"row_id": batch["row_id"], "label": label_of(batch)}
 
@@ -40,7 +47,15 @@ def fitted_selector(data: RunData, prices: np.ndarray) -> Fitted:
     """Fit the selector on the rows of the table `embeddings`."""
     context, run = data.context, data.context.run
     baselines = run.part("rivals").get() if run.has_part("rivals") else {}
-    novelty = Novelty.watching(context.inputs.encoding, data.train, data.task)
+    if (
+        run.part("pool").get().outlook.level
+    ):  # a baseline's level would stay where validation left it
+        baselines = {
+            name: each for name, each in baselines.items() if not isinstance(each, Refitted)
+        }
+    novelty = Novelty.watching(
+        context.inputs.encoding, data.train, data.task, time_feature(context)
+    )
     space = run.part("space").get()
     vectors, indexed = collected(context, context.table("embeddings"))
     fitted = fit_selector(context.method, data, space, vectors, indexed, prices, novelty, baselines)

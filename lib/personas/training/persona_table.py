@@ -15,6 +15,7 @@ from personas.segments.cards import Cards
 from personas.segments.descriptions import Topic
 from personas.segments.traits import Group
 from personas.store.legacy import format2
+from personas.tasks.splits import period_start
 from personas.tasks.task import Regression
 from personas.training.context import Context
 from personas.training.served_rows import served_rows
@@ -44,7 +45,7 @@ def persona_table(context: Context, predictor: Predictor) -> pd.DataFrame:
         for at in range(len(personas.best))
     ]
     starts = context.current["prepare"].get("periods")
-    periods = [starts[block - 1] for block in blocks] if starts else []
+    periods = [period_start(block, starts) for block in blocks] if starts else []
     names = predictor.pool.names
     usable = personas.usable or range(len(names))
     cards = Cards(groups, names, usable, space.single_best, space.task, periods)

@@ -15,6 +15,7 @@ from personas.errors import InputError
 from personas.features.categories import find_categories
 from personas.features.rows import Rows
 from personas.ingest.packing import bytes_column
+from personas.pool.in_time.outlook import Outlook
 from personas.pool.labelled import PoolRows
 from personas.pool.large import stream
 from personas.pool.large.screening import useful_columns
@@ -71,15 +72,17 @@ def every_row(context: Context, learnt_from: PoolRows) -> PoolRows:
     return learnt_from.joined(held)
 
 
-def row_stream(context: Context, sample: PoolRows) -> RowStream:
+def row_stream(context: Context, sample: PoolRows, outlook: Outlook) -> RowStream:
     """Store a large table's rows as shards, from which each fit reads those that it may see."""
-    settings, width = context.settings, sample.blocks.width
+    settings, blocks, width = context.settings, sample.blocks, sample.blocks.width
+    sample, outlook = outlook.taught(sample), replace(outlook, latest=np.inf)  # no row is clamped
     centre = 0.0 if settings.has_classes else float(np.median(sample.label))
 
     def pack(batch: pa.Table) -> pa.Array:
-        rows = Rows.of(batch)
+        given = Rows.of(batch)
         fold = fold_of(batch["unit"].to_numpy(), batch["block"].to_numpy(), stream.FOLDS)
         fold = np.where(matching(batch["split"], "==", "train"), fold, stream.HELD)
+        rows = outlook.taught(PoolRows(given.features, given.label, fold, blocks, 0, given.weight))
         return bytes_column(stream.packed(rows.features, rows.label - centre, rows.weight, fold))
 
     table = context.table_to_map("rows").drop("content", "segments", "raw")
@@ -94,7 +97,7 @@ def row_stream(context: Context, sample: PoolRows) -> RowStream:
         mean_weight=None if sample.weight is None else float(sample.weight.mean()),
         label_centre=centre,
     )
-    first, blocks = next(rows.without(stream.HELD).shares()), sample.blocks
+    first = next(rows.without(stream.HELD).shares())
     if columns := useful_columns(first, blocks, len(context.inputs.classes)):
         log.info(f"{len(columns)} of the {width} features do as well as all, and the rest are left")
         first, blocks = first._replace(inputs=first.inputs[:, columns]), blocks.only(columns)

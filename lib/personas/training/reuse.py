@@ -17,6 +17,7 @@ from personas.filesystem import files
 from personas.pool.built_in import BOOSTED
 from personas.pool.candidates import Figures
 from personas.pool.fitting import FittedMember
+from personas.pool.in_time.outlook import Outlook
 from personas.pool.labelled import PoolRows
 from personas.store import libraries
 from personas.training.context import Context, Facts
@@ -27,12 +28,14 @@ log = logging.getLogger(__name__)
 _LEAST_OVERLAP = 0.5  # of the ensemble's weight, with the ensemble that an encoder learnt from
 
 
-def fingerprints(context: Context, *rows: PoolRows) -> dict[str, str]:
+def fingerprints(context: Context, outlook: Outlook, *rows: PoolRows) -> dict[str, str]:
     """Return, for each algorithm of the settings, a digest of all on which its fit depends."""
     settings, pool, inputs = context.settings, context.settings.pool, context.inputs
     table = rows, inputs.encoding.features, inputs.classes
     shared = joblib.hash([table, settings.loss, pool.folds, pool.cross_fit, libraries.installed()])
     tuning: list[Any] = [pool.effort, pool.published]
+    if outlook.position is not None:
+        tuning += [outlook.hidden, outlook.half_life, bool(outlook.level)]
     if context.is_large:  # the sample does not stand for every row
         tuning += [context.current["prepare"]["id"], pool.max_rows]
     own: Facts = {name: [pool.grids.get(name), *tuning] for name in settings.built_in}

@@ -17,6 +17,7 @@ from personas.embedding.progress import Trained
 from personas.embedding.training_data import Large, Pack, TrainingData
 from personas.ingest.packing import bytes_column, matrix
 from personas.pool import members
+from personas.pool.in_time.choosing import trend_features
 from personas.pool.pool import Pool
 from personas.store.pair_stream import PairStream
 from personas.tasks.examples import Examples, Validation
@@ -24,6 +25,7 @@ from personas.tasks.not_run import NotRun
 from personas.tasks.task import Task
 from personas.training import gaps, streams
 from personas.training.context import Context
+from personas.training.outlook import time_feature
 
 
 @dataclass
@@ -110,6 +112,13 @@ class RunData(TrainingData):
         )
         unused = tuple(at for at in range(blocks.width) if at not in used)
         return Large(blocks, bool(strong), network, unused)
+
+    @cached_property
+    def hidden(self) -> tuple[int, ...]:
+        outlook, position = self.context.run.part("pool").get().outlook, time_feature(self.context)
+        if position is None or outlook.position is not None:
+            return tuple(outlook.hidden)
+        return trend_features(self.context.inputs.encoding, position)
 
     def all_rows(self, pack: Pack) -> np.ndarray:
         context, width = self.context, pack(self.train[:1]).shape[1]

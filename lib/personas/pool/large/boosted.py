@@ -17,6 +17,7 @@ from personas import gpu
 from personas.features.categories import with_levels
 from personas.pool import boosting
 from personas.pool.boosted import CatBoost, CatBoostModel, LightGBM, Plateau
+from personas.pool.large.screening import WIDTHS
 from personas.pool.large.stream import RowStream
 from personas.pool.problem import Learnt, Problem, Sample
 from personas.tasks.losses import AbsoluteError
@@ -29,15 +30,15 @@ _PATIENCE = 40
 
 
 def lightgbm_rounds(rows: float, classes: int, effort: float) -> int:
-    """Return the most rounds for so many rows. A round has a tree for each of many classes."""
+    """Return the most rounds for so many rows."""
     rounds = np.clip(5e5 / math.sqrt(rows), 300, 1_200)
-    return math.ceil(rounds * effort / (math.sqrt(classes) if classes > 2 else 1))
+    return boosting.rounds_for(rounds * effort, classes)
 
 
 def catboost_rounds(rows: float, classes: int, effort: float) -> int:
     """Return the most rounds for so many rows. Its shallow trees gain less from a larger table."""
     rounds = np.clip(1.2e8 / rows, 60, 1_500)
-    return math.ceil(rounds * effort / (math.sqrt(classes) if classes > 2 else 1))
+    return boosting.rounds_for(rounds * effort, classes)
 
 
 def learn_lightgbm(parameters: dict[str, Any], problem: Problem, stream: RowStream) -> Learnt:
@@ -76,6 +77,8 @@ def _lightgbm_settings(problem: Problem, stream: RowStream) -> dict[str, Any]:
     rounds = lightgbm_rounds(stream.rows, problem.classes, problem.effort)
     leaves = stream.rows // _ROWS_A_LEAF
     columns = problem.train.inputs.shape[1]
+    # Screening leaves so few columns only where the label all but follows from them together.
+    needs_all = stream.columns is not None and columns < WIDTHS[0]
     # The absolute error's reweighted steps are about half as long as the others.
     distance = 150 if isinstance(problem.loss, AbsoluteError) else 50
     return LightGBM().usual(problem) | {
@@ -84,7 +87,7 @@ def _lightgbm_settings(problem: Problem, stream: RowStream) -> dict[str, Any]:
         "num_leaves": int(np.clip(leaves, _FEWEST_LEAVES, _MOST_LEAVES)),
         "min_child_samples": 20,
         "max_bin": 1_023 if columns <= _TRIED_COLUMNS else 255,
-        "colsample_bytree": float(np.clip(_TRIED_COLUMNS / columns, 0.3, 0.7)),
+        "colsample_bytree": 1 if needs_all else float(np.clip(_TRIED_COLUMNS / columns, 0.3, 0.7)),
         "max_cat_threshold": 96,
         "cat_smooth": 50,
         "cat_l2": 50,

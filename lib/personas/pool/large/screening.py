@@ -19,7 +19,8 @@ WIDTHS = (24, 48, 96)  # that are tried, where that drops a third of the columns
 _JUDGED_ROWS, _ROUNDS = 200_000, 100
 _TREES = {"learning_rate": 0.2, "num_leaves": 63, "max_bin": 127, "lambda_l2": 1}
 _TOLERANCE = 1.5  # standard errors, by which fewer columns may do worse
-# Of all that the columns gain. Where the label has no noise, two fits differ by that much by luck.
+# Of all that the columns gain. Where the label has no noise, two fits differ by that much by luck,
+# and a column that gains less is idle.
 _NEGLIGIBLE = 1e-4
 
 
@@ -34,7 +35,8 @@ def useful_columns(rows: Sample, blocks: Blocks, classes: int) -> list[int] | No
     weight = None if rows.weight is None else rows.weight[:_JUDGED_ROWS]
     rows = Sample(rows.inputs[:_JUDGED_ROWS], rows.target[:_JUDGED_ROWS], weight)
     losses, gains = _trial(rows, every, blocks, classes)
-    for width in widths:
+    needed = max(int((gains > _NEGLIGIBLE * gains.sum()).sum()), 1)
+    for width in [needed] * (needed < widths[0]) + widths:
         kept = sorted(np.argsort(-gains, kind="stable")[:width].tolist())
         lost = _trial(rows, kept, blocks, classes)[0] - losses
         noise = lost.std() / math.sqrt(len(lost))
@@ -54,7 +56,7 @@ def _trial(
     loss = LogLoss() if classes else SquaredError()
     levels = {"categorical_column": list(range(len(columns), inputs.shape[1]))}
     settings = boosting.objective(loss, classes) | _TREES | levels
-    rounds = math.ceil(_ROUNDS / (math.sqrt(classes) if classes > 2 else 1))
+    rounds = boosting.rounds_for(_ROUNDS, classes)
     is_held = np.arange(len(target)) % 5 == 0
     weight = {} if rows.weight is None else {"weight": rows.weight}
     model = boosting.fit(inputs, target, settings, rounds, 0, is_held, **weight)

@@ -15,9 +15,10 @@ HELD = FOLDS  # the fold of the validation and test rows
 
 
 def packed(
-    features: np.ndarray, label: np.ndarray, weight: np.ndarray, fold: np.ndarray
+    features: np.ndarray, label: np.ndarray, weight: np.ndarray | None, fold: np.ndarray
 ) -> np.ndarray:
     """Put rows into the form of a shard. Single precision needs a label that is centred."""
+    weight = np.ones(len(label)) if weight is None else weight
     return np.column_stack([features, label, weight, fold]).astype(np.float32)
 
 

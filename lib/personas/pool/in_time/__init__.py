@@ -1,0 +1,1 @@
+"""Prepare the pool to predict later rows than it has learnt from, under `--time`."""
