@@ -80,8 +80,20 @@ def outside_model(case):
 
 
 def lightgbm_on(case, has_date):
+    began = time.process_time()
+    estimate, rounds = lightgbm_estimates(
+        case, FOR_CLASSES if case.has_classes else FOR_NUMBERS, has_date
+    )
+    return {
+        "loss": case.loss(estimate),
+        "rounds": rounds,
+        "cpu_seconds": time.process_time() - began,
+    }
+
+
+def lightgbm_estimates(case, aim, has_date=True):
     """Fit LightGBM with native categories, stop it on up to 30,000 rows, and refit it on all."""
-    began, train = time.process_time(), case.train.sample(frac=1, random_state=0)
+    train = case.train.sample(frac=1, random_state=0)
     train = train.sort_values(case.time, kind="stable") if case.time else train
     rows = pd.concat([train, case.test], ignore_index=True).drop(columns="key")
     label = rows.pop(case.label)[: len(train)]
@@ -95,7 +107,7 @@ def lightgbm_on(case, has_date):
     rows = rows.astype(dict.fromkeys(rows.select_dtypes("object"), "category"))
     scale = 1 if case.has_classes else (label - label.median()).abs().mean()
     target = (label == "late").astype(float) if case.has_classes else label / scale
-    settings = OUTSIDE | (FOR_CLASSES if case.has_classes else FOR_NUMBERS)
+    settings = OUTSIDE | aim
 
     known, cut = rows[: len(train)], len(train) - min(STOPPING_ROWS, round(0.15 * len(train)))
     first = lightgbm.Dataset(known[:cut], target[:cut])
@@ -105,12 +117,7 @@ def lightgbm_on(case, has_date):
     )
     rounds = lightgbm.train(settings, first, 3_000, [watched], callbacks=[stop]).best_iteration
     model = lightgbm.train(settings, lightgbm.Dataset(known, target), rounds)
-    estimate = model.predict(rows[len(train) :]) * scale
-    return {
-        "loss": case.loss(estimate),
-        "rounds": rounds,
-        "cpu_seconds": time.process_time() - began,
-    }
+    return model.predict(rows[len(train) :]) * scale, rounds
 
 
 def our_run(case, folder, flags):

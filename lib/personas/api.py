@@ -39,6 +39,8 @@ class Options(TypedDict, total=False):
     positive: Any
     payoff: Payoff | None
     explore: float | None
+    reasons: int | None
+    quantiles: Sequence[float]
     balance: float | None  # only for `predict`
 
 
@@ -62,6 +64,9 @@ def run(
     method: str | None = None,
     loss: str | None = None,
     weight: str | None = None,
+    exposure: str | None = None,
+    increasing: Sequence[str] | None = None,
+    decreasing: Sequence[str] | None = None,
     time_limit: float | None = None,
     positive: Any = None,
     segments: Sequence[str] | None = None,
@@ -79,9 +84,21 @@ def run(
     from personas.training import pipeline
 
     logs.show_progress()
-    roles: dict[str, Any] = {"label": label, "id": id, "time": time, "group": group}
+    roles: dict[str, Any] = {
+        "label": label,
+        "id": id,
+        "time": time,
+        "group": group,
+        "exposure": exposure,
+    }
     roles |= {"algorithm": algorithm, "weight": weight, "cutoff": cutoff, "propensity": propensity}
-    lists = {"drop": drop, "text": text, "segments": segments}
+    lists = {
+        "drop": drop,
+        "text": text,
+        "segments": segments,
+        "increasing": increasing,
+        "decreasing": decreasing,
+    }
     lists |= {"predictions": predictions, "costs": costs, "scores": scores}
     roles |= {role: _listed(names) for role, names in lists.items() if names is not None}
     frame = None
@@ -172,7 +189,7 @@ class Run:
         constraints = Constraints(budget, _listed(exclude), **options)
         asked = Selecting(self._manifest(), constraints, all_predictions)
         (_, source) = open_frame(rows)
-        new = NewRows.of(source, asked.predictor.inputs, _listed(keep), self._folder().settings)
+        new = NewRows.of(source, asked.inputs, _listed(keep), self._folder().settings)
         return frame_of(select(new, asked, None)[0])
 
     def predict(

@@ -42,6 +42,7 @@ BASELINE_TASK_ROWS = 5_000  # which one task puts to a baseline
 INDEXING_TASK_ROWS = 110_000  # which one task sorts into the index's lists
 NEIGHBOUR_CELLS = 200_000_000  # of the rows among which a large table's encoder finds neighbours
 HELD_ROWS = 80_000  # of the validation and test rows, with which the served model is checked
+BALANCE_ROWS = 1_000_000  # on which the total of the estimates is matched to that of the labels
 PERSONA_ROWS = 12_000  # among which the personas are found
 TOPIC_ROWS = 2_000  # whose words describe a persona of texts
 COST_ROWS = 50_000  # from which costs are learnt, and the frontier is traced

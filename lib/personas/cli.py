@@ -117,8 +117,16 @@ def _parser() -> argparse.ArgumentParser:
     add("demo", "--output", "RUN", "default: runs/demo", default="runs/demo")
     add(reads, "--input", "SOURCE", "CSV, JSON lines, Parquet, Delta or a catalog table")
     add(reads, "--label", "COLUMN", "the number or class to predict")
-    add(reads, "--loss", "LOSS", "absolute, squared, quantile:Q, poisson, log or zero_one")
+    add(
+        reads,
+        "--loss",
+        "LOSS",
+        "absolute, squared, quantile:Q, poisson, tweedie:POWER, log or zero_one",
+    )
     add(reads, "--weight", "COLUMN", "how much each row counts")
+    add(reads, "--exposure", "COLUMN", "the label is a total over this much, such as years insured")
+    add(starts, "--increasing", "A,B", "the estimate must not fall as these columns rise")
+    add(starts, "--decreasing", "A,B", "the estimate must not rise as these columns rise")
     add(f"{reads} update", "--drop", "A,B", "columns to leave out")
     add(reads, "--text", "A,B", "columns of free text to learn from")
     add(starts, "--output", "RUN", "the run's folder", required=True)
@@ -135,6 +143,8 @@ def _parser() -> argparse.ArgumentParser:
     add(starts, "--segments", "A,B", "also give the results by these columns")
     add(f"{starts} select export", "--positive", "CLASS", "the class to find; of two, the rarer")
     add("select export", "--threshold", "P", "choose it from this probability on", type=float)
+    add("select export", "--reasons", "N", "add the columns that moved each row most", type=int)
+    add("select export", "--quantiles", "A,B", "add the label's quantiles at these levels")
     add(starts, "--schema", "CATALOG.SCHEMA", "keep the run's tables there")
     add("run", "--time-limit", "SECONDS", "fit the whole command into this time", type=float)
     add(f"demo {starts}", "--method", "METHOD", "informed (default), route or paper")

@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 _NEED_INPUT = (
     *("keep", "set", "where", "batch", "model", "max_drift", "allow_empty", "budget", "exclude"),
-    *("max_loss", "shadow", "positive", "threshold", "explore"),
+    *("max_loss", "shadow", "positive", "threshold", "explore", "reasons", "quantiles"),
 )
 _OF_READING = ("csv.", "columns.decimal", "columns.dates")
 _OF_UPDATES = ("weight", "scores", "costs", "algorithm", "propensity", "drop")
@@ -117,7 +117,7 @@ def _select_new_rows(arguments: Namespace) -> None:
     run = _for_reading(arguments, _OF_READING + _OF_STAKES)
     model = model_files.manifest(run.models, arguments.model)
     flags = ("all_predictions", "where", "batch", "max_drift", "allow_empty", "max_loss")
-    asked = {"budget": arguments.budget, "explore": arguments.explore, **_stakes(arguments)}
+    asked = {"budget": arguments.budget, "explore": arguments.explore, **_answers(arguments)}
     request = batch.Request(
         source=catalog.resolve(arguments.input),
         output=catalog.resolve(arguments.output),
@@ -134,24 +134,26 @@ def _select_new_rows(arguments: Namespace) -> None:
 
 
 def _export(arguments: Namespace) -> None:
-    run, asked = _for_reading(arguments, _OF_STAKES), Constraints(**_stakes(arguments))
+    run, asked = _for_reading(arguments, _OF_STAKES), Constraints(**_answers(arguments))
     model = model_files.manifest(run.models, arguments.model)
     mlflow_model.check_output(arguments.output)
     asked.check(model_files.load(model))
     predictor, holds = exporting.for_export(
-        spark.connect(None, run.root), run, model, arguments.with_rows
+        spark.connect(None, run.root), run, model, arguments.with_rows, bool(asked.reasons)
     )
     mlflow_model.export(predictor, model, arguments.output, asked, holds)
     print(f"The MLflow model is in {arguments.output}. {holds}")
 
 
-def _stakes(arguments: Namespace) -> dict[str, Any]:
-    """Return what this command says of decisions, in place of what the model stores."""
+def _answers(arguments: Namespace) -> dict[str, Any]:
+    """Return what this command asks of each answer: a decision, reasons and quantiles."""
     asked = load_settings("", [text for text in arguments.set if text.startswith(_OF_STAKES)])
     return {
         "threshold": arguments.threshold,
         "positive": asked.select.positive if arguments.positive is None else arguments.positive,
         "payoff": asked.select.payoff,
+        "reasons": arguments.reasons,
+        "quantiles": arguments.quantiles or (),
     }
 
 

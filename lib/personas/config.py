@@ -35,6 +35,8 @@ _Either = Literal["catboost", "mlp", "random_forest", "gradient_boosting"]
 _Regressor = Literal[_Either, "adaboost", "ransac", "sgd", "lasso"]
 _Classifier = Literal[_Either, "extra_trees", "logistic", "discriminant", "naive_bayes"]
 Algorithm = Literal[_Regressor, _Classifier]
+# Those that can be held to an order. CatBoost can, but would lose it when an export is pruned.
+_KEEP_ORDER = ("gradient_boosting", "random_forest", "extra_trees")
 Share = Annotated[float, Field(ge=0, le=1)]
 Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 ClassName = Annotated[str, BeforeValidator(str)]  # it may come as a number or a truth value
@@ -80,6 +82,9 @@ class DataSettings(Section):
     time: str | None = None
     group: str | None = None
     weight: str | None = None
+    exposure: str | None = None
+    increasing: list[str] = []
+    decreasing: list[str] = []
     drop: list[str] = []
     text: list[str] = []
     segments: list[str] = []
@@ -97,6 +102,16 @@ class DataSettings(Section):
         return self.scores or self.costs
 
     @property
+    def is_weighted(self) -> bool:
+        """Tell whether rows have weights. A rate counts by its exposure."""
+        return bool(self.weight or self.exposure)
+
+    @property
+    def is_ordered(self) -> bool:
+        """Tell whether the estimate must rise or fall with some columns."""
+        return bool(self.increasing or self.decreasing)
+
+    @property
     def prices(self) -> list[str]:
         """Return the columns of prices. Costs are prices where there are also scores."""
         return self.costs if self.scores else []
@@ -105,6 +120,8 @@ class DataSettings(Section):
     def _check(self) -> Self:
         if self.performance and (self.label or self.predictions):
             raise ValueError("--costs and --scores go with no --label or --predictions")
+        if self.performance and (self.exposure or self.is_ordered):
+            raise ValueError("--exposure, --increasing and --decreasing need a --label")
         if self.propensity and not self.performance:
             raise ValueError("--propensity is for a log of --scores or --costs")
         has_gaps = self.absent == "not_run" or self.propensity
@@ -151,6 +168,7 @@ class OwnRegressor(Section):
     parameters: dict[str, Any] = {}
     grid: dict[str, list[Any]] = {}
     columns: list[str] | None = None
+    as_given: bool = False  # an unfitted one gets a DataFrame of its columns
     fitted: bool | None = None  # found by looking at the model, unless given
 
     @model_validator(mode="after")
@@ -325,13 +343,19 @@ class Settings(Section):
     mlflow: MlflowSettings = MlflowSettings()
 
     def settled(
-        self, loss: str | None = None, cross_fit: bool | None = None, is_log: bool = False
+        self,
+        loss: str | None = None,
+        cross_fit: bool | None = None,
+        is_log: bool = False,
+        positive: str | None = None,
     ) -> "Settings":
         """Return a copy with what the table decided, where the user did not."""
         asked = self.pool.cross_fit
         pool = self.pool.model_copy(update={"cross_fit": cross_fit if asked is None else asked})
         data = self.data.model_copy(update={"absent": "not_run"} if is_log else {})
-        return self.model_copy(update={"loss": self.loss or loss, "pool": pool, "data": data})
+        select = self.select.model_copy(update={"positive": positive} if positive else {})
+        changed = {"loss": self.loss or loss, "pool": pool, "data": data, "select": select}
+        return self.model_copy(update=changed)
 
     def overridden(self, leaves: dict[str, Any]) -> "Settings":
         """Return a copy with other values for keys such as `pool.folds`."""
@@ -347,11 +371,11 @@ class Settings(Section):
 
     @property
     def built_in(self) -> list[Algorithm]:
-        """Return all eight, unless the user names some or brings their own."""
-        if self.pool.algorithms is not None:
-            return self.pool.algorithms
+        """Return all eight, unless the user names some, brings their own, or asks for an order."""
         has_own = self.pool.regressors or self.data.predictions or self.data.performance
-        return [] if has_own else list(get_args(_Classifier if self.has_classes else _Regressor))
+        usual = [] if has_own else list(get_args(_Classifier if self.has_classes else _Regressor))
+        named = usual if self.pool.algorithms is None else self.pool.algorithms
+        return [name for name in named if name in _KEEP_ORDER or not self.data.is_ordered]
 
     def is_large(self, train_rows: int) -> bool:
         """Tell whether a table has more train rows to learn from than the pool's sample holds."""
@@ -377,19 +401,29 @@ class Settings(Section):
         return {
             "rows": self.fits_regressors and apart,
             "columns": sorted({name for each in own if each.fitted for name in each.columns or ()}),
+            # An order is that of the positive class's probability.
+            **({"positive": self.select.positive} if self.data.is_ordered else {}),
         }
 
     @model_validator(mode="before")
     @classmethod
-    def _route_for_performance(cls, tree: Any) -> Any:
+    def _implied(cls, tree: Any) -> Any:
+        """A performance table is routed, and a label with an exposure is a count."""
         data = tree.get("data")
         if isinstance(data, dict) and (data.get("costs") or data.get("scores")):
             return {"method": "route", **tree}
+        if isinstance(data, dict) and data.get("exposure"):
+            return {**tree, "loss": tree.get("loss") or "poisson"}
         return tree
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         names = [*self.built_in, *self.pool.regressors, *self.data.predictions]
+        if self.data.is_ordered and len(names) < 2:
+            raise ValueError(
+                "--increasing and --decreasing need two algorithms that can keep an order: "
+                f"your own, or {', '.join(_KEEP_ORDER)}"
+            )
         if self.data.performance and names:
             raise ValueError("--costs and --scores take no regressors")
         names += self.data.performance

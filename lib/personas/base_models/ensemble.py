@@ -26,6 +26,7 @@ class Ensemble:
     residual_models: list[Any]  # one without each fold, or none
     residual_share: float = 0
     models_asked: int | None = None  # of those, about a new row, if not all
+    least_share: float = 0  # of the members' mean, below which the trees cannot take a rate
 
     def with_trees(
         self, train: Examples, validation: Examples, loss: NumberLoss, settings: Settings
@@ -59,7 +60,8 @@ class Ensemble:
         models = self.residual_models[: self.models_asked if fold is None else None]
         inputs = self._inputs(features, predictions)
         left = boosting.held_out(models, inputs, fold, boosting.raw_scores)
-        return np.asarray(mean + self.residual_share * self.scale * left[:, 0])
+        estimate = mean + self.residual_share * self.scale * left[:, 0]
+        return np.asarray(estimate.clip(self.least_share * mean) if self.least_share else estimate)
 
     def expect(
         self, features: np.ndarray, predictions: np.ndarray | None, fold: np.ndarray | None = None

@@ -83,7 +83,11 @@ class TrainingData(ABC):
 
     @property
     def hidden(self) -> tuple[int, ...]:
-        """Return the parts of the date that would mislead a model about later rows."""
+        """Return the features that neither the encoder nor the base model's trees may see.
+
+        They are the parts of a date that would mislead about later rows, and the columns with an
+        order to keep, along which the neighbours' correction must not vary.
+        """
         return ()
 
     def all_rows(self, pack: Pack) -> np.ndarray:
@@ -123,6 +127,11 @@ class InMemory(TrainingData):
     member_weights: np.ndarray | None = None
     has_only_built_in: bool = False
     gaps: NotRun | None = None
+    unseen: tuple[int, ...] = ()
+
+    @property
+    def hidden(self) -> tuple[int, ...]:
+        return self.unseen
 
     @property
     def not_run(self) -> NotRun | None:

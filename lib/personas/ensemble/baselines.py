@@ -154,7 +154,7 @@ def fit_baselines(
     seed, asked, ks, tuning = settings.seed, settings.evaluate, settings.select.k, data.tuning
 
     def as_pool_rows(rows: Examples) -> PoolRows:
-        weight = rows.weight if settings.data.weight else None
+        weight = rows.weight if settings.data.is_weighted else None
         return PoolRows(rows.features, rows.label, rows.fold, pool.blocks, seed, weight)
 
     def every_row() -> PoolRows:  # joined where they are needed, so that no row is sent twice

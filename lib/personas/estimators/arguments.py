@@ -15,7 +15,8 @@ from personas.features.label_screening import screen
 from personas.ingest import cells
 from personas.ingest.from_pandas import as_pandas, to_arrow
 from personas.ingest.schema import plain
-from personas.tasks.task import Regression, Task
+from personas.tasks.losses import aims_at_mean
+from personas.tasks.task import Task
 
 
 def as_frame(table: Any, name: str) -> pd.DataFrame:
@@ -46,9 +47,7 @@ def screened(
             columns.parsed
         )
 
-    found = screen(
-        label, len(label), isinstance(task, Regression) and not task.loss.quantile, features
-    )
+    found = screen(label, len(label), aims_at_mean(task.loss), features)
     if (kept := found.keeps(label)).all():
         return X, label, weight
     for warning in found.warnings(label, X.index if isinstance(X, pd.DataFrame) else range(len(X))):

@@ -1,9 +1,11 @@
 """Train `informed` on arrays, by the steps that the pipeline takes on tables."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
 
+from personas import caps
 from personas.config import Settings
 from personas.embedding.training_data import InMemory
 from personas.ensemble.weights import ensemble_weights
@@ -14,6 +16,7 @@ from personas.methods import fitting
 from personas.methods.completing import with_held_rows
 from personas.methods.method import Method
 from personas.model.selector import Selector
+from personas.monitoring.monitor import Monitor
 from personas.neighbours.novelty import Novelty
 from personas.pool import members
 from personas.pool.fitted import Bag
@@ -90,9 +93,21 @@ def selector_and_verdict(
         rows[by_unit[part[by_unit]]] for part in (split.train, split.validation, split.test)
     )
     validation, weights = Validation(held, held.block % 2 == 1), ensemble_weights(train, held, task)
-    data = InMemory(train, validation, method.settings, task.formula, weights, is_built_in)
+    data = InMemory(
+        train,
+        validation,
+        method.settings,
+        task.formula,
+        weights,
+        is_built_in,
+        unseen=tuple(encoding.blocks.directions),
+    )
     fitted = fitting.fit(method, data, Novelty.watching(encoding, train, task))
     selector, totals = fitted.tested_on(test)
     best = names[selector.policy.overall_ranking[0]]
     said = verdict.judge(selector.decision, totals, best, task, "row", False)
+    some, usual = held[: caps.MONITOR_ROWS], train.features[: caps.MONITOR_ROWS]  # for reasons
+    selector = replace(
+        selector, monitor=Monitor(some.features, pa.table({}), some.label, some.weight, usual)
+    )
     return with_held_rows(selector, held.joined(test)), said.text

@@ -5,17 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from personas.features.inputs import InputRecord
 from personas.model.predictor import Predictor
 from personas.tasks.examples import Examples
 from personas.tasks.significance import doubt
 
 COLUMNS = ["column", "importance", "low", "high"]
-
-
-def source_columns(inputs: InputRecord) -> list[str]:
-    """Name the columns that a model reads. A date, a text or an array counts once."""
-    return list(dict.fromkeys(column.name for column in inputs.needed))
 
 
 def importance(

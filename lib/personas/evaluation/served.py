@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from sklearn.metrics import roc_auc_score
 
+from personas.features import exposure
 from personas.features.rows import label_of, weight_of
 from personas.ingest.schema import plain
 from personas.tasks.significance import doubt
@@ -14,17 +16,23 @@ from personas.tasks.task import Classification, Task
 
 FROM_SELECTIONS = (
     *("algorithm", "prediction", "blend", "lower", "upper"),
-    *("estimate", "probabilities", "classes", "ranking", "persona"),
+    *("estimate", "probabilities", "classes", "ranking", "persona", exposure.COLUMN),
 )
 FROM_ERRORS = ("label", "class_number", "errors", "block", "weight")
-SUMMARY = ["rows", "label_mean", "loss", "loss_low", "loss_high", "best_algorithm", "coverage"]
+SUMMARY = [
+    *("rows", "label_mean", "estimate_mean", "chosen_rate", "auc"),
+    *("loss", "loss_low", "loss_high", "best_algorithm", "coverage"),
+]
 
 
 @dataclass(frozen=True)
 class ServedRows:
-    """`rows` has `label`, `outcome`, `loss`, `covered`, `persona`, `weight` and `block`.
+    """Hold test rows with what was served for them.
 
+    `rows` has `label`, `outcome`, `estimate`, `chosen`, `loss`, `covered`, `persona`, `weight` and
+    `block`.
     An outcome is the label, whether that is the positive class, or the served algorithm's result.
+    An estimate is of that outcome, and `chosen` says whether the row was given the positive class.
     """
 
     rows: pd.DataFrame
@@ -36,29 +44,38 @@ class ServedRows:
         cls, table: pa.Table, task: Task, positive: int | None = None, has_scores: bool = False
     ) -> "ServedRows":
         """Read the columns `FROM_SELECTIONS` and `FROM_ERRORS`, as far as the run has them."""
+        table = exposure.selections_as_rates(table)
         have, struct = table.column_names, plain(table["errors"])
         errors = pa.table(struct.flatten(), [each.name for each in struct.type]).to_pandas()
         label = label_of(table)
         outcome, covered, probabilities = label, np.full(len(label), np.nan), None
+        estimate = chosen = covered
         if isinstance(task, Classification):
             given = (pc.map_lookup(table["probabilities"], name, "first") for name in task.classes)
             probabilities = np.column_stack([each.to_numpy() for each in given])
             loss, covered = task.loss(label, probabilities), _in_sets(table)
-            outcome = np.full(len(label), np.nan) if positive is None else label == positive
+            outcome = np.full(len(label), np.nan)
+            if positive is not None:
+                outcome, estimate = label == positive, probabilities[:, positive]
+                chosen = table["estimate"].to_numpy() == task.classes[positive]
         elif task.has_predictions:
-            loss = task.loss(label, table["estimate"].to_numpy())
+            loss = task.loss(label, estimate := table["estimate"].to_numpy())
             if "lower" in have:
                 covered = (table["lower"].to_numpy() <= label) & (
                     label <= table["upper"].to_numpy()
                 )
         else:
-            chosen = table["estimate"].to_pandas()
-            loss = errors.to_numpy()[np.arange(len(label)), errors.columns.get_indexer(chosen)]
+            picks = table["estimate"].to_pandas()
+            loss = errors.to_numpy()[np.arange(len(label)), errors.columns.get_indexer(picks)]
             outcome = label - loss if has_scores else label + loss
         rows = pd.DataFrame({"label": label, "outcome": outcome, "loss": loss, "covered": covered})
-        rows = rows.astype(float).assign(
-            weight=weight_of(table),
-            **{name: table[name].to_numpy() for name in ("persona", "block")},
+        rows = (
+            rows.assign(estimate=estimate, chosen=chosen)
+            .astype(float)
+            .assign(
+                weight=weight_of(table),
+                **{name: table[name].to_numpy() for name in ("persona", "block")},
+            )
         )
         return cls(rows, errors, probabilities)
 
@@ -72,11 +89,21 @@ class ServedRows:
 
     def _summary(self, own: pd.DataFrame) -> tuple[object, ...]:
         share = own["weight"] / own["weight"].sum()
-        outcome, loss, coverage = share @ own[["outcome", "loss", "covered"]]
+        *means, loss, coverage = share @ own[["outcome", "estimate", "chosen", "loss", "covered"]]
+        can_rank = (
+            own["chosen"].notna().all()
+            and own["estimate"].notna().all()
+            and own["outcome"].nunique() == 2
+        )
+        auc = (
+            roc_auc_score(own["outcome"], own["estimate"], sample_weight=share)
+            if can_rank
+            else np.nan
+        )
         sums, sizes = (each.groupby(own["block"]).sum() for each in (own["loss"] * share, share))
         reach = doubt(sums.to_numpy(), sizes.to_numpy())
         winner = (share @ self.errors.loc[own.index]).idxmin()
-        return len(own), outcome, loss, loss - reach, loss + reach, winner, coverage
+        return len(own), *means, auc, loss, loss - reach, loss + reach, winner, coverage
 
 
 def _in_sets(table: pa.Table) -> np.ndarray:

@@ -10,10 +10,20 @@ from personas.model.selector import Selection, Selector
 from personas.neighbours.rules import NeighbourRule
 from personas.tasks.answers import Answer, Pick, Prediction, Ranking
 from personas.tasks.examples import Examples
-from personas.tasks.losses import AbsoluteError
+from personas.tasks.losses import AbsoluteError, aims_at_mean
 from personas.tasks.task import Classification
 
-FIGURES = ("weight", "loss", "charged", "mae", "accuracy", "coverage", "payoff")
+FIGURES = (
+    "weight",
+    "loss",
+    "charged",
+    "mae",
+    "accuracy",
+    "coverage",
+    "payoff",
+    "estimated",
+    "label",
+)
 
 
 def tallies(
@@ -87,7 +97,9 @@ def _figures(selector: Selector, name: str, answer: Answer, rows: Examples) -> d
     figures["mae"] = (
         loss if isinstance(task.loss, AbsoluteError) else np.abs(predicted - rows.label)
     )
-    return figures
+    return figures | (
+        {"estimated": predicted, "label": rows.label} if aims_at_mean(task.loss) else {}
+    )
 
 
 def _covered(

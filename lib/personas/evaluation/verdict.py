@@ -83,6 +83,12 @@ def judge(
     # The lead that counts is over the strongest thing that a user would fit without this tool.
     if served != "tuned_boosting" and np.isfinite(totals.means.get("tuned_boosting", np.inf)):
         plain = [*plain, "tuned_boosting"]
+    if "constant" in plain and not totals.beats("estimate", "constant"):
+        return Verdict(
+            "unconfirmed",
+            f"The model is level with a constant that ignores the columns. {advice}, but the test "
+            "rows do not confirm that it beats a constant.",
+        )
     if unbeaten := [name for name in plain if not totals.beats("estimate", name)]:
         return Verdict(
             "unconfirmed",

@@ -10,6 +10,8 @@ class Blocks:
     numbers: tuple[int, ...] = ()
     dates: tuple[int, ...] = ()  # with their calendar parts
     categories: dict[int, int] = field(default_factory=dict)  # each one's number of levels
+    # 1 where a number or the second of two classes must rise with the feature, and -1 to fall.
+    directions: dict[int, int] = field(default_factory=dict)
 
     @property
     def width(self) -> int:
@@ -22,4 +24,5 @@ class Blocks:
             tuple(new for new, old in places if old in self.numbers),
             tuple(new for new, old in places if old in self.dates),
             {new: self.categories[old] for new, old in places if old in self.categories},
+            {new: self.directions[old] for new, old in places if old in self.directions},
         )

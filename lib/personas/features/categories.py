@@ -82,7 +82,7 @@ def find_categories(
             found.append(category)
 
     for at in blocks.numbers:
-        if _is_code(some[:, at], target, explained[at]):
+        if at not in blocks.directions and _is_code(some[:, at], target, explained[at]):
             add_if_new(at)
     large = (each.positions[0] for each in found if len(each.keys) >= _FEWEST_PAIRED_LEVELS)
     telling = sorted(large, key=explained.__getitem__, reverse=True)[: _PAIRED * has_pairs]

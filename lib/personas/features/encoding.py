@@ -42,6 +42,7 @@ class Feature(BaseModel, frozen=True):
     levels: tuple[str, ...] = ()
     has_long_tail: bool = False
     reach: float = 0  # in ranges beyond its own, up to which a value is real and no sentinel
+    direction: int = 0  # 1 or -1, if the estimate must rise or fall with it
 
     def encode(self, cells: pa.ChunkedArray) -> np.ndarray:
         is_category = self.column.kind == "category"
@@ -140,7 +141,8 @@ class Encoding(BaseModel, frozen=True):
             return tuple(at for at, each in enumerate(self.features) if each.column.kind == kind)
 
         levels = {at: len(self.features[at].levels) for at in of("category")}
-        return Blocks(of("number"), of("date"), levels)
+        directions = {at: each.direction for at, each in enumerate(self.features) if each.direction}
+        return Blocks(of("number"), of("date"), levels, directions)
 
     @property
     def text_lengths(self) -> tuple[int, ...]:

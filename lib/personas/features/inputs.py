@@ -11,6 +11,7 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from personas.config import CsvSettings
+from personas.features import exposure
 from personas.features.encoding import Encoding
 from personas.ingest import ids
 from personas.ingest.column_kinds import adapt_schema, match_columns
@@ -31,6 +32,7 @@ class InputRecord(BaseModel, frozen=True):
     answers: tuple[str, ...] = ()  # the columns that hold predictions, costs or scores
     prices: tuple[str, ...] = ()  # and what each of those scores cost
     propensity: str | None = None  # and in a log, the chance of each row's choice
+    exposure: str | None = None  # the raw column over which the label is a total
     zoned: tuple[str, ...] = ()  # the columns whose times came with a zone
     classes: tuple[str, ...] = ()  # of the label, as they are most often written
     class_columns: dict[str, dict[str, int]] = {}  # by model among `answers`: each column's class
@@ -42,6 +44,22 @@ class InputRecord(BaseModel, frozen=True):
     @property
     def needed(self) -> list[Column]:
         return [*self.encoding.columns, *self.raw]
+
+    @property
+    def sources(self) -> list[str]:
+        """Name the columns from which a model predicts. A date, a text or an array counts once."""
+        return [*dict.fromkeys(each.name for each in self.needed if each.name != self.exposure)]
+
+    def exposures(self, raw: pd.DataFrame) -> np.ndarray:
+        """Return each row's exposure, which is 1 where the model has none."""
+        if self.exposure is None:
+            return np.ones(len(raw))
+        return exposure.usable(raw[self.table.column(self.exposure).slot].to_numpy(float))
+
+    def with_cells(self) -> "InputRecord":
+        """Return the record whose raw columns include every plain cell, for reasons to quote."""
+        plain = (each for each in self.encoding.columns if each.element is None)
+        return self.model_copy(update={"raw": tuple(dict.fromkeys([*self.raw, *plain]))})
 
     def identifying(self, label: str | None) -> list[str]:
         if self.identity is not None:

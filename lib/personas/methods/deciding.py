@@ -9,6 +9,7 @@ import numpy as np
 from personas import caps
 from personas.config import SelectSettings
 from personas.ensemble.decision import (
+    PLAIN,
     SERVED_BY_SETTING,
     Baseline,
     Decision,
@@ -76,6 +77,8 @@ class Decider:
         validation, rows = self._trial.validation, self._trial.validation.examples
         losses = _losses(self._answers, rows, self._selector)
         losses = {name: each for name, each in losses.items() if np.isfinite(each).all()}
+        if self._selector.policy.keeps_order:  # a pick or a baseline would not
+            losses = {name: each for name, each in losses.items() if name in (*PLAIN, "blend")}
         chosen = SERVED_BY_SETTING.get(settings.serve) or choose(losses, rows, settings.confidence)
         decision = replace(
             self._selector.decision,

@@ -127,6 +127,7 @@ def _first_policy(
         penalties=penalties.tolist(),
         spread="softmax_replay" if space.weighs_by_distance else "replay",
         coverage=select.coverage,
+        keeps_order=method.settings.data.is_ordered,
         doubt=1 / (len(data.known) + 1),
     )
 

@@ -32,11 +32,12 @@ from personas.neighbours.policy import ClassMix, Policy
 from personas.neighbours.rules import NeighbourRule
 from personas.neighbours.space import Placed, Space
 from personas.tasks.examples import Examples
-from personas.tasks.losses import Correction, LogLoss, NumberLoss
+from personas.tasks.losses import Correction, Deviance, LogLoss, NumberLoss
 
 log = logging.getLogger(__name__)
 
 _RULES: tuple[RuleName, ...] = ("softmax_replay", "weighted_replay", "replay")
+_LEAST_SHARE = 0.5
 _TRIED_SHARES = (0.25, 0.5, 0.75, 1)
 _PULL = 2  # towards the usual mix, in rows' worth of loss, since validation rows may be few
 
@@ -54,6 +55,7 @@ class Informed(Method):
     def fit_space(self, data: TrainingData, checkpoint: Checkpoint | None = None) -> Learnt:
         single_best, loss = self.task.single_best(data.reference), cast(NumberLoss, self.task.loss)
         ensemble = Ensemble(*_weights(self, data), single_best.scale, residual_models=[])
+        ensemble = replace(ensemble, least_share=self._least_share)
         if held := _rows_for_trees(self, data):
             ensemble = ensemble.with_trees(_without_hidden(data), held, loss, self.settings)
         space = neighbour_learning.untrained_space(self, data.train, single_best, ensemble)
@@ -67,6 +69,7 @@ class Informed(Method):
     def settle_policy(self, trial: Trial, space: Space) -> Policy:
         """Settle the blend, suit it to the loss, choose the pick, and calibrate the interval."""
         select = self.settings.select
+        trial = trial.but(least_share=self._least_share)
         trial = trial.with_blend(self.neighbour_rules(space), select.confidence)
         trial = trial.but(correction=_correction(trial))
         policy = trial.with_pick(self.neighbour_rules(space, select.rule), select.confidence).policy
@@ -75,6 +78,11 @@ class Informed(Method):
         return intervals.calibrated(
             policy, reach, rows, calibrates, space.single_best.scale, self.task
         )
+
+    @property
+    def _least_share(self) -> float:
+        """Corrections are added, so a low rate needs a limit to keep it from reaching 0."""
+        return _LEAST_SHARE if isinstance(self.task.loss, Deviance) else 0
 
 
 def _weights(method: Method, data: TrainingData) -> tuple[np.ndarray, np.ndarray]:
@@ -88,9 +96,10 @@ def _weights(method: Method, data: TrainingData) -> tuple[np.ndarray, np.ndarray
 def _rows_for_trees(method: Method, data: TrainingData) -> Examples | None:
     """Return the rows that judge the trees on the ensemble's residuals, if any are to be fitted.
 
-    Trees on a sample find nothing that members of all rows have missed.
+    Trees on a sample find nothing that members of all rows have missed. And they would break an
+    order that the members keep.
     """
-    if not (method.settings.train.anchor and data.validation):
+    if not (method.settings.train.anchor and data.validation) or method.settings.data.is_ordered:
         return None
     if data.large and data.large.has_strong_members:
         return None

@@ -52,11 +52,10 @@ def learn_space(
     packed = data.all_rows(pack)
     features, label = packed[:, :width], packed[:, width] + space.label_centre
 
-    unseen = data.large.unused
+    unseen = tuple(sorted({*data.large.unused, *data.hidden}))
     if method.settings.data.time:
         also = {
             *unseen,
-            *data.hidden,
             *neighbour_learning.slow_columns(sample.features, sample.block),
         }
         unseen = tuple(sorted(also)) if len(also) < width else unseen

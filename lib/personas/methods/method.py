@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from personas.config import RuleName, Settings, Training
+from personas.config import RuleName, Settings, SpaceWeights, Training
 from personas.embedding.progress import Checkpoint
 from personas.embedding.training_data import TrainingData
 from personas.errors import SettingsError
@@ -12,6 +12,7 @@ from personas.methods.trial import Trial
 from personas.neighbours.policy import Policy
 from personas.neighbours.rules import RULES, Evidence, NeighbourRule
 from personas.neighbours.space import Space
+from personas.tasks.losses import aims_at_mean
 from personas.tasks.task import Task
 
 Facts = dict[str, Any]  # what happened, for the run's record
@@ -65,5 +66,21 @@ def check_settings(method: Method) -> None:
         raise SettingsError(f"select.rule: here method {name} takes {', '.join(method.rules)}")
     if select.cost_weight and (not method.weighs_costs or asked is Evidence.PLACES):
         raise SettingsError("select.cost_weight needs method route, and a rule other than vote")
+    _check_prices(method)
     if select.serve == "blend" and not method.sees_predictions:
         raise SettingsError(f"select.serve: method {name} has no blend; use informed")
+
+
+def _check_prices(method: Method) -> None:
+    settings, loss = method.settings, method.task.loss
+    if settings.data.exposure and not aims_at_mean(loss):
+        raise SettingsError("--exposure needs a loss for totals: poisson, tweedie:POWER or squared")
+    space = settings.train.space or SpaceWeights()
+    is_plain = not (space.anchor or space.features or settings.pool.published)
+    if settings.data.is_ordered and not (
+        method.sees_predictions and is_plain and settings.select.serve != "pick"
+    ):
+        raise SettingsError(
+            "--increasing and --decreasing hold only for the blend of method informed, without "
+            "select.serve=pick, pool.published, or an anchor or features in train.space"
+        )

@@ -61,7 +61,8 @@ def best_space(
         method, space, encoders, (train, known), (judged, asked)
     )
     # Old labels may win one quiet stretch, but only residuals still hold once the level has moved.
-    shares = (1,) if method.settings.data.time else _BASE_SHARES
+    # Nor would a mix of labels and residuals keep an order.
+    shares = (1,) if method.settings.data.time or method.settings.data.is_ordered else _BASE_SHARES
     for name, candidate in candidates.items():
         rule = method.neighbour_rules(candidate.space)[0]
         for share in shares:

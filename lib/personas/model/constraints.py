@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from personas.errors import SettingsError
+from personas.features.inputs import InputRecord
 from personas.ingest import ids
 from personas.ingest.schema import Schema
 from personas.model.predictor import Predictor
@@ -29,10 +30,27 @@ class Constraints:
     payoff: Payoff | None = None
     explore: float | None = None
     balance: float | None = None  # what earlier calls have left of their budget
+    reasons: int | None = None
+    quantiles: Sequence[float | str] = ()
 
     def stakes(self, predictor: Predictor) -> Stakes:
         own, classes = predictor.selector.decision.stakes, predictor.inputs.classes
         return own.but(classes, self.positive, self.payoff, self.threshold)
+
+    def inputs(self, predictor: Predictor) -> InputRecord:
+        """Return how rows are read for this request. Reasons quote their cells."""
+        return predictor.inputs.with_cells() if self.reasons else predictor.inputs
+
+    @property
+    def levels(self) -> tuple[float, ...]:
+        """Return the levels of the quantiles, each once, in the order asked."""
+        given = np.atleast_1d(np.array(() if self.quantiles is None else self.quantiles, object))
+        levels = pd.to_numeric(given, "coerce").astype(float)
+        if not (is_level := (levels > 0) & (levels < 1)).all():
+            raise SettingsError(
+                f"--quantiles has {given[~is_level][0]!r}: give levels between 0 and 1"
+            )
+        return tuple(dict.fromkeys(levels.tolist()))
 
     def columns(self, predictor: Predictor) -> dict[str, pa.DataType]:
         """Return the columns of the selection, with their types."""
@@ -67,7 +85,7 @@ class Constraints:
 
         Rows of a larger batch bring its `schema`, and each one's number among its equals there.
         """
-        features, raw = (inputs := predictor.inputs).read(rows, schema)
+        features, raw = (inputs := self.inputs(predictor)).read(rows, schema)
         if self.explore is not None:
             read = [column.name for column in inputs.encoding.columns]
             raw[TICKET] = ids.row_keys(inputs.content_ids(rows, read, repeats), False)
@@ -82,6 +100,7 @@ class Constraints:
         """Refuse what no batch could be given."""
         names, budgeting = predictor.pool.names, predictor.selector.budgeting
         self.stakes(predictor)
+        self._check_extras(predictor)
         if unknown := [name for name in self.exclude if name not in names]:
             raise SettingsError(f"--exclude names {unknown[0]!r}; the model has {', '.join(names)}")
         if not (left := [at for at, name in enumerate(names) if name not in self.exclude]):
@@ -151,4 +170,28 @@ class Constraints:
         excluded, exploration = tuple(map(predictor.pool.names.index, self.exclude)), None
         if self.explore is not None:
             exploration = Exploration(self.explore, predictor.selector.experience.doubt)
-        return Limits(None, excluded, self.stakes(predictor), exploration)
+        limits = Limits(None, excluded, self.stakes(predictor), exploration, self.levels)
+        if not self.reasons:
+            return limits
+        return replace(limits, reasons=int(self.reasons), attribution=predictor.attribution)
+
+    def _check_extras(self, predictor: Predictor) -> None:
+        selector = predictor.selector
+        if self.levels and "lower" not in predictor.columns:
+            raise SettingsError("--quantiles needs a label that is a number, and method informed")
+        if self.levels and not selector.policy.misses:
+            raise SettingsError(
+                "--quantiles needs a model of this release; run personas index --force"
+            )
+        if self.reasons is None:
+            return
+        if not (isinstance(self.reasons, Real) and self.reasons >= 1 and self.reasons % 1 == 0):
+            raise SettingsError(f"--reasons is {self.reasons!r}: give a whole number of 1 or more")
+        if not selector.space.task.has_predictions:
+            raise SettingsError(
+                "--reasons needs a run with a label; explain says why a row got its pick"
+            )
+        if not (selector.attribution or selector.monitor):
+            raise SettingsError(
+                "this model cannot give reasons; export it with --reasons, or train it again"
+            )

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from personas.tasks.losses import ClassLoss, Loss, PoissonDeviance
+from personas.tasks.losses import ClassLoss, Deviance, Loss
 from personas.tasks.probabilities import logits
 
 _ROUNDS, _ROWS_A_LEAF = 40, 20
@@ -43,15 +43,15 @@ class Corrector:
         """`inputs` is the rows' `evidence`. None if they are too few to learn from."""
         import lightgbm
 
-        if len(label) < 2 * _ROWS_A_LEAF or (isinstance(loss, PoissonDeviance) and not label.any()):
+        if len(label) < 2 * _ROWS_A_LEAF or (isinstance(loss, Deviance) and not label.any()):
             return None
         settings, start = loss.lightgbm | _TREES | _REPEATABLE, None
         if isinstance(loss, ClassLoss):
             settings, start = settings | {"num_class": estimate.shape[1]}, logits(estimate)
             settings |= {"lambda_l2": 1}  # or a class that is never met would sink without end
-        elif isinstance(loss, PoissonDeviance):  # a factor, with the estimate as the exposure
+        elif isinstance(loss, Deviance):  # a factor, with the estimate as the exposure
             rate = estimate.clip(_LEAST_RATE)
-            label, weight = label / rate, weight * rate
+            label, weight = label / rate, weight * rate ** (2 - loss.power)
         else:
             label = label - estimate
         rows = lightgbm.Dataset(inputs, label, weight=weight / weight.mean(), init_score=start)
@@ -61,6 +61,6 @@ class Corrector:
         step = self.trees.predict(inputs, raw_score=True, num_threads=1)
         if isinstance(self.loss, ClassLoss):
             return np.asarray(softmax(logits(estimate) + step, axis=1))
-        if isinstance(self.loss, PoissonDeviance):
+        if isinstance(self.loss, Deviance):
             return np.asarray(estimate.clip(_LEAST_RATE) * np.exp(step))
         return np.asarray(estimate + step)

@@ -11,6 +11,7 @@ from personas.features.decoding import Decoder
 from personas.model.explanation import Explanation
 from personas.model.predictor import Predictor
 from personas.neighbours.neighbourhoods import Neighbourhoods
+from personas.reasons import wording
 from personas.segments.cards import number
 
 _COLUMNS_NAMED = 3
@@ -30,6 +31,7 @@ class Row:
 class Case:
     predictor: Predictor
     row: Row
+    label: str = ""  # its name
 
     @property
     def decoder(self) -> Decoder:
@@ -49,6 +51,12 @@ class Case:
     @cached_property
     def chosen(self) -> dict[str, Any]:
         return dict(self.predictor.select(self.row.features, self.row.raw).to_dict("records")[0])
+
+    @cached_property
+    def reasons(self) -> pd.DataFrame | None:
+        """Return the effect of every column, if the predictor has been asked for reasons."""
+        found = self.chosen.get("reasons")
+        return pd.DataFrame(found).astype({"value": object}) if isinstance(found, list) else None
 
     @cached_property
     def keys(self) -> pd.Index:
@@ -87,11 +95,32 @@ class Case:
             unusual=bool(self.chosen["unusual"]),
             out_of_range=list(map(self.decoder.title, beyond)),
             estimate=self.chosen["estimate"],
-            influence=influence.rename(self.decoder.title).to_dict(),
+            influence=self._shares(influence),
+            reasons=self.reasons,
+            statement=self._statement(),
             summary=f"{self._likeness(influence, labels)} {contest}",
             own_summary=f"{self._likeness(influence, labels[:0])} {contest}",
             estimate_from=self.chosen.get("estimate_from", self.chosen["estimate"]),
         )
+
+    def _shares(self, on_neighbours: pd.Series) -> dict[str, float]:
+        """Return each column's share of the effects, or else of the choice of neighbours."""
+        if self.reasons is None:
+            return dict(on_neighbours.rename(self.decoder.title))
+        sizes = self.reasons.set_index("column")["effect"].abs()
+        return dict(sizes / (sizes.sum() or 1))
+
+    def _statement(self) -> str:
+        if self.reasons is None:
+            return ""
+        estimate, positive = self.chosen["estimate"], self.predictor.stakes.positive
+        if not (classes := self.predictor.inputs.classes):
+            return wording.statement(f"The estimate of {self.label}", estimate, self.reasons, False)
+        name = estimate if positive is None else classes[positive]
+        subject = (
+            f"The decision is {self.label} = {estimate}. The probability of {self.label} = {name}"
+        )
+        return wording.statement(subject, self.chosen["probabilities"][name], self.reasons, True)
 
     def _algorithms(self) -> pd.DataFrame:
         policy, task = self.predictor.selector.policy, self.predictor.selector.space.task
@@ -158,9 +187,9 @@ class Case:
         if labels.empty or not self.predictor.selector.space.task.has_predictions:
             return f"{said}."
         if self.predictor.inputs.classes:
-            spread = ", ".join(f"{rows} {name}" for name, rows in labels.value_counts().items())
-        else:
-            spread = f"{number(labels.min(), 4)} to {number(labels.max(), 4)}"
+            counts = (f"{rows} had {name!r}" for name, rows in labels.value_counts().items())
+            return f"{said}; of the {len(labels)} nearest, {' and '.join(counts)}."
+        spread = f"{number(labels.min(), 4)} to {number(labels.max(), 4)}"
         return f"{said}; the {len(labels)} nearest turned out {spread}."
 
     def _contest(self, pick: str, expected: pd.Series) -> str:
@@ -171,7 +200,10 @@ class Case:
             if is_ahead
             else f"The rule puts {pick} before"
         )
-        figures = f"{number(expected[pick])} against {number(expected[runner_up])}"
+        ours, theirs = number(expected[pick]), number(expected[runner_up])
+        figures = f"{ours} against {theirs}"
+        if ours == theirs:
+            claim, figures = f"{pick} is the pick, though it should do about as well as", ours
         estimate = self.chosen["estimate"]
         shown = estimate if isinstance(estimate, str | None) else number(estimate, 4)
         return (

@@ -24,10 +24,12 @@ class Explanation:
     unusual: bool
     out_of_range: list[str]
     estimate: object = None
-    influence: dict[str, float] = field(default_factory=dict)  # of each column on its neighbours
+    influence: dict[str, float] = field(default_factory=dict)  # each column's share of the effects
     summary: str = ""
     estimate_from: str | None = None  # what produced the estimate, which need not be the pick
     own_summary: str = ""  # without the neighbours' labels
+    reasons: pd.DataFrame | None = None  # largest first: column, value, effect
+    statement: str = ""  # the estimate and its main reasons, in words
 
     def __str__(self) -> str:
         return self.text(neighbours=True)
@@ -46,6 +48,7 @@ class Explanation:
         values = self.values if neighbours else self.values.iloc[:, :1]
         return "\n".join(
             [
+                *filter(None, [self.statement and f"{self.statement}\n"]),
                 self._opening() + seen,
                 *filter(None, [self.summary if neighbours else self.own_summary]),
                 self.reason,

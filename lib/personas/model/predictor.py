@@ -5,7 +5,9 @@ It needs neither Spark nor torch; the selection UDF only wraps it.
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
+from itertools import pairwise, starmap
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -15,6 +17,7 @@ from personas import threads
 from personas.ensemble.decision import Decision
 from personas.features.decoding import Decoder
 from personas.features.inputs import InputRecord
+from personas.model import layout
 from personas.model.corrector import Corrector, evidence
 from personas.model.measured import Measured
 from personas.model.outcome_overlay import OutcomeOverlay
@@ -22,13 +25,15 @@ from personas.model.overlay import Overlay
 from personas.model.selector import Selection, Selector
 from personas.neighbours.neighbourhoods import Neighbourhoods, Picked
 from personas.pool.pool import Pool
+from personas.reasons.attribution import Attribution
 from personas.routing.exploration import drawn
 from personas.routing.limits import TICKET, Limits
-from personas.routing.schedules import COLUMN_TYPE, Schedules
+from personas.routing.schedules import Schedules
 from personas.tasks.answers import Prediction, Ranking
-from personas.tasks.examples import has_answer
 from personas.tasks.stakes import Stakes
-from personas.tasks.task import Classification
+
+if TYPE_CHECKING:
+    from personas.monitoring.monitor import Monitor
 
 _INTERVAL = ("blend", "lower", "upper")
 
@@ -47,6 +52,7 @@ class Served:
     expected_cost: np.ndarray | None
     schedules: Schedules | None
     propensity: np.ndarray | None = None
+    quantiles: np.ndarray | None = None  # (rows, levels)
 
 
 def estimates(served: list[Served]) -> np.ndarray:
@@ -92,16 +98,28 @@ class Predictor:
 
     @property
     def columns(self) -> dict[str, pa.DataType]:
-        space = self.selector.space
-        priced = {"expected_cost": pa.float64()} if self.selector.budgeting else {}
-        timed = {"schedule": COLUMN_TYPE} if self.selector.scheduler else {}
-        paid = {} if self.stakes.payoff is None else {"expected_payoff": pa.float64()}
-        logged = {"propensity": pa.float64()} if self.limits.exploration else {}
-        return space.task.columns(space.inputs.sees_predictions) | priced | timed | paid | logged
+        return layout.columns(self)
 
     @property
     def stakes(self) -> Stakes:
         return self.limits.stakes or self.selector.decision.stakes
+
+    @cached_property
+    def attribution(self) -> Attribution:
+        """Return the copy of the model that gives its reasons. Making it takes some seconds."""
+        if self.selector.attribution:
+            return self.selector.attribution
+        assert self.selector.monitor
+        return self.attribution_on(self.selector.monitor)
+
+    def attribution_on(self, kept: "Monitor", is_shared: bool = False) -> Attribution:
+        """Make that copy from these rows. Only the validation rows have their raw columns."""
+        features = kept.features if self.inputs.raw else np.vstack([kept.usual, kept.features])
+        raw = kept.columns.reindex(range(len(features)))
+        with threads.for_rows(100 * len(features)):
+            return Attribution.fit(
+                lambda *rows: estimates(self.serve(*rows)), self.inputs, features, raw, is_shared
+            )
 
     def select(
         self, features: np.ndarray, raw: pd.DataFrame, all_predictions: bool = False
@@ -111,11 +129,12 @@ class Predictor:
             blank = np.zeros((1, features.shape[1]), np.float32)
             return self.select(blank, raw.reindex([0]).assign(**{TICKET: 0}), all_predictions)[:0]
         if not (all_predictions and (task := self.selector.space.task).has_predictions):
-            return self.table(self.serve(features, raw))
+            return self.table(self.serve(features, raw), features, raw)
         predictions = self.pool.predict(features, raw)
-        each = zip(self.pool.names, map(task.in_full, predictions.swapaxes(0, 1)), strict=True)
+        totals = (predictions.T * self.inputs.exposures(raw)).T
+        each = zip(self.pool.names, map(task.in_full, totals.swapaxes(0, 1)), strict=True)
         others = pd.DataFrame({f"predictions.{name}": values for name, values in each})
-        return self.table(self.serve(features, raw, predictions)).join(others)
+        return self.table(self.serve(features, raw, predictions), features, raw).join(others)
 
     def losses(self, features: np.ndarray, raw: pd.DataFrame, label: np.ndarray) -> np.ndarray:
         """Return the loss of each row's estimate.
@@ -138,8 +157,11 @@ class Predictor:
             return np.asarray(prices[np.concatenate(sources)])
         return float(prices.sum() * (self.selector.decision.serves == "blend"))
 
-    def table(self, parts: list[Served]) -> pd.DataFrame:
-        tables = list(map(self._table, parts))
+    def table(self, parts: list[Served], features: np.ndarray, raw: pd.DataFrame) -> pd.DataFrame:
+        """Lay out what was served for these rows as a selection."""
+        ends = np.cumsum([0, *(len(each.choice) for each in parts)])
+        chunks = zip(parts, starmap(slice, pairwise(ends)), strict=True)
+        tables = [layout.table(self, each, features[rows], raw.iloc[rows]) for each, rows in chunks]
         return pd.concat(tables, ignore_index=True) if len(tables) > 1 else tables[0]
 
     def serve(
@@ -148,7 +170,10 @@ class Predictor:
         corrector = self.overlay.corrector if self.overlay else None
         with threads.for_rows(len(features)):
             chunks = self.uncorrected(features, raw, predictions)
-            return [self.corrected(near, served, corrector) for near, served in chunks]
+            return [
+                self._with_quantiles(near, self.corrected(near, served, corrector), bool(corrector))
+                for near, served in chunks
+            ]
 
     def uncorrected(
         self, features: np.ndarray, raw: pd.DataFrame, predictions: np.ndarray | None = None
@@ -201,6 +226,12 @@ class Predictor:
     def predictions(self, features: np.ndarray, raw: pd.DataFrame) -> np.ndarray:
         """Return every algorithm's predictions, with NaN for one that is missing or wild."""
         return self.selector.novelty.without_wild(self.pool.predict(features, raw), features)
+
+    def _with_quantiles(self, near: Neighbourhoods, served: Served, is_corrected: bool) -> Served:
+        if not (levels := self.limits.quantiles):
+            return served
+        moved = served.estimate if is_corrected else None
+        return replace(served, quantiles=self.selector.quantiles(near, levels, moved))
 
     def _runner(
         self, near: Neighbourhoods, raw: pd.DataFrame, known: np.ndarray | None
@@ -278,41 +309,3 @@ class Predictor:
             schedules=scheduler.schedules(near, ranking) if scheduler else None,
             propensity=chances[rows, choice],
         )
-
-    def _origins(self, served: Served) -> np.ndarray:
-        """Name what produced each estimate, which need not be the pick."""
-        if served.source is None:
-            return np.full(len(served.choice), self.selector.decision.serves, object)
-        names = np.array(self.pool.names, object)[served.source]
-        return names + ", corrected" if self.overlay and self.overlay.corrector else names
-
-    def _table(self, served: Served) -> pd.DataFrame:
-        task, names = self.selector.space.task, np.array(self.pool.names, object)
-        found = vars(served.selection) | {
-            "algorithm": names[served.choice],
-            "prediction": task.shown(served.prediction),
-            "blend": None if served.blend is None else task.shown(served.blend),
-            "estimate": task.shown(served.estimate)
-            if task.has_predictions
-            else names[served.source],
-            "estimate_from": self._origins(served),
-            "expected_loss": served.expected_loss,
-            "expected_cost": served.expected_cost,
-            "propensity": served.propensity,
-        }
-        if served.schedules:
-            found["schedule"] = served.schedules.named(names)
-        if "ranking" in self.columns:
-            found["ranking"] = names[served.selection.ranking].tolist()
-        if isinstance(task, Classification):
-            found["estimate"] = np.array(task.classes, object)[self.stakes.choose(served.estimate)]
-            if self.stakes.payoff is not None:
-                found["expected_payoff"] = self.stakes.expected(served.estimate)
-            found["probabilities"] = task.in_full(served.estimate)
-            found["classes"] = task.sets(
-                served.estimate, self.selector.decision.in_set(served.estimate)
-            )
-        table = pd.DataFrame({name: found[name] for name in self.columns})
-        if (silent := ~has_answer(served.prediction)).any():
-            table.loc[silent, table.columns.difference(["persona", "remoteness", "unusual"])] = None
-        return table

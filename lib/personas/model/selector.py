@@ -1,6 +1,6 @@
 """Take rows from their features to their pick, blend and interval."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -8,12 +8,13 @@ import numpy as np
 
 from personas.ensemble.decision import Decision
 from personas.neighbours.index import JoinedIndex, NeighbourIndex
-from personas.neighbours.intervals import label_bounds, label_limits
-from personas.neighbours.neighbourhoods import OF_TASK, IndexedRows, Neighbourhoods
+from personas.neighbours.intervals import label_bounds, label_limits, lump
+from personas.neighbours.neighbourhoods import OF_TASK, IndexedRows, Neighbourhoods, OfNumbers
 from personas.neighbours.novelty import Novelty
 from personas.neighbours.policy import Policy
 from personas.neighbours.revision import Revision
 from personas.neighbours.space import Space
+from personas.reasons.attribution import Attribution
 from personas.routing.budget import Budgeting, Offers
 from personas.routing.exploration import Experience
 from personas.routing.schedules import Scheduler, Schedules
@@ -62,6 +63,7 @@ class Selector:
     scheduler: Scheduler | None = None
     uneven_experience: Experience | None = None  # where not every algorithm ran on every row
     revision: Revision | None = None  # by late outcomes
+    attribution: Attribution | None = None  # an export keeps it, having no rows to make it from
 
     @property
     def experience(self) -> Experience:
@@ -76,7 +78,7 @@ class Selector:
         if not isinstance(self.space.task, Regression) or (labels := self.indexed.labels) is None:
             return self
         policy = self.policy.but(
-            label_bounds=label_bounds(labels), label_limits=label_limits(labels)
+            label_bounds=label_bounds(labels), label_limits=label_limits(labels), lump=lump(labels)
         )
         return replace(self, policy=policy, novelty=self.novelty.knowing(labels))
 
@@ -113,6 +115,14 @@ class Selector:
         """Return the blend, and for a number the ends of its interval, which follow a given one."""
         widening = self.novelty.possible_change(near.features)
         return near.with_interval(self.policy, self.space.single_best.scale, widening, blend)
+
+    def quantiles(
+        self, near: Neighbourhoods, levels: Sequence[float], blend: np.ndarray | None
+    ) -> np.ndarray:
+        """Return the label's quantiles as (rows, levels). A given `blend` moves them."""
+        assert isinstance(near, OfNumbers)
+        widening = self.novelty.possible_change(near.features)
+        return near.quantiles(levels, self.policy, self.space.single_best.scale, widening, blend)
 
     def offers(self, features: np.ndarray) -> Offers:
         parts = list(map(self.offers_near, self.look_up(features, None)))

@@ -87,7 +87,7 @@ def _later_rows(answered: Table, horizon: Horizon | None) -> int:
         return 0
 
     def counted(batch: pa.Table) -> dict[str, list[int]]:
-        return {"rows": [np.count_nonzero(horizon.ahead(matrix(batch["features"])))]}
+        return {"rows": [int((horizon.ahead(matrix(batch["features"])) > 0).sum())]}
 
     counts = answered.select("features").map(counted, {"rows": pa.int64()})
     return int(counts.totals(rows=("sum", "rows"))["rows"] or 0)

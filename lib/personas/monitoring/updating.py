@@ -193,6 +193,8 @@ class _Replay:
         """Return the corrector if it pays on folds that it was not fitted on, and those answers."""
         model, label, loss = self.model, self.rows.label, self.model.selector.space.task.loss
         plain = [chunk for fold in self.chunks for chunk in fold]
+        if model.selector.policy.keeps_order:  # which its trees would break
+            return None, plain
         inputs = np.vstack([model.evidence(*chunk) for chunk in plain])
         estimate = estimates([served for _, served in plain])
 

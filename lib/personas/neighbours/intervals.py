@@ -11,12 +11,14 @@ import numpy as np
 
 from personas.ingest.levels import FEWEST_SHARING
 from personas.neighbours.neighbourhoods import OfNumbers
-from personas.neighbours.policy import Ends, Policy
+from personas.neighbours.policy import MISS_LEVELS, Ends, Policy
 from personas.tasks.examples import Examples
+from personas.tasks.losses import quantiles
 from personas.tasks.task import Task
 
 _FLOORS = (0.01, 0.03, 0.1, 0.3, 1, 3)  # in the single best's usual misses
 _SHARE_AT_A_BOUND = 0.02
+_LUMP_SHARE = 0.25
 _PILE = 2  # times the rows at each of the next values
 _FAR_BELOW = 100  # the small labels, as a factor
 
@@ -52,7 +54,10 @@ def calibrated(
         beyond = (miss - factor * towards_label).clip(0)
         tried[floor, factor] = rows.mean(factor * (below + above) + 2 * beyond / (1 - coverage))
     floor, factor = min(tried, key=lambda each: float(tried[each]))
-    return policy.but(least_reach=floor, interval_factor=factor)
+    signed = np.sign(rows.label - centre) * needed_factor(reach, rows.label, floor * scale)
+    misses = quantiles(signed[None], rows.weight[None] / rows.weight.sum(), MISS_LEVELS.tolist())
+    in_sides = tuple((misses[:, 0] / (factor or 1)).tolist())
+    return policy.but(least_reach=floor, interval_factor=factor, misses=in_sides)
 
 
 def label_bounds(labels: np.ndarray) -> Ends:
@@ -82,6 +87,16 @@ def label_limits(labels: np.ndarray) -> Ends:
         return float(10 ** np.floor(np.log10(small / _FAR_BELOW)))  # so a price stays above 0
 
     return _on_both_sides(lower, labels)
+
+
+def lump(labels: np.ndarray) -> float | None:
+    """Return the lowest label if a large share of the rows has it, as with claims of 0."""
+    lowest = float(labels.min())
+    return (
+        lowest
+        if np.mean(labels == lowest) >= _LUMP_SHARE and label_limits(labels)[0] == lowest
+        else None
+    )
 
 
 def _sit_on_the_lowest(values: np.ndarray) -> bool:

@@ -1,7 +1,9 @@
 """Turn a row's neighbours into a choice of algorithm, and into a sample of likely labels."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from scipy.special import ndtri
@@ -34,6 +36,16 @@ class IndexedRows(ByRow):
     keys: np.ndarray | None = None  # a hash of each row's id
     labels: np.ndarray | None = None
     spread: np.ndarray | None = None
+    lumped: np.ndarray | None = None  # in an export, the share of each that has the lowest label
+
+    def in_lump(self, lump: float | None, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Return the share of each of these rows or cells whose label is the `lump`."""
+        return np.asarray(self.labels)[rows] == lump if self.lumped is None else self.lumped[rows]
+
+    def anonymous(self, lump: float | None) -> Self:
+        """Drop the keys and the labels, and keep of those only what an interval needs."""
+        lumped = None if lump is None else self.in_lump(lump).astype(np.float32)
+        return replace(self, keys=None, labels=None, lumped=lumped)
 
     @cached_property
     def replayed(self) -> np.ndarray:
@@ -148,15 +160,14 @@ class OfNumbers(Neighbourhoods):
     def with_interval(
         self, policy: Policy, scale: float, widening: np.ndarray, blend: np.ndarray | None = None
     ) -> list[np.ndarray]:
-        centre, *sides = self.reach(policy, blend)
+        centre, below, above = self._sides(policy, scale, blend)
         blend = self.blend(policy.blend, policy) if blend is None else blend
-        below, above = policy.interval_factor * (np.array(sides) + policy.least_reach * scale)
-        if policy.horizon:
-            normal = ndtri((1 + policy.coverage) / 2)
-            below, above = np.hypot(
-                [below, above], normal * policy.horizon.deviation(self.features, centre)
-            )
         found = np.array([blend, centre - below, centre + above])
+        if policy.lump is not None:
+            # The calibration can reach its coverage on the lump alone, and so tells nothing here.
+            is_likely = self._lump_share(policy) >= (1 - policy.coverage) / 2
+            highest = np.maximum(found[2], centre + self.reach(policy)[2]).clip(policy.lump)
+            found[1:, is_likely] = np.full(is_likely.sum(), policy.lump), highest[is_likely]
         low, high = policy.label_bounds
         if low is not None:
             found = np.where(found[2] >= low, np.maximum(found, low), found)
@@ -164,6 +175,36 @@ class OfNumbers(Neighbourhoods):
             found = np.where(found[1] <= high, np.minimum(found, high), found)
         found += np.outer([0, -1, 1], widening)
         return list(map(policy.possible, np.maximum(found, self.loss.lowest)))
+
+    def quantiles(
+        self,
+        levels: Sequence[float],
+        policy: Policy,
+        scale: float,
+        widening: np.ndarray,
+        blend: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """Return (rows, levels). Each lies as far out as that share of the calibration rows did."""
+        centre, below, above = self._sides(policy, scale, blend)
+        misses = policy.miss_at(levels)[:, None]
+        found = centre + misses * (np.where(misses > 0, above, below) + widening)
+        if policy.lump is not None:
+            is_within = np.array(levels)[:, None] <= self._lump_share(policy)
+            found = np.where(is_within, policy.lump, found.clip(policy.lump))
+        return np.array([policy.possible(each.clip(self.loss.lowest)) for each in found]).T
+
+    def _sides(self, policy: Policy, scale: float, blend: np.ndarray | None) -> np.ndarray:
+        """Return the centre, and how far the calibrated interval goes below and above it."""
+        centre, *reach = self.reach(policy, blend)
+        sides = policy.interval_factor * (np.array(reach) + policy.least_reach * scale)
+        if policy.horizon:
+            deviation = policy.horizon.deviation(self.features, centre)
+            sides = np.hypot(sides, ndtri((1 + policy.coverage) / 2) * deviation)
+        return np.vstack([centre, sides])
+
+    def _lump_share(self, policy: Policy) -> np.ndarray:
+        nearest, weights = self.nearest(policy.widest)
+        return np.asarray((weights * self.indexed.in_lump(policy.lump, nearest)).sum(axis=1))
 
     def reach(self, policy: Policy, blend: np.ndarray | None = None) -> np.ndarray:
         """Return the middle of the replayed labels, and how far they spread below and above it."""
@@ -194,7 +235,10 @@ class OfNumbers(Neighbourhoods):
         if by is None:
             return self.predictions[:, policy.overall_ranking[0]]
         estimate = self._base_estimate + self._replay(by)[1].best_estimate(loss)
-        return np.asarray(np.maximum(estimate + self._shrinkage(by, policy), self.loss.lowest))
+        lowest = policy.least_share * self._base_estimate if policy.least_share else -np.inf
+        return np.asarray(
+            (estimate + self._shrinkage(by, policy)).clip(lowest).clip(self.loss.lowest)
+        )
 
     def _shrinkage(self, by: NeighbourRule, policy: Policy) -> np.ndarray | float:
         """Return how far the replayed labels are moved back towards the ensemble's estimate."""

@@ -1,10 +1,11 @@
 """Hold what validation rows settle about the use of neighbours."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 from pydantic import BaseModel
-from scipy.special import softmax
+from scipy.special import logit, softmax
 
 from personas.config import RuleName
 from personas.neighbours.horizon import Horizon
@@ -12,6 +13,7 @@ from personas.neighbours.rules import NeighbourRule
 from personas.tasks.losses import Correction
 from personas.tasks.probabilities import logits, with_least_doubt
 
+MISS_LEVELS = np.linspace(0.005, 0.995, 199)
 Ends = tuple[float | None, float | None]
 
 
@@ -47,6 +49,11 @@ class Policy(BaseModel, frozen=True, extra="forbid"):
     neighbour_share: float = 1  # of the way from the ensemble to the neighbours' estimate
     idle: tuple[int, ...] = ()  # members without weight, which are neither run nor picked
     ranks_by: NeighbourRule | None = None  # where there is no pick, and yet a ranking is needed
+    least_share: float = 0  # of the base model's rate, below which neighbours cannot take it
+    lump: float | None = None  # the lowest label, if a large share of the rows has just that
+    keeps_order: bool = False  # what is served must rise or fall with some columns
+    # The calibration rows' misses at the `MISS_LEVELS`, as multiples of the interval's side.
+    misses: tuple[float, ...] = ()
     horizon: Horizon | None = None  # with --time, or if the model leans on a date
 
     @property
@@ -64,6 +71,15 @@ class Policy(BaseModel, frozen=True, extra="forbid"):
             return with_least_doubt(values, self.doubt)
         low, high = self.label_limits
         return values.clip(-np.inf if low is None else low, np.inf if high is None else high)
+
+    def miss_at(self, levels: Sequence[float]) -> np.ndarray:
+        """Return the miss that these shares of rows stay under. The tails go on exponentially."""
+        known, asked, misses = logit(MISS_LEVELS), logit(levels), np.array(self.misses)
+        lower, upper = (
+            np.ptp(misses[end]) / np.ptp(known[end]) for end in (np.s_[:10], np.s_[-10:])
+        )
+        beyond = lower * (asked - known[0]).clip(max=0) + upper * (asked - known[-1]).clip(0)
+        return np.asarray(np.interp(asked, known, misses) + beyond)
 
     def having_seen(self, features: np.ndarray) -> Self:
         """Move the horizon on to the latest of these labelled rows."""

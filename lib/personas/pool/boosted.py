@@ -116,9 +116,8 @@ class CatBoost:
             return usual | {"iterations": rounds, "learning_rate": 0.2}
         if problem.classes:  # a row says only one bit, so few rows support few splits
             return usual | ({"depth": 4, "learning_rate": 0.025} if problem.rows < _MEDIUM else {})
-        aim = problem.loss.catboost if isinstance(problem.loss, Pinball) else "RMSE"
-        judge = "RMSE" if problem.loss.lowest == 0 else problem.loss.catboost  # no link is fitted
-        return usual | {"loss_function": aim, "eval_metric": judge}
+        aim = "RMSE" if isinstance(problem.loss, AbsoluteError) else problem.loss.catboost
+        return usual | {"loss_function": aim, "eval_metric": problem.loss.catboost}
 
 
 @dataclass(frozen=True)
@@ -164,6 +163,13 @@ class LightGBM:
             "random_state": problem.seed,
             "num_threads": threads.allowed(),
         }
+        if problem.directions:
+            usual["monotone_constraints"] = problem.constraints(problem.train.inputs.shape[1])
+        if problem.directions and isinstance(
+            problem.loss, Pinball
+        ):  # its own cannot be constrained
+            own = partial(_reweighted, level=problem.loss.level)
+            return usual | {"objective": own, "metric": "quantile", "feature_pre_filter": False}
         if not isinstance(problem.loss, AbsoluteError):
             return usual
         return usual | {
@@ -195,7 +201,9 @@ class Plateau:
             raise EarlyStopException(state.begin_iteration + best, state.evaluation_result_list)
 
 
-def _reweighted(predicted: np.ndarray, rows: Any) -> tuple[np.ndarray, np.ndarray]:
+def _reweighted(
+    predicted: np.ndarray, rows: Any, level: float = 0.5
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the slope and curvature of the absolute error, as reweighted least squares.
 
     LightGBM's own objective splits on signs alone, and so takes far longer to settle.
@@ -205,6 +213,8 @@ def _reweighted(predicted: np.ndarray, rows: Any) -> tuple[np.ndarray, np.ndarra
     usual = size.clip(max=_WILD * np.quantile(size[:_SMALL], 0.95))
     near = max(_ROUNDED_OFF * np.average(usual, weights=weight), 1e-12)
     curvature = near / np.maximum(size, near) * (1 if weight is None else weight)
+    if level != 0.5:  # for another quantile, one side counts more
+        curvature *= np.where(residual > 0, 2 * (1 - level), 2 * level)
     return residual * curvature, curvature
 
 

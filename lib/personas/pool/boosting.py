@@ -22,7 +22,7 @@ _TREES_A_PASS, _LEAVES_A_PASS = 100, 25_000
 _LINKS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "binary": expit,
     "multiclass": lambda scores: softmax(scores, axis=1),
-    "poisson": np.exp,
+    **dict.fromkeys(("poisson", "tweedie"), np.exp),
     **dict.fromkeys(("custom", "l2", "quantile"), np.asarray),
 }
 

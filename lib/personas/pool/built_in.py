@@ -42,6 +42,11 @@ def _sgd_aim(problem: Problem) -> dict[str, Any]:
     return {} if isinstance(problem.loss, AbsoluteError | Pinball) else {"epsilon": 2}
 
 
+def _forest_order(problem: Problem) -> dict[str, Any]:
+    constraints = problem.constraints(problem.train.inputs.shape[1])
+    return {"monotonic_cst": constraints} if problem.directions else {}
+
+
 def _random_forest(seed: int) -> Any:
     return RandomForestRegressor(max_features=0.4, random_state=seed, **_FOREST)
 
@@ -68,7 +73,9 @@ def _lasso(seed: int) -> Any:
 
 
 REGRESSORS = STRONG | {
-    "random_forest": Recipe(Classic(_random_forest, Forest.of), View.WITH_LEVEL_MEANS),
+    "random_forest": Recipe(
+        Classic(_random_forest, Forest.of, _forest_order), View.WITH_LEVEL_MEANS
+    ),
     "adaboost": Recipe(Classic(_adaboost, WeightedMedian.of), View.WITH_LEVEL_MEANS),
     "ransac": Recipe(Classic(_ransac, lambda fitted: Linear.of(fitted.estimator_)), View.SCALED),
     "sgd": Recipe(Classic(_sgd, Linear.of, _sgd_aim), View.SCALED),
@@ -93,8 +100,12 @@ def _discriminant(seed: int) -> Any:
 
 
 CLASSIFIERS = STRONG | {
-    "random_forest": Recipe(Classic(_class_forest, class_forest), View.WITH_LEVEL_MEANS),
-    "extra_trees": Recipe(Classic(_extra_trees, class_forest), View.WITH_LEVEL_MEANS),
+    "random_forest": Recipe(
+        Classic(_class_forest, class_forest, _forest_order), View.WITH_LEVEL_MEANS
+    ),
+    "extra_trees": Recipe(
+        Classic(_extra_trees, class_forest, _forest_order), View.WITH_LEVEL_MEANS
+    ),
     "logistic": Recipe(Classic(_logistic, Linear.of_classes), View.SCALED),
     "discriminant": Recipe(Classic(_discriminant, Linear.of_classes), View.SCALED),
     "naive_bayes": Recipe(

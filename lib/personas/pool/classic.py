@@ -10,6 +10,7 @@ from scipy.special import softmax
 from personas.pool.forest import Forest
 from personas.pool.problem import Learnt, Problem
 from personas.pool.teaching import teach
+from personas.tasks.losses import Deviance
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,22 @@ class Linear:
 
     def predict_proba(self, inputs: np.ndarray) -> np.ndarray:
         return np.asarray(softmax(self.predict(inputs), axis=1))
+
+
+@dataclass(frozen=True)
+class Exponential:
+    """Predict a rate by a model of its logarithm."""
+
+    model: Any
+
+    def predict(self, inputs: np.ndarray) -> np.ndarray:
+        return np.asarray(np.exp(self.model.predict(inputs)))
+
+
+def with_link(learnt: Learnt, problem: Problem) -> Learnt:
+    """Under a loss for rates, a network has learnt the logarithm."""
+    is_rate = isinstance(problem.loss, Deviance)
+    return learnt._replace(model=Exponential(learnt.model)) if is_rate else learnt
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Take in the user's algorithms: estimators to fit, fitted models and columns of predictions."""
 
 import pkgutil
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -12,14 +11,16 @@ from sklearn.dummy import DummyClassifier
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
+from personas.config import OwnRegressor
 from personas.errors import SettingsError
 from personas.features.classes import positions_among
-from personas.features.encoding import Encoding
+from personas.features.decoding import Decoder
 from personas.ingest import names
 from personas.ingest.cells import SECONDS_A_DAY
 from personas.ingest.schema import Column
 from personas.pool.fitted import Classifier, Regressor, doubt_after
 from personas.pool.labelled import PoolRows
+from personas.pool.named_columns import NamedColumns
 from personas.pool.own_categories import with_its_categories
 from personas.pool.preparation import Preparation
 from personas.pool.problem import Learnt
@@ -39,10 +40,11 @@ _LAST_DAY = pd.Timedelta.max.days  # pandas has no date later than 2262
 
 @dataclass(frozen=True)
 class CustomEstimator:
-    """It is fitted on imputed, scaled and one-hot features, and on the label as it is."""
+    """It is fitted on the label as it is, and on `named` columns or else on scaled features."""
 
     estimator: Any
     positions: list[int] | None = None
+    named: NamedColumns | None = None
 
     length_parameter: ClassVar[None] = None
 
@@ -55,13 +57,15 @@ class CustomEstimator:
         model = self._built(parameters, rows.seed)
         if isinstance(task, Classification):
             return Learnt(self._classifier(model, rows, task))
-        own = rows.only(self.positions)
-        features, levels = own.features, own.blocks.categories
-        preparation, prepared = Preparation.fit(
-            features, rows.label, levels, scales=True, clips=False
-        )
+        preparation, prepared = self._prepared(rows, rows.label)
         teach(model, prepared, rows.label, rows.relative_weight)
         return Learnt(Regressor(preparation, model, positions=self.positions))
+
+    def _prepared(self, rows: PoolRows, label: np.ndarray) -> tuple[Any, Any]:
+        if self.named:
+            return self.named, self.named.transform(rows.features)
+        own = rows.only(self.positions)
+        return Preparation.fit(own.features, label, own.blocks.categories, scales=True, clips=False)
 
     def _built(self, parameters: dict[str, Any], seed: int) -> Any:
         model = seeded(self.estimator, seed)
@@ -71,14 +75,9 @@ class CustomEstimator:
         """Teach it the classes by their names, since its parameters may name one."""
         if hasattr(model, "__sklearn_tags__") and is_regressor(model):
             raise ValueError("it is a regressor, and the label has classes")
-        own = rows.only(self.positions)
-        features, levels = own.features, own.blocks.categories
         known, label = np.unique(rows.label.astype(int), return_inverse=True)
         # With more classes, a category's mean label would be a mean of their positions.
-        averaged = label * (len(known) == 2)
-        preparation, prepared = Preparation.fit(
-            features, averaged, levels, scales=True, clips=False
-        )
+        preparation, prepared = self._prepared(rows, label * (len(known) == 2))
         model = with_class_weights_for(model, task.classes) if len(known) > 1 else DummyClassifier()
         called = classes_for(model, as_typed(task.classes)[known])
         teach(model, prepared, called[label], rows.relative_weight)
@@ -101,8 +100,14 @@ class FittedModel:
     model: Any = None
     classes: tuple[str, ...] = ()
     of_class: tuple[int, ...] = ()  # whose probability each column is; -1 if it names a class
+    exposure: str | None = None  # the slot of the amount over which it predicts a total
 
     def predict(self, raw: pd.DataFrame) -> np.ndarray:
+        if self.exposure is None:
+            return self._answers(raw)
+        return np.asarray(self._answers(raw) / raw[self.exposure].astype(float))
+
+    def _answers(self, raw: pd.DataFrame) -> np.ndarray:
         frame = pd.DataFrame({column.name: _typed(column, raw) for column in self.columns})
         if self.model is None:
             return self._read(frame) if self.classes else np.asarray(frame.iloc[:, 0], float)
@@ -196,13 +201,22 @@ def columns_of(model: Any) -> list[str]:
     return [] if known is None else list(map(str, known))
 
 
-def positions_of(name: str, columns: Sequence[str], encoding: Encoding) -> list[int]:
-    """Return the features that stem from these columns."""
-    sources = [feature.column.name for feature in encoding.features]
-    wanted = {names.find(column, list(dict.fromkeys(sources))): column for column in columns}
-    if None in wanted:
-        raise SettingsError(
-            f"pool.regressors.{name}.columns names {wanted[None]!r}, which is not among the "
-            "features; personas inspect shows them"
-        )
-    return [position for position, source in enumerate(sources) if source in wanted]
+def custom_estimator(
+    name: str, estimator: Any, asked: OwnRegressor, decoder: Decoder
+) -> CustomEstimator:
+    """Give an unfitted estimator the features that stem from the columns that it asks for."""
+    features = decoder.encoding.features
+    sources, positions = [feature.column.name for feature in features], []
+    for column in asked.columns or dict.fromkeys(sources):
+        if not (found := names.find(column, list(dict.fromkeys(sources)))):
+            raise SettingsError(
+                f"pool.regressors.{name}.columns names {column!r}, which is not among the "
+                "features; personas inspect shows them"
+            )
+        positions += [at for at, source in enumerate(sources) if source == found]
+    if not asked.as_given:
+        return CustomEstimator(estimator, sorted(set(positions)) if asked.columns else None)
+    if texts := [sources[at] for at in positions if features[at].part == "text"]:
+        raise SettingsError(f"pool.regressors.{name}.as_given cannot pass on the text {texts[0]!r}")
+    plain = [at for at in positions if features[at].part == "value"]
+    return CustomEstimator(estimator, named=NamedColumns(decoder, plain))

@@ -7,6 +7,7 @@ import numpy as np
 
 from personas.pool.in_time.level import Level
 from personas.pool.in_time.outlook import Outlook
+from personas.pool.named_columns import NamedColumns
 from personas.pool.preparation import Preparation, PreparedModel
 from personas.pool.teaching import ask, class_positions
 from personas.tasks.losses import Correction
@@ -15,7 +16,7 @@ from personas.tasks.probabilities import DOUBT, over_all_classes, with_doubt
 
 @dataclass(frozen=True)
 class Regressor(PreparedModel):
-    preparation: Preparation
+    preparation: Preparation | NamedColumns
     estimator: Any
     label_mean: float = 0
     label_scale: float = 1
@@ -34,7 +35,7 @@ class Regressor(PreparedModel):
 
 @dataclass(frozen=True)
 class Classifier(PreparedModel):
-    preparation: Preparation
+    preparation: Preparation | NamedColumns
     estimator: Any
     known: np.ndarray  # the positions of the classes that it has met
     classes: int

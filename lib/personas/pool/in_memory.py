@@ -6,10 +6,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.dummy import DummyClassifier
 from sklearn.utils import _safe_indexing
 
+from personas.errors import InputError
 from personas.features.duplicates import is_common
+from personas.features.order import SWEPT_LEVELS, SWEPT_ROWS, breaks_order
 from personas.pool import custom, refits, teaching
 from personas.pool.fitted import probabilities
 from personas.tasks.examples import by_fold, has_answer
@@ -57,15 +60,23 @@ class Labelled:
 
 
 def cross_fit(
-    estimators: Mapping[str, Any], rows: Labelled, task: Task, seed: int
+    estimators: Mapping[str, Any],
+    rows: Labelled,
+    task: Task,
+    seed: int,
+    directions: Mapping[str, int] | None = None,
 ) -> tuple[dict[str, Member], np.ndarray]:
-    """Fit those that work on all rows. Also return their predictions for unseen rows."""
+    """Fit those that work on all rows. Also return their predictions for unseen rows.
+
+    One that does not rise or fall with a column as `directions` asks counts as failed.
+    """
     pool, predictions, failures = {}, [], {}
     for name, estimator in estimators.items():
         try:
-            pool[name], out_of_fold = _cross_fitted(
-                name, custom.seeded(estimator, seed), rows, task
-            )
+            member, out_of_fold = _cross_fitted(name, custom.seeded(estimator, seed), rows, task)
+            for column, direction in (directions or {}).items():
+                _check_order(member, rows.X, column, direction, task)
+            pool[name] = member
             predictions.append(out_of_fold)
         except Exception as error:  # one bad estimator must not sink the others
             failures[name] = error
@@ -74,6 +85,19 @@ def cross_fit(
     for name, failure in failures.items():
         warnings.warn(f"{name} is left out, because it failed: {failure}", stacklevel=5)
     return pool, np.stack(predictions, axis=1)
+
+
+def _check_order(member: Member, X: Any, name: str, direction: int, task: Task) -> None:
+    frame = pd.DataFrame(X)
+    column = frame.columns[list(map(str, frame.columns)).index(name)]
+
+    def predict(value: float) -> np.ndarray:
+        swept = frame[:SWEPT_ROWS].copy()
+        swept[column] = value
+        return member.predict(swept if isinstance(X, pd.DataFrame) else swept.to_numpy(), task)
+
+    if breaks_order(predict, frame[column].quantile(SWEPT_LEVELS, "lower").dropna(), direction):
+        raise InputError(f"its predictions go the wrong way as {name!r} rises")
 
 
 def _cross_fitted(

@@ -6,7 +6,7 @@ from typing import Any
 
 from personas.config import Settings
 from personas.errors import SettingsError
-from personas.features.encoding import Encoding
+from personas.features.decoding import Decoder
 from personas.features.inputs import InputRecord
 from personas.ingest import names
 from personas.pool import custom
@@ -47,7 +47,7 @@ def check(settings: Settings, models: Mapping[str, Any]) -> None:
 
 
 def to_fit(
-    settings: Settings, models: Mapping[str, Any], encoding: Encoding | None = None
+    settings: Settings, models: Mapping[str, Any], decoder: Decoder | None = None
 ) -> list[Candidate]:
     """Return every grid point. `models` are the user's objects, by name."""
     grids: Mapping[Any, Any] = settings.pool.grids
@@ -62,10 +62,12 @@ def to_fit(
         estimator = models.get(name)
         if regressor.estimator:
             estimator = custom.instantiate(name, regressor.estimator, regressor.parameters)
-        positions = None
-        if encoding and regressor.columns:
-            positions = custom.positions_of(name, regressor.columns, encoding)
-        grid += grid_points(name, regressor.grid, CustomEstimator(estimator, positions))
+        own = (
+            custom.custom_estimator(name, estimator, regressor, decoder)
+            if decoder
+            else CustomEstimator(estimator)
+        )
+        grid += grid_points(name, regressor.grid, own)
     return grid
 
 
@@ -87,4 +89,5 @@ def fitted_elsewhere(
                 for wanted in regressor.columns or ()
             )
             members[name] = FittedModel(tuple(columns), models[name], classes)
-    return members
+    exposure = record.exposure and raw[record.exposure].slot
+    return {name: replace(each, exposure=exposure) for name, each in members.items()}

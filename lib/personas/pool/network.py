@@ -12,6 +12,7 @@ from scipy.special import softmax
 
 from personas.embedding.encoder import Binning, bent
 from personas.features.encoding import level_codes
+from personas.pool.classic import with_link
 from personas.pool.problem import Learnt, Problem
 
 _CHUNK_ROWS = 512
@@ -107,4 +108,4 @@ class NeuralNetwork:
     def learn(self, parameters: dict[str, Any], problem: Problem) -> Learnt:
         from personas.pool.network_training import train  # it imports torch
 
-        return train(NetworkSettings(**parameters), problem)
+        return with_link(train(NetworkSettings(**parameters), problem), problem)

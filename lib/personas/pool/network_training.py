@@ -21,7 +21,7 @@ from personas import gpu
 from personas.embedding.network import Curves, on_one_thread
 from personas.pool.network import NetworkInputs, NetworkModel, NetworkSettings
 from personas.pool.problem import Learnt, Problem, Sample
-from personas.tasks.losses import AbsoluteError, Pinball
+from personas.tasks.losses import AbsoluteError, Deviance, Pinball
 
 _FEWEST_STEPS, _MOST_STEPS = 1_000, 6_000
 _MOST_WORK = 7e10  # weights times rows, over all steps: a wide table gets fewer of them
@@ -33,6 +33,7 @@ _PATIENCE, _PATIENT_SHARE = 10, 0.25  # in checks, and of the steps so far
 _LEAST_PATIENCE = 250  # steps
 _WATCHED_ROWS = 4_000
 _MASKS = 200_000
+_HIGHEST_LOG_RATE = 20
 _ROUNDED_OFF = 0.02  # of the label's spread: the absolute error is smooth this near to zero
 
 
@@ -198,6 +199,10 @@ def losses(outputs: Tensor, target: Tensor, problem: Problem) -> Tensor:
             return torch.maximum(level * short, (level - 1) * short)
         case AbsoluteError():
             return (short.square() + _ROUNDED_OFF**2).sqrt()
+        case Deviance(power=power):  # but for a constant, with the output as the rate's logarithm
+            log_rate, a, b = outputs[..., 0].clamp(max=_HIGHEST_LOG_RATE), 1 - power, 2 - power
+            seen = (a * log_rate).exp() / a if a else log_rate
+            return (b * log_rate).exp() / b - target * seen
     return short.square()
 
 

@@ -51,12 +51,15 @@ class ObliviousTrees:
 
     def predict(self, features: Any) -> np.ndarray:
         """Return a number, or each class's raw score."""
-        cells, bits = np.asarray(features, np.float32), 2 ** np.arange(self.feature.shape[1])
-        sums = []
-        for chunk in np.array_split(cells, len(cells) // _CHUNK_ROWS + 1):
-            leaf = (chunk[:, self.feature] > self.border) @ bits
-            sums.append(self.leaves[np.arange(len(self.leaves)), leaf].sum(axis=1) + self.bias)
+        cells, trees = np.asarray(features), np.arange(len(self.leaves))
+        chunks = np.array_split(cells, len(cells) // _CHUNK_ROWS + 1)
+        sums = [self.leaves[trees, self.reached(each)].sum(axis=1) + self.bias for each in chunks]
         return np.vstack(sums) if len(self.bias) > 1 else np.vstack(sums)[:, 0]
+
+    def reached(self, features: np.ndarray) -> np.ndarray:
+        """Return the leaf that each row reaches in each tree."""
+        answers = features.astype(np.float32, copy=False)[:, self.feature] > self.border
+        return np.asarray(answers @ 2 ** np.arange(self.feature.shape[1]))
 
     def predict_proba(self, features: Any) -> np.ndarray:
         scores = self.predict(features)

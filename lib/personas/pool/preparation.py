@@ -12,6 +12,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from personas.features.encoding import level_codes
 from personas.features.ranges import MISSING, decompressed
 from personas.pool.in_time.outlook import Outlook
+from personas.pool.named_columns import NamedColumns
 
 _ONE_HOT_LEVELS = 40
 _FEW_VALUES = 24
@@ -130,14 +131,14 @@ class Preparation:
 class PreparedModel(ABC):
     """It predicts in two steps, since the first is the costlier and several models share it."""
 
-    preparation: Preparation
+    preparation: Preparation | NamedColumns
     positions: list[int] | None  # of the features that it reads, if not all
     outlook: Outlook
 
     def predict(self, features: np.ndarray) -> np.ndarray:
         return self.outlook.restored(self.predict_prepared(self.prepare(features)), features)
 
-    def prepare(self, features: np.ndarray) -> np.ndarray:
+    def prepare(self, features: np.ndarray) -> Any:
         features = self.outlook.seen(features)
         own = features if self.positions is None else features[:, self.positions]
         return self.preparation.transform(own)

@@ -23,10 +23,15 @@ class Problem:
     seed: int
     categories: dict[int, int] = field(default_factory=dict)  # by position, the number of levels
     effort: float = 1  # a multiple of the usual limit on rounds or steps
+    directions: dict[int, int] = field(default_factory=dict)  # as in `Blocks`
 
     @property
     def rows(self) -> int:
         return len(self.train.target)
+
+    def constraints(self, inputs: int) -> list[int]:
+        """Return 1, -1 or 0 for each of so many inputs, as the libraries take the directions."""
+        return [self.directions.get(at, 0) for at in range(inputs)]
 
 
 class Learnt(NamedTuple):

@@ -15,7 +15,7 @@ from personas.pool.labelled import PoolRows
 from personas.pool.large.stream import RowStream
 from personas.pool.preparation import Preparation
 from personas.pool.problem import Learner, Learnt, Problem, Sample
-from personas.tasks.losses import AbsoluteError
+from personas.tasks.losses import AbsoluteError, Deviance
 from personas.tasks.task import Classification, Task
 
 
@@ -67,10 +67,11 @@ class Recipe:
     ) -> Learnt:
         if isinstance(task, Classification):
             return self._classifier(parameters, rows, task, held)
-        # On a standardised label, one setting suits prices and rates alike. A count keeps its zero.
+        # On a standardised label, one setting suits prices and rates alike.
         middle = np.median if isinstance(task.loss, AbsoluteError) else np.mean
-        centre = 0.0 if task.loss.lowest == 0 else float(middle(rows.label))
-        scale = float(rows.label.std()) or 1.0
+        centre, scale = float(middle(rows.label)), float(rows.label.std()) or 1.0
+        if isinstance(task.loss, Deviance):  # its models start from a rate of 1
+            centre, scale = 0.0, float(rows.label @ rows.shares) or 1.0
         rows = rows.labelled((rows.label - centre) / scale)
         held = held and held.labelled((held.label - centre) / scale)
         preparation, problem = self._posed(rows, held, task, classes=0)
@@ -122,8 +123,8 @@ class Recipe:
         watched = None
         if held:
             watched = Sample(preparation.transform(held.features), held.label, held.relative_weight)
-        problem = Problem(train, watched, task.loss, classes, rows.seed, categories, self.effort)
-        return preparation, problem
+        posed = task.loss, classes, rows.seed, categories, self.effort, rows.blocks.directions
+        return preparation, Problem(train, watched, *posed)
 
 
 def _constant(problem: Problem, value: float) -> Linear:

@@ -13,7 +13,7 @@ from personas.features.duplicates import plain_encoding
 from personas.features.label_screening import Screen, screen
 from personas.ingest import packing
 from personas.preparing.survey import Survey
-from personas.tasks.losses import NumberLoss, loss_named
+from personas.tasks.losses import aims_at_mean, loss_named
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ def find_screen(parsed: Table, survey: Survey, settings: Settings) -> Screen:
     known, ids = _with_both_ends(labelled, sample, survey, rows)
     labels, loss = known[slot].to_numpy(), loss_named(settings.loss or "absolute")
     features = cache(lambda: plain_encoding(known, survey.candidates).transform(known))
-    found = screen(labels, rows, isinstance(loss, NumberLoss) and not loss.quantile, features)
+    found = screen(labels, rows, aims_at_mean(loss), features)
     for warning in found.warnings(labels, ids):
         log.warning(f"{warning}. To keep them, --set 'columns.types.{survey.label}=number'")
     return found

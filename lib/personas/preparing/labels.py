@@ -12,6 +12,7 @@ from personas.config import Settings
 from personas.engine import Table, as_mask, with_columns, xxhash64
 from personas.errors import InputError
 from personas.features import classes as class_labels
+from personas.features import exposure
 from personas.features.label_screening import Screen
 from personas.ingest.ids import id_text
 from personas.ingest.schema import plain
@@ -23,22 +24,24 @@ log = logging.getLogger(__name__)
 
 FEWEST_ROWS = 90
 _RARE_CLASS_ROWS = 10
+_ROLES = ("label", "time", "weight", "exposure", "propensity")
 
 
 @dataclass(frozen=True)
 class Labelling:
     """Hold the rules that label a batch of parsed rows, which has the columns named here."""
 
-    slots: dict[str, str]  # of any `label`, `time`, `weight` and `propensity`
+    slots: dict[str, str]  # of each of the `_ROLES` that the run has
     results: list[str]  # the slots of a performance table, whose label is each row's best result
     settings: Settings
     screen: Screen
     common_duplicates: list[int]  # rows that are this common may be parted
     classes: dict[str, str] = field(default_factory=dict)  # each as parsed, and as it is written
+    class_rows: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, survey: Survey, settings: Settings, screen: Screen) -> Self:
-        roles = {role: getattr(survey, role) for role in ("label", "time", "weight", "propensity")}
+        roles = {role: getattr(survey, role) for role in _ROLES}
         slots = {role: survey.slot(name) for role, name in roles.items() if name}
         results = [] if survey.label else list(map(survey.slot, survey.answers))
         return cls(slots, results, settings, screen, survey.common_duplicates)
@@ -56,16 +59,17 @@ class Labelling:
     def conditions(self, batch: pa.Table) -> dict[str, np.ndarray]:
         """Mark the rows that can be used, and those that have each fault."""
         label, weight = self.label(batch), self._numbers(batch, "weight")
-        has_label = as_mask(label.is_valid())
+        has_label, amount = as_mask(label.is_valid()), self._numbers(batch, "exposure")
         is_dated = has_label & np.isfinite(self._numbers(batch, "time"))
         found = {
             "rows": np.ones(len(batch), bool),
             "rows_without_label": ~has_label,
             "rows_without_time": has_label & ~is_dated,
-            "rows_without_weight": is_dated & (weight == 0),
-            "usable_rows": is_dated & (weight > 0),
+            "rows_without_weight": is_dated & (weight * amount == 0),
+            "usable_rows": is_dated & (weight * amount > 0),
             "empty": has_label & ~np.isfinite(weight),
             "negative": has_label & (weight < 0),
+            "no_exposure": has_label & np.isnan(exposure.usable(amount)),
             "no_chance": has_label & ~is_a_chance(self._numbers(batch, "propensity")),
         }
         if not pa.types.is_string(label.type):
@@ -85,7 +89,10 @@ class Labelling:
         added |= {
             role: batch[self.slots[role]] for role in ("weight", "time") if role in self.slots
         }
-        return with_columns(batch, **added)
+        batch = with_columns(batch, **added)
+        if "exposure" not in self.slots:
+            return batch
+        return with_columns(batch, **exposure.as_rates(batch, self._numbers(batch, "exposure")))
 
     def with_classes(self, parsed: Table, survey: Survey) -> Self:
         """Find the classes among all usable rows."""
@@ -104,7 +111,7 @@ class Labelling:
             )
         written = survey.spellings[name]
         classes = {each: written.get(each, each) for each in class_labels.in_order(list(sizes))}
-        return replace(self, classes=classes)
+        return replace(self, classes=classes, class_rows=tuple(map(sizes.__getitem__, classes)))
 
     def _numbers(self, batch: pa.Table, role: str) -> np.ndarray:
         return np.asarray(batch[self.slots[role]]) if role in self.slots else np.ones(len(batch))
@@ -133,6 +140,11 @@ def checked_counts(parsed: Table, labelling: Labelling, survey: Survey) -> dict[
                 f"the weight {survey.weight!r} is {fault} in {rows:,} rows; "
                 "give every labelled row a finite weight of 0 or more"
             )
+    if rows := counts.pop("no_exposure"):
+        raise InputError(
+            f"the exposure {survey.exposure!r} is empty or negative in {rows:,} rows; "
+            "give every labelled row a finite exposure of 0 or more"
+        )
     if rows := counts.pop("no_chance"):
         raise not_chances(survey.propensity, rows)
     if rows := counts.pop("too_low", 0):

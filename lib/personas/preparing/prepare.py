@@ -19,6 +19,7 @@ from personas.features.decoding import Decoder
 from personas.features.encoding import Encoding
 from personas.features.inputs import InputRecord
 from personas.features.leaks import find_leaks
+from personas.features.order import directions, ordered
 from personas.features.rows import label_of
 from personas.features.sentences import SentenceEncoder
 from personas.ingest import ids, names, packing
@@ -35,6 +36,7 @@ from personas.preparing.stored_rows import stored_rows
 from personas.preparing.survey import Survey, take_survey
 from personas.store.run_folder import RunFolder
 from personas.tasks.splits import FITTED, SPLITS
+from personas.tasks.stakes import Stakes
 
 log = logging.getLogger(__name__)
 
@@ -92,6 +94,11 @@ def prepare(
         raise InputError(
             f"no column is left to learn from ({reasons or 'there is only the label'})"
         )
+    if (data := settings.data).is_ordered:
+        stakes = Stakes.usual(np.array(labelling.class_rows)).but(classes, settings.select.positive)
+        asked = directions(data.increasing, data.decreasing, source.names, classes, stakes.positive)
+        encoding = ordered(encoding, asked, survey.time)
+        settled |= {"positive": classes[stakes.positive or 0]} if classes else {}
     if settings.columns.drop_incomplete_rows:
         complete = parsed.filter(partial(_is_complete, survey.schema, encoding))
         dealt = replace(dealt, parsed=scratch.stash(complete))
@@ -118,7 +125,7 @@ def prepare(
         "settled": settled,
         **({"segments": segments} if segments else {}),
     }
-    _report(facts)
+    _report(facts, bool(survey.exposure))
     words = {name: own for name, own in survey.schema.words.items() if name in used}
     record = InputRecord(
         table=survey.schema.model_copy(update={"words": words}),
@@ -129,6 +136,7 @@ def prepare(
         answers=survey.answers,
         prices=survey.prices,
         propensity=survey.propensity,
+        exposure=survey.exposure,
         zoned=survey.zoned,
         classes=classes,
         class_columns=_class_columns(survey, seen, label, classes),
@@ -242,7 +250,7 @@ def _segments(source: Source, settings: Settings, types: dict[str, str]) -> dict
     return {"names": wanted, "schema": schema.model_dump(mode="json")}
 
 
-def _report(facts: dict[str, Any]) -> None:
+def _report(facts: dict[str, Any], has_exposure: bool) -> None:
     by_reason = defaultdict(list)
     for name, reason in facts["left_out"].items():
         by_reason[reason].append(name)
@@ -252,7 +260,9 @@ def _report(facts: dict[str, Any]) -> None:
     losses = {
         "rows_without_label": "without a label",
         "rows_without_time": "without a time",
-        "rows_without_weight": "with a weight of 0",
+        "rows_without_weight": "with a weight or exposure of 0"
+        if has_exposure
+        else "with a weight of 0",
         "incomplete_rows": "with an empty feature",
     }
     for key, cause in losses.items():

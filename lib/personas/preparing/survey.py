@@ -45,6 +45,7 @@ class Survey:
     time: str | None
     group: str | None
     weight: str | None
+    exposure: str | None
     propensity: str | None
     answers: tuple[str, ...]
     prices: tuple[str, ...]
@@ -68,7 +69,7 @@ class Survey:
     @property
     def deciding(self) -> list[Column]:
         """Return the columns by which the rows are labelled, weighed and split."""
-        wanted = {self.time, self.weight, self.propensity}
+        wanted = {self.time, self.weight, self.exposure, self.propensity}
         wanted |= {self.label} if self.label else set(self.answers)
         return [column for column in self.schema.columns if column.name in wanted]
 
@@ -106,14 +107,15 @@ def take_survey(source: Source, settings: Settings, run: RunFolder | None = None
         role: None
         if (name := getattr(data, role)) is None
         else names.require(name, source.names, f"--{role}")
-        for role in ("label", "id", "time", "group", "weight", "propensity")
+        for role in ("label", "id", "time", "group", "weight", "exposure", "propensity")
     }
     dropped = [names.require(name, source.names, "--drop") for name in data.drop]
     dropped += filter(None, (names.find(name, source.names) for name in columns.ignore))
     label, *others = roles.values()
     if label and label in (*dropped, *others):
         raise InputError(
-            f"the label {label!r} cannot also be dropped, or be the id, time, group or weight"
+            f"the label {label!r} cannot also be dropped, "
+            "or be the id, time, group, weight or exposure"
         )
     left_out = dict.fromkeys(dropped, "dropped on request")
     if roles["weight"]:
@@ -121,7 +123,8 @@ def take_survey(source: Source, settings: Settings, run: RunFolder | None = None
     if source.algorithms and set(source.names) >= _MARK_A_SELECTION:
         left_out |= {name: "written by select" for name in source.names if name in OF_A_SELECTION}
     logged = [roles["propensity"]] if roles["propensity"] else []
-    left_out |= dict.fromkeys(logged, "the propensity")
+    exposure = [roles["exposure"]] if roles["exposure"] else []
+    left_out |= dict.fromkeys(logged, "the propensity") | dict.fromkeys(exposure, "the exposure")
 
     flag = "--predictions" if data.predictions else "--costs or --scores"
     answers = source.algorithms or list(names.expand(data.predictions, source.names, flag))
@@ -129,7 +132,7 @@ def take_survey(source: Source, settings: Settings, run: RunFolder | None = None
         names.require(name, source.names, "a fitted regressor")
         for name in settings.pool_needs["columns"]
     ]
-    raw = list(dict.fromkeys([*answers, *source.prices, *logged, *read_by_models]))
+    raw = list(dict.fromkeys([*answers, *source.prices, *logged, *exposure, *read_by_models]))
     if label in raw:
         raise InputError(f"the label {label!r} cannot also be a prediction or a model's input")
 
@@ -159,8 +162,8 @@ def take_survey(source: Source, settings: Settings, run: RunFolder | None = None
         schema = schema.model_copy(update={"words": schema.words | words})
     require_kind(schema, cells_seen, label, "--label", of_answers)
     require_kind(schema, cells_seen, roles["time"], "--time", ("date", "number"))
-    require_kind(schema, cells_seen, roles["weight"], "--weight", ("number",))
-    require_kind(schema, cells_seen, roles["propensity"], "--propensity", ("number",))
+    for role in ("weight", "exposure", "propensity"):
+        require_kind(schema, cells_seen, roles[role], f"--{role}", ("number",))
     for name in (*answers, *source.prices):
         require_kind(schema, cells_seen, name, flag, of_answers)
     for name in read_by_models:

@@ -11,7 +11,9 @@ from personas.ingest.levels import FEWEST_SHARING, is_masked
 from personas.pool.custom import FittedModel
 from personas.pool.fitted import Bag, Classifier, Regressor
 from personas.pool.forest import Forest
+from personas.pool.named_columns import NamedColumns
 from personas.pool.preparation import Preparation
+from personas.privacy import columns
 from personas.privacy.catboost_trees import pruned_catboost
 from personas.privacy.pruning import pruned_forest, pruned_lightgbm
 
@@ -50,7 +52,12 @@ class Clearing:
             return Bag(list(map(self.of_own, member.models)))
         if not isinstance(member, Regressor | Classifier):
             return member
-        return replace(member, preparation=self._prepared(member.preparation, member.positions))
+        if isinstance(own := member.preparation, NamedColumns):
+            decoder = replace(
+                own.decoder, encoding=columns.shareable(own.decoder.encoding, self.rows, {})
+            )
+            return replace(member, preparation=replace(own, decoder=decoder))
+        return replace(member, preparation=self._prepared(own, member.positions))
 
     def _prepared(self, preparation: Preparation, positions: list[int] | None) -> Preparation:
         """Give the levels that few rows have the mean label of all rows."""

@@ -43,7 +43,7 @@ def pooled(model: Predictor) -> Predictor:
     selector = replace(
         selector,
         index=index,
-        indexed=_pooled_rows(rows, cells, selector.space.task),
+        indexed=_pooled_rows(rows, cells, selector.space.task, policy.lump),
         policy=policy,
         decision=decision,
         novelty=selector.novelty.model_copy(update={"nearest": 1}),
@@ -82,7 +82,7 @@ def _points(embeddings: np.ndarray, rows: IndexedRows, selector: Selector) -> np
     return np.hstack([embeddings, scale * runtimes], dtype=np.float32)
 
 
-def _pooled_rows(rows: IndexedRows, cells: Cells, task: Task) -> IndexedRows:
+def _pooled_rows(rows: IndexedRows, cells: Cells, task: Task, lump: float | None) -> IndexedRows:
     residual, spread = cells.means(rows.residual), None
     if isinstance(task, Classification):
         residual = cells.means(rows.residual == np.arange(len(task.classes)))
@@ -90,7 +90,10 @@ def _pooled_rows(rows: IndexedRows, cells: Cells, task: Task) -> IndexedRows:
         residual = cells.middles(rows.residual) if task.loss.quantile == 0.5 else residual
         spread = cells.spreads(rows.residual, residual)
     labels = None if rows.labels is None else cells.means(rows.labels[:, None])[:, 0]
-    return IndexedRows(cells.means(rows.errors), residual, cells.weights, None, labels, spread)
+    lumped = None if lump is None else cells.means(rows.in_lump(lump)[:, None])[:, 0]
+    return IndexedRows(
+        cells.means(rows.errors), residual, cells.weights, None, labels, spread, lumped
+    )
 
 
 def _pooled_baseline(baseline: RawNeighbours) -> RawNeighbours:

@@ -49,18 +49,19 @@ def only_for_serving(predictor: Predictor) -> Predictor:
     """
     overlay, selector = predictor.overlay, (predictor := predictor.as_trained()).selector
     index, indexed = selector.index, selector.indexed
+    lump = (overlay or selector).policy.lump
     if isinstance(overlay, Overlay):
         assert isinstance(index, NeighbourIndex)
         holds = np.isin(np.arange(len(indexed.errors)), overlay.replaced, invert=True)
         index, indexed = index.keeping(holds), indexed[holds]
-        late = replace(overlay.indexed, keys=None, labels=None)
+        late = overlay.indexed.anonymous(overlay.policy.lump)
         overlay = replace(overlay, indexed=late, replaced=np.empty(0, int))
     labels = indexed.labels if selector.scheduler else None  # there they are runtimes
     selector = replace(
         selector,
         monitor=None,
         index=index,
-        indexed=replace(indexed, keys=None, labels=labels),
+        indexed=replace(indexed.anonymous(lump), labels=labels),
         personas=selector.personas and replace(selector.personas, descriptions=()),
     )
     return replace(predictor, selector=selector, decoder=None, measured=None).with_overlay(overlay)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from personas.report.contents import ReportData
+from personas.segments.cards import number
 from personas.tasks.stakes import Stakes
 
 _NAMED = 4
@@ -40,6 +41,29 @@ def leads(shown: ReportData) -> list[Lead]:
         reduction = ["reduction", "reduction_low", "reduction_high"]
         shares.loc["single_best"] = shown.metrics.loc["estimate", reduction].to_numpy(float)
     return [Lead(titles[name], *figures) for name, *figures in shares.itertuples()]
+
+
+def headline(shown: ReportData, label: str, heading: str) -> str:
+    """Say in the user's terms how well the label can be predicted. A performance table has none."""
+    if not label or "constant" not in shown.metrics.index:
+        return ""
+    estimate, constant = shown.metrics.loc["estimate"], shown.metrics.loc["constant"]
+    if pd.isna(constant["versus_estimate_low"]):
+        return f"There are too few test rows to tell how well {label} can be predicted."
+    if constant["versus_estimate_low"] <= 0:
+        return f"The model predicts {label} no better than a constant that ignores the columns."
+    if shown.positive and pd.notna(estimate["auc"]):
+        said = (
+            f"tells which rows have {label} = {shown.positive} with an AUC of {estimate['auc']:.3f}"
+        )
+    elif shown.classes:
+        said = f"gets {label} right for {estimate['accuracy']:.1%} of the rows"
+    elif heading == "MAE":
+        said = f"predicts {label} to within {number(estimate['mae'])} on average"
+    else:
+        said = f"predicts {label}"
+    gain = constant["versus_estimate"] / constant["loss"]
+    return f"The model {said}, with {gain:.1%} less {heading} than a constant."
 
 
 def drivers(shown: ReportData) -> list[dict[str, Any]]:

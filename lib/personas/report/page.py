@@ -8,7 +8,7 @@ import pandas as pd
 
 from personas.config import Settings
 from personas.methods import method_for
-from personas.report import class_figures, figures, glance
+from personas.report import class_figures, figures, glance, lift
 from personas.report.contents import ReportData
 from personas.report.figures import picture
 from personas.report.templates import template
@@ -55,7 +55,10 @@ def render(shown: ReportData, stages: dict[str, dict[str, Any]], settings: Setti
         loss=loss,
         method=method,
         estimate=metrics.reindex(["estimate"]).iloc[0],
-        overall={name: shown.served.mean(name) for name in ("outcome", "loss", "covered")},
+        overall={
+            name: shown.served.mean(name) for name in ("outcome", "estimate", "loss", "covered")
+        },
+        headline=glance.headline(shown, settings.data.label or "", method.task.heading),
         leads=glance.leads(shown),
         drivers=glance.drivers(shown),
         weak_spots=glance.weak_spots(shown),
@@ -128,6 +131,10 @@ def _pictures(
     }
     if len(met := shown.personas[shown.personas["size"] > 0]) > 1 and len(shown.usable) > 1:
         plans["who_wins"] = (figures.who_wins, met, shown.usable)
+    if shown.served.rows["estimate"].notna().any():
+        plans["lift"] = (lift.lift, lift.by_tenth(shown.served.rows))
+        for name, own in () if shown.segments is None else shown.segments.groupby("column"):
+            plans[f"segment {name}"] = (lift.by_segment, own)
     if by_period := stages["evaluate"].get("by_period"):
         periods = pd.DataFrame(by_period).T.rename(columns=_SELECTORS)
         plans["periods"] = (figures.over_time, periods, loss)

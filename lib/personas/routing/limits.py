@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from personas.errors import SettingsError
+from personas.reasons.attribution import Attribution
 from personas.routing.budget import Offers
 from personas.routing.exploration import Exploration, drawn
 from personas.tasks.stakes import Stakes
@@ -27,6 +28,9 @@ class Limits:
     excluded: tuple[int, ...] = ()
     stakes: Stakes | None = None  # in place of the model's own
     exploration: Exploration | None = None
+    quantiles: tuple[float, ...] = ()
+    reasons: int = 0
+    attribution: Attribution | None = None  # that gives them
 
     def allowed(self, ranking: np.ndarray) -> np.ndarray:
         if not self.excluded:

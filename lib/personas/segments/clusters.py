@@ -18,6 +18,7 @@ from sklearn.ensemble import RandomForestRegressor
 from personas.neighbours.index import Neighbours
 from personas.pool.forest import Forest
 from personas.segments.leaves import Leaves
+from personas.segments.level_sets import in_order, level_orders
 from personas.segments.personas import Personas, Profiler
 from personas.segments.traits import Group
 from personas.tasks.examples import Examples, SingleBest
@@ -49,10 +50,12 @@ def find_personas(
     columns: list[int],
     wanted: np.ndarray,
     seed: int,
+    large: dict[int, int] | None = None,
 ) -> Personas:
     """`columns` are the features that a reader can make sense of.
 
     `wanted` marks the algorithms that someone might use, however they fare in any one group.
+    `large` has the number of levels of each category that is to be cut into sets.
     """
     space, half = selector.space, len(train) // 2
     embedding = space.place(train.features, train.predictions, train.fold).embedding
@@ -65,7 +68,9 @@ def find_personas(
     wanted = wanted | (train.mean(train.errors) <= _NEAR_THE_BEST * train.mean(train.errors).min())
     wanted[space.single_best.best] = True
     if steady and not wanted.all():
-        leaves = by_columns(train.features[:half], profiles(np.arange(len(wanted))), steady, seed)
+        leaves = by_columns(
+            train.features[:half], profiles(np.arange(len(wanted))), steady, seed, large
+        )
         groups = _sums(leaves, known, space.task, space.single_best)
         wanted[[each.errors.argmin() for each in groups]] = True
     usable = np.flatnonzero(wanted)
@@ -77,7 +82,7 @@ def find_personas(
 
     found = None
     if steady:
-        found = merged(by_columns(train.features[:half], profiles(usable), steady, seed))
+        found = merged(by_columns(train.features[:half], profiles(usable), steady, seed, large))
     if found and (len(found.best) > 1 or 2 * len(columns) > train.features.shape[1]):
         return found
     # The columns say nothing, and most of the features are text or arrays.
@@ -113,15 +118,20 @@ def _profiler(selector: "Selector", train: Embedded) -> Callable[[np.ndarray], n
 
 
 def by_columns(
-    features: np.ndarray, profiles: np.ndarray, columns: list[int], seed: int
+    features: np.ndarray,
+    profiles: np.ndarray,
+    columns: list[int],
+    seed: int,
+    large: dict[int, int] | None = None,
 ) -> Personas:
     """Make one group for each leaf of the tree."""
     shape = {"max_depth": _DEPTH, "min_samples_leaf": _LEAST_SHARE}
     tree = RandomForestRegressor(1, bootstrap=False, random_state=seed, **shape)
-    stored = Forest.of(tree.fit(features[:, columns], profiles))
+    orders = level_orders(features, profiles, large or {})
+    stored = Forest.of(tree.fit(in_order(features, orders)[:, columns], profiles))
     leaves = np.eye(len(stored.leaves))
     stored = replace(stored, feature=np.array(columns, np.int32)[stored.feature], leaves=leaves)
-    return Personas(None, leaves, np.zeros(len(leaves), int), stored)
+    return Personas(None, leaves, np.zeros(len(leaves), int), stored, level_orders=orders)
 
 
 def merge_alike(
@@ -151,7 +161,7 @@ def merge_alike(
 
     parts, owners = list(members), np.empty(count, int)
     if groups.from_features:
-        parts = _with_one_rule_each(parts, Leaves(groups.from_features, train.rows.features), size)
+        parts = _with_one_rule_each(parts, groups.leaves(train.rows.features), size)
     for persona, own in enumerate(parts := sorted(parts, key=size, reverse=True)):
         owners[list(own)] = persona
     best = [total(own).winner(usable) if size(own) else single_best.best for own in parts]

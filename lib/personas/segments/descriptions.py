@@ -18,7 +18,7 @@ _MOST_CONDITIONS = 3
 _TELLING_WORDS, _EXAMPLES, _EXAMPLE_LENGTH = 6, 2, 160
 _WORTHWHILE_F1 = 0.02
 _CUTS = 30
-_MOST_LEVELS_NAMED = 4
+_MOST_LEVELS_NAMED, _MOST_LEVELS_LISTED = 4, 12
 _ORDERED_LEVEL = re.compile(r"[a-z]\d*|\W*\d.*")
 
 
@@ -51,7 +51,7 @@ class Between:
 @dataclass(frozen=True)
 class Among:
     position: int
-    values: tuple[float, ...]
+    values: tuple[float, ...]  # of many, the commonest first
     negated: bool = False
 
     def holds(self, values: np.ndarray) -> np.ndarray:
@@ -59,8 +59,9 @@ class Among:
         return np.asarray((np.isin(values, self.values) | is_empty) != self.negated)
 
     def text(self, decoder: Decoder) -> str:
-        texts = (decoder.text(self.position, value) for value in np.sort(self.values))
-        listed = " or ".join(dict.fromkeys(texts))
+        named, others = np.split(self.values, [_MOST_LEVELS_LISTED])
+        texts = dict.fromkeys(decoder.text(self.position, value) for value in np.sort(named))
+        listed = " or ".join([*texts, *[f"one of {len(others)} rarer values"] * (len(others) > 0)])
         return f"{decoder.title(self.position)} {'is not' if self.negated else '='} {listed}"
 
 
@@ -129,40 +130,46 @@ class Topic:
 
 
 def readable_columns(decoder: Decoder) -> list[int]:
-    """Return features that a small tree can cut into groups with a meaning.
-
-    An array's elements have none, and a cut through many names is an accident of the alphabet.
-    """
-    return [
-        position
-        for position, each in enumerate(decoder.encoding.features)
-        if each.column.element is None
-        and (len(each.levels) <= 2 * _MOST_LEVELS_NAMED or _is_ordered(each.levels))
-    ]
+    """Return the features that a rule can name. An array's elements mean nothing to a reader."""
+    return [at for at, each in enumerate(decoder.encoding.features) if each.column.element is None]
 
 
-def of_leaves(leaves: Leaves, groups: list[np.ndarray], decoder: Decoder) -> list[Description]:
+def large_categories(decoder: Decoder) -> dict[int, int]:
+    """Return the number of levels of each category that has many, and no order of its own."""
+    levels = (each.levels for each in decoder.encoding.features)
+    return {
+        at: len(own)
+        for at, own in enumerate(levels)
+        if len(own) > 2 * _MOST_LEVELS_NAMED and not _is_ordered(own)
+    }
+
+
+def of_leaves(
+    leaves: Leaves, features: np.ndarray, groups: list[np.ndarray], decoder: Decoder
+) -> list[Description]:
     """Word each group of a tree's leaves. One of them may have no rule, and is then the rest."""
 
     def clause(bounds: Bounds) -> tuple[Condition, ...]:
-        return tuple(_condition(at, ends, leaves.features, decoder) for at, ends in bounds.items())
+        inside = {
+            at: (low < leaves.features[:, at]) & (leaves.features[:, at] <= high)
+            for at, (low, high) in bounds.items()
+        }
+        return tuple(_condition(at, rows, features, decoder) for at, rows in inside.items())
 
     rules = list(map(leaves.rule, groups))
     rest = Description(tuple(clause(each) for each in rules if each is not None), is_rest=True)
     return [rest if each is None else Description((clause(each),)) for each in rules]
 
 
-def _condition(
-    at: int, ends: tuple[float, float], features: np.ndarray, decoder: Decoder
-) -> Condition:
-    """Word the condition that a feature is above the first of `ends`, and at most the second."""
+def _condition(at: int, is_inside: np.ndarray, features: np.ndarray, decoder: Decoder) -> Condition:
+    """Word the condition on one feature that holds for the rows that are marked inside."""
     feature, every = decoder.encoding.features[at], decoder.values(features, at)
-    is_inside = (ends[0] < features[:, at]) & (features[:, at] <= ends[1])
     inside, outside = (np.unique(every[rows]) for rows in (is_inside, ~is_inside))
     filled = inside[~np.isnan(inside)]
     if len(filled) <= 1 or (feature.column.kind == "category" and not _is_ordered(feature.levels)):
         is_shorter = len(outside) < len(inside)
-        return Among(at, tuple((outside if is_shorter else inside).tolist()), is_shorter)
+        named = pd.Series(every[is_inside != is_shorter]).value_counts(dropna=False)
+        return Among(at, tuple(named.index), is_shorter)
     known = every[~np.isnan(every)]
     first, last = filled[[0, -1]].round(_digits(known, feature.column.kind)).tolist()
     if feature.column.kind != "category":

@@ -1,6 +1,6 @@
 """Hold personas as a model holds them: the way from a row to its group, and each group in words."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from personas.segments.descriptions import (
     readable_columns,
 )
 from personas.segments.leaves import Leaves
+from personas.segments.level_sets import LevelOrders, in_order
 from personas.tasks.examples import Examples
 
 _DESCRIBED_ROWS = 5_000
@@ -56,6 +57,9 @@ class Personas:
     descriptions: tuple[Description | Topic, ...] = ()  # format 2 kept them only in the run
     usable: tuple[int, ...] = ()  # the algorithms that someone might use, if not all
     weights: np.ndarray | None = None  # by persona and member, of the ensemble that suits it best
+    level_orders: LevelOrders = field(
+        default_factory=dict
+    )  # in which the tree sees large categories
 
     def assign(self, near: Neighbourhoods) -> np.ndarray:
         if not self.profiler:
@@ -64,15 +68,21 @@ class Personas:
         return self.of(near.features, self.profiler.of(errors))
 
     def of(self, features: np.ndarray, points: np.ndarray) -> np.ndarray:
-        points = points if self.from_features is None else self.from_features.predict(features)
+        if self.from_features:
+            points = self.from_features.predict(in_order(features, self.level_orders))
         nearest = np.square(points[:, None] - self.centres).sum(axis=2).argmin(axis=1)
         return np.asarray(nearest if self.owners is None else self.owners[nearest], np.int32)
 
+    def leaves(self, features: np.ndarray) -> Leaves:
+        """Return the tree, with these rows by which to judge its rules."""
+        assert self.from_features
+        return Leaves(self.from_features, in_order(features, self.level_orders))
+
     def described(self, train: Examples, space: Space, decoder: Decoder) -> "Personas":
         numbers, known = range(len(self.best)), train[:_DESCRIBED_ROWS]
-        if tree := self.from_features:
+        if self.from_features:
             owned = [np.flatnonzero(np.equal(np.asarray(self.owners), at)) for at in numbers]
-            found = of_leaves(Leaves(tree, train.features), owned, decoder)
+            found = of_leaves(self.leaves(train.features), train.features, owned, decoder)
         else:
             persona = self.of(
                 known.features, space.place(known.features, known.predictions).embedding

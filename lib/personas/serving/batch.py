@@ -92,7 +92,7 @@ def _selected(
     source: Source, model: StoredFile, request: Request, settings: Settings, scratch: Scratch
 ) -> tuple[Table, Table]:
     asked = Selecting(model, request.constraints, request.all_predictions)
-    new = NewRows.of(source, asked.predictor.inputs, request.keep, settings)
+    new = NewRows.of(source, asked.inputs, request.keep, settings)
     return selecting.select(new, asked, scratch)
 
 

@@ -23,6 +23,7 @@ from personas.ingest.source import Source
 from personas.model.explaining import Case, Row
 from personas.model.explanation import Explanation
 from personas.model.predictor import Predictor
+from personas.routing.limits import Limits
 from personas.serving.selecting import NewRows
 from personas.serving.workspace import serving_scratch
 from personas.store import model_files, results
@@ -48,13 +49,19 @@ def explain(
         if predictor.measured and row.split in HELD:  # it would be its own nearest neighbour
             predictor = predictor.as_measured()
     else:
+        inputs = predictor.inputs.with_cells()
         if isinstance(source, pd.DataFrame):
-            features, raw = _in_memory(run, predictor.inputs, source, str(row_id))
+            features, raw = _in_memory(run, inputs, source, str(row_id))
         else:
-            features, raw = _in_source(engine, run, predictor.inputs, source, str(row_id))
+            features, raw = _in_source(engine, run, inputs, source, str(row_id))
         row = Row(str(row_id), "new", None, features, raw)
 
-    case = Case(replace(predictor, decoder=decoder), row)
+    limits = Limits()
+    if predictor.selector.space.task.has_predictions and predictor.selector.monitor:
+        limits = Limits(reasons=len(predictor.inputs.sources), attribution=predictor.attribution)
+    case = Case(
+        replace(predictor, decoder=decoder, limits=limits), row, run.settings.data.label or ""
+    )
     near = _neighbours(engine, run, case, predictor.inputs)
     features = (
         matrix(near["features"]) if len(near) else np.empty((0, len(stored.encoding.features)))
@@ -78,9 +85,10 @@ def _row_of_the_run(engine: Engine, run: RunFolder, predictor: Predictor, row_id
     features = run.part("decoder").get().recoded(matrix(row["features"]), predictor.inputs.encoding)
     now = {column.name: column.slot for column in run.part("columns").get().raw}
     raw = pd.DataFrame(index=range(1))
-    for column in (
+    read = (
         each for model in predictor.pool.models.values() for each in getattr(model, "columns", ())
-    ):
+    )
+    for column in (*read, *predictor.inputs.raw):
         slot = now.get(names.find(column.name, list(now)) or "")
         raw[column.slot] = raw_of(row)[slot] if slot else np.nan
     [key] = ids.row_keys(plain(row["row_id"]), predictor.inputs.ids_are_numbers).tolist()

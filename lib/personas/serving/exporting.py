@@ -1,5 +1,7 @@
 """Prepare a stored model to leave its run, and say what it then holds."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from personas.engine import Engine
@@ -19,10 +21,15 @@ _WITH_ROWS = (
 
 
 def for_export(
-    engine: Engine, run: RunFolder, manifest: StoredFile, with_rows: bool
+    engine: Engine,
+    run: RunFolder,
+    manifest: StoredFile,
+    with_rows: bool,
+    with_reasons: bool = False,
 ) -> tuple[Predictor, str]:
     """Return the model to export, and some sentences on what it holds."""
     model, facts = model_files.load(manifest), model_files.record(manifest)
+    monitor = model.selector.monitor
     own, said = list(facts["settings"].get("pool", {}).get("regressors", ())), _WITH_ROWS
     if not with_rows:
         kept = _from_the_model(model, own)
@@ -31,6 +38,12 @@ def for_export(
         said = f"It holds nothing that stands for fewer than five rows. {_price(cost, model)}"
     if own := [name for name in own if name in model.pool.names]:
         said += f" Your own models are exempt, and keep whatever they hold: {', '.join(own)}."
+    if with_reasons and monitor:  # they are of the model that leaves, which may have been pooled
+        trained = model.as_trained()
+        selector = replace(
+            trained.selector, attribution=model.attribution_on(monitor, is_shared=not with_rows)
+        )
+        model = replace(trained, selector=selector).with_overlay(model.overlay)
     return only_for_serving(without_rare_values(model)), said
 
 

@@ -45,6 +45,10 @@ class Selecting:
         return model_files.load(self.model)
 
     @property
+    def inputs(self) -> InputRecord:
+        return self.constraints.inputs(self.predictor)
+
+    @property
     def types(self) -> dict[str, pa.DataType]:
         """Return the columns of an answer."""
         predictor, task = self.predictor, self.predictor.selector.space.task

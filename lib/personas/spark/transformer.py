@@ -53,7 +53,9 @@ class PersonaTransformer(
         if constraints.balance is not None:
             raise SettingsError("a balance is for calls of predict, which come one after another")
         return cls()._set(
-            manifest=model.location, digest=model.digest, constraints=vars(constraints)
+            manifest=model.location,
+            digest=model.digest,
+            constraints=vars(constraints) | {"quantiles": constraints.levels},
         )
 
     def _transform(self, dataset: DataFrame) -> DataFrame:

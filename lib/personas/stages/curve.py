@@ -25,7 +25,9 @@ def perform(context: Context) -> Facts:
     """Measure the validation loss on growing samples, up to twice the size of the pool's."""
     pool = context.run.part("pool_rows").get()
     settings = context.settings
-    grid = members.to_fit(settings, custom_models.stored(context.run), context.inputs.encoding)
+    grid = members.to_fit(
+        settings, custom_models.stored(context.run), context.run.part("decoder").get()
+    )
     chosen, task = context.current["fit"]["parameters"], context.method.task
     if not (tuned := [each for each in grid if _was_chosen(each, chosen)]):
         raise SettingsError("this run fits no algorithm, so it has no learning curve")

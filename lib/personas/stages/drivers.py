@@ -6,7 +6,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from personas.evaluation.importance import importance, source_columns
+from personas.evaluation.importance import importance
 from personas.evaluation.served import SUMMARY
 from personas.features.rows import raw_of
 from personas.filesystem.files import StoredFile
@@ -33,7 +33,7 @@ def perform(context: Context) -> Facts:
 
 
 def _importance(context: Context, predictor: Predictor) -> pd.DataFrame:
-    names = source_columns(predictor.inputs)
+    names = predictor.inputs.sources
     raw = context.table("rows", "test").only("row_id", "raw")
     test = context.table("errors", "test").join(raw, ["row_id"], "inner")
     width = len(predictor.inputs.encoding.features)

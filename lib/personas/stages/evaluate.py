@@ -28,6 +28,8 @@ def perform(context: Context) -> Facts:
     means = overall.div(overall["weight"], axis=0)
     table = means[["mae"]].join([metrics.compare(Totals.of(sums)), means[["accuracy", "coverage"]]])
     table = table.join([ranking, metrics.earnings(Totals.of(sums.assign(loss=sums["payoff"])))])
+    totals = overall.reindex(columns=["estimated", "label"])
+    table["balance"] = totals["estimated"] / totals["label"].where(totals["label"] != 0)
     picked = means.filter(like="picks").dropna().drop(index=list(map(selector_name, names)))
     shares = picked.set_axis(pd.Index(names, name="algorithm"), axis=1).stack().rename("share")
     found = persona_table(context, predictor)

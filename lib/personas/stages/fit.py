@@ -19,6 +19,7 @@ from personas.pool.candidates import Candidate, Figures
 from personas.pool.fitting import Failure, FittedMember, PoolFitter, attempt
 from personas.pool.in_time.outlook import Outlook
 from personas.pool.labelled import PoolRows
+from personas.pool.order import broken_order
 from personas.pool.pool import Pool
 from personas.store import custom_models
 from personas.tasks.examples import Examples
@@ -54,13 +55,17 @@ def perform(context: Context) -> Facts:
     fits = fitter(context)
     custom = custom_models.stored(context.run)
     rows, raw = pool_rows(context)
-    grid = members.to_fit(context.settings, custom, context.inputs.encoding)
+    grid = members.to_fit(context.settings, custom, context.run.part("decoder").get())
     outlook, measured_until = chosen_outlook(context)
     fitted, fingerprints = _fit(context, fits, grid, rows, outlook)
 
     probe = drawn_rows(context, ["train"], caps.PROBE_ROWS)
     given = members.fitted_elsewhere(context.settings, custom, context.inputs)
     figures = {name: each.figures for name, each in fitted.items()} | _tried(given, *probe, fits)
+    for name, column in _out_of_order(context, fitted, given, figures, *probe).items():
+        fits.failures[name] = f"Order: its predictions go the wrong way as {column!r} rises"
+        del figures[name]
+    fitted = {name: each for name, each in fitted.items() if name in figures}
     given = {name: model for name, model in given.items() if name in figures}
     fits.warn_of_failures(figures)
     if len(figures) < 2:
@@ -163,6 +168,24 @@ def _tried(
     found = {name: attempt(figures, name) for name in given}
     fits.failures |= {name: each.cause for name, each in found.items() if isinstance(each, Failure)}
     return {name: each for name, each in found.items() if not isinstance(each, Failure)}
+
+
+def _out_of_order(
+    context: Context,
+    fitted: dict[str, FittedMember],
+    given: dict[str, Any],
+    working: Iterable[str],
+    rows: PoolRows,
+    raw: pd.DataFrame,
+) -> dict[str, str]:
+    """Return, for each model of the user's that breaks an order, the column that shows it."""
+    pool, encoding = (
+        Pool({name: each.model for name, each in fitted.items()} | given),
+        context.inputs.encoding,
+    )
+    own = (name for name in working if name not in context.settings.built_in)
+    found = {name: broken_order(pool, name, encoding, rows.features, raw) for name in own}
+    return {name: column for name, column in found.items() if column}
 
 
 def _out_of_fold(

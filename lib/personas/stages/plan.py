@@ -23,7 +23,9 @@ _SLOW_TO_LOAD, _ROOM_FOR_IT = "mlp", 60  # seconds on the reference core
 def perform(context: Context) -> Facts:
     context.withdraw()  # or the settings would be those of the last plan
     settings, splits = context.settings, context.current["prepare"]["splits"]
-    grid = members.to_fit(settings, custom_models.stored(context.run), context.inputs.encoding)
+    grid = members.to_fit(
+        settings, custom_models.stored(context.run), context.run.part("decoder").get()
+    )
     is_tight = len(settings.built_in) > 2 and context.seconds_left() < _ROOM_FOR_IT * probe.pace()
     tried = [point for point in grid if not (is_tight and point.algorithm == _SLOW_TO_LOAD)]
     probes = probe.probes(fitter(context), tried, pool_rows(context)[0])

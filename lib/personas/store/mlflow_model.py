@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from importlib.metadata import version
 from importlib.util import find_spec
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ from personas.model.predictor import Predictor
 from personas.pool.boosted import CatBoostModel
 from personas.pool.fitted import Classifier, Regressor
 from personas.pool.oblivious import ObliviousTrees
+from personas.reasons import wording
 from personas.routing import schedules
 from personas.store import libraries, model_files
 
@@ -51,7 +53,9 @@ def export(
     check_output(output)
     predictor = _with_stakes(_without_catboost(predictor), asked)
     settings = model_files.record(manifest)["settings"] | {"device": "cpu"}
-    facts = {"origin": model_files.version_of(manifest), "settings": settings}
+    facts: dict[str, Any] = {"origin": model_files.version_of(manifest), "settings": settings}
+    extras: dict[str, Any] = {"reasons": asked.reasons, "quantiles": asked.levels}
+    facts["asked"] = extras
     with _all_or_nothing(Path(output)), tempfile.TemporaryDirectory() as folder:
         # Saved afresh, so that a model of an earlier format stands without its run.
         models = Path(folder, "models")
@@ -59,7 +63,7 @@ def export(
             copy = encoder.copied_to(models / _ENCODER)
             predictor = _with_text_encoder(predictor, name=_ENCODER, revision=copy.revision)
         model_files.save(str(models), predictor, model_files.Seen(np.empty(0, int)), facts)
-        _save_for_mlflow(predictor, models, output, holds)
+        _save_for_mlflow(predictor, Constraints(**extras), models, output, holds)
 
 
 @contextmanager
@@ -77,7 +81,9 @@ def _all_or_nothing(output: Path) -> Iterator[None]:
         raise
 
 
-def _save_for_mlflow(predictor: Predictor, models: Path, output: str, holds: str) -> None:
+def _save_for_mlflow(
+    predictor: Predictor, asked: Constraints, models: Path, output: str, holds: str
+) -> None:
     from mlflow.models import Model
     from mlflow.pyfunc import save_model
 
@@ -90,7 +96,7 @@ def _save_for_mlflow(predictor: Predictor, models: Path, output: str, holds: str
         data_path=str(models),
         code_paths=[str(Path(__file__).parents[1])],
         mlflow_model=description,
-        signature=_signature(predictor),
+        signature=_signature(predictor, asked),
         pip_requirements=_requirements(predictor, models),
     )
 
@@ -105,7 +111,9 @@ def _with_stakes(predictor: Predictor, asked: Constraints) -> Predictor:
 def _without_catboost(predictor: Predictor) -> Predictor:
     """Turn the pool's own model into arrays, unless it has categories, which need the library."""
     member = predictor.pool.models.get("catboost")
-    if not isinstance(member, Regressor | Classifier) or member.preparation.scaling:
+    if not isinstance(member, Regressor | Classifier) or getattr(
+        member.preparation, "scaling", True
+    ):
         return predictor
     model = member.estimator
     arrays = ObliviousTrees.of(model.model if isinstance(model, CatBoostModel) else model)
@@ -139,7 +147,7 @@ def _requirements(predictor: Predictor, models: Path) -> list[str]:
     ]
 
 
-def _signature(predictor: Predictor) -> Any:
+def _signature(predictor: Predictor, asked: Constraints) -> Any:
     """An input may have any type, since the model parses its cells as `select` does."""
     from mlflow.models import ModelSignature
     from mlflow.types import ParamSchema, ParamSpec
@@ -150,12 +158,21 @@ def _signature(predictor: Predictor) -> Any:
         pa.bool_(): DataType.boolean,
         pa.list_(pa.string()): Array(DataType.string),
         pa.map_(pa.string(), pa.float64()): Map(DataType.double),
+        wording.COLUMN_TYPE: Array(
+            Object(
+                [
+                    Property("column", DataType.string),
+                    Property("value", DataType.string, required=False),
+                    Property("effect", DataType.double),
+                ]
+            )
+        ),
         schedules.COLUMN_TYPE: Array(
             Object([Property("algorithm", DataType.string), Property("seconds", DataType.double)])
         ),
     }
     names = dict.fromkeys(column.name for column in predictor.inputs.needed)
-    outputs = predictor.columns | {"model": pa.string()}
+    outputs = asked.columns(predictor) | {"model": pa.string()}
     return ModelSignature(
         Schema([ColSpec(AnyType(), name) for name in names]),
         Schema([ColSpec(types.get(kind, str(kind)), name) for name, kind in outputs.items()]),
@@ -168,7 +185,7 @@ class _Served:
         manifest = model_files.manifest(absolute(models), "1")
         encoder = f"{absolute(models)}/{_ENCODER}"
         self.predictor = _with_text_encoder(model_files.load(manifest), name=encoder)
-        self.version = model_files.record(manifest)["origin"]
+        self.version, self.asked = itemgetter("origin", "asked")(model_files.record(manifest))
 
     def predict(self, rows: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         from mlflow.exceptions import MlflowException
@@ -176,13 +193,13 @@ class _Served:
         # Spark sets such a variable for its workers, and not for a driver that loads the model.
         is_udf = any(name.startswith("PYTHON_WORKER_FACTORY_") for name in os.environ)
         try:
-            asked = Constraints(**params or {})
+            asked = Constraints(**self.asked, **params or {})
             is_part = is_udf and asked.budget is not None and asked.balance is None
             chosen = asked.select(self.predictor, rows, is_part=is_part)
         except PersonasError as error:  # the server passes on the message of no other kind
             raise MlflowException.invalid_parameter_value(str(error)) from error
         if is_udf and chosen["algorithm"].isna().any():
-            chosen = _for_spark_udf(chosen, self.predictor.columns)
+            chosen = _for_spark_udf(chosen, asked.columns(self.predictor))
         return chosen.assign(model=self.version)
 
 

@@ -42,7 +42,7 @@ from personas.neighbours.rules import NeighbourRule
 from personas.neighbours.space import EncoderInputs, Space
 from personas.pool.boosted import CatBoostModel
 from personas.pool.boosting import BoostedTrees
-from personas.pool.classic import Linear, NaiveBayes, WeightedMedian
+from personas.pool.classic import Exponential, Linear, NaiveBayes, WeightedMedian
 from personas.pool.custom import FittedModel
 from personas.pool.fitted import Bag, Classifier, Regressor
 from personas.pool.forest import Forest
@@ -51,11 +51,14 @@ from personas.pool.in_time.links import Factor, Odds, Shift
 from personas.pool.in_time.outlook import Outlook
 from personas.pool.labelled import PoolRows
 from personas.pool.large.network import LargeNetwork
+from personas.pool.named_columns import NamedColumns
 from personas.pool.network import NetworkInputs, NetworkModel
 from personas.pool.oblivious import ObliviousTrees
 from personas.pool.pool import Pool
 from personas.pool.preparation import Preparation, Scaling
 from personas.pool.published import Perceptron
+from personas.reasons.attribution import Attribution
+from personas.reasons.shapley import ShapleyTables
 from personas.routing.budget import Budgeting, Offers
 from personas.routing.duels import Duels
 from personas.routing.exploration import Experience
@@ -71,6 +74,7 @@ from personas.tasks.losses import (
     Pinball,
     PoissonDeviance,
     SquaredError,
+    TweedieDeviance,
     ZeroOne,
 )
 from personas.tasks.not_run import NotRun
@@ -126,7 +130,18 @@ _AS_CALLED = (
     *(Profiler, Description, Between, Among, Topic, RawNeighbours, ErrorForest, Average, Refitted),
     *(Correction, Regression, Classification, PerformanceTable, AbsoluteError, SquaredError),
     *(Pinball, PoissonDeviance, LogLoss, ZeroOne, Category, LargeNetwork),
-    *(Outlook, Level, Shift, Factor, Odds),
+    *(
+        Outlook,
+        Level,
+        Shift,
+        Factor,
+        Odds,
+        TweedieDeviance,
+        Exponential,
+        NamedColumns,
+        Attribution,
+        ShapleyTables,
+    ),
 )
 _SPACE = {"base_model": "anchor", "base_reach": "anchor_reach", "base_share": "anchor_share"}
 _TABLE = (

@@ -17,9 +17,10 @@ class Correction:
 
     shift: float = 0
     floor: float | None = None
+    factor: float = 1
 
     def __call__(self, predicted: np.ndarray) -> np.ndarray:
-        shifted = predicted + self.shift
+        shifted = predicted * self.factor + self.shift
         return shifted if self.floor is None else shifted.clip(self.floor)
 
 
@@ -116,24 +117,49 @@ class Pinball(NumberLoss):
         return Correction(shift=float(shift[0, 0]))
 
 
-class PoissonDeviance(NumberLoss):
-    heading, objectives = "deviance", ("poisson", "Poisson")
-    lowest, of_residuals = 0, SquaredError()
+class Deviance(NumberLoss):
+    """This is a loss for rates, such as claims a year, which are above 0 and act by factors."""
 
-    def __call__(self, label: Any, prediction: Any) -> np.ndarray:
-        count, rate = np.maximum(label, 0), np.maximum(prediction, _TINY)
-        return np.asarray(2 * (xlogy(count, count / rate) - count + rate).clip(0))
+    heading, lowest, of_residuals = "deviance", 0, SquaredError()
+    power: float  # of the mean, with which the label's variance grows
 
     def correction(self, label: np.ndarray, held_out: np.ndarray, weight: np.ndarray) -> Correction:
-        """Find the best floor.
+        """Find the best floor for a model that can predict 0 or less.
 
         A rate of 0 calls a count impossible, and one miss outweighs all else.
         """
         mean = np.average(label, weights=weight) or _TINY
         least = label[label > 0].min(initial=mean) / len(label)  # as if one more row had a count
-        floors = np.geomspace(least, mean, 30)
+        floors = np.geomspace(least, mean, 30) if held_out.min() <= least else [least]
         losses = [self(label, held_out.clip(floor)) @ weight for floor in floors]
         return Correction(floor=float(floors[np.argmin(losses)]))
+
+
+class PoissonDeviance(Deviance):
+    objectives, power = ("poisson", "Poisson"), 1
+
+    def __call__(self, label: Any, prediction: Any) -> np.ndarray:
+        count, rate = np.maximum(label, 0), np.maximum(prediction, _TINY)
+        return np.asarray(2 * (xlogy(count, count / rate) - count + rate).clip(0))
+
+
+@dataclass(frozen=True)
+class TweedieDeviance(Deviance):
+    """It suits amounts that are often 0 and otherwise spread out, such as the cost of claims."""
+
+    power: float = 1.5
+
+    # CatBoost's own Tweedie loss often diverges, and its Poisson loss has the same best estimate.
+    objectives = "tweedie", "Poisson"
+
+    @property
+    def lightgbm(self) -> dict[str, Any]:
+        return super().lightgbm | {"tweedie_variance_power": self.power}
+
+    def __call__(self, label: Any, prediction: Any) -> np.ndarray:
+        amount, mean = np.maximum(label, 0), np.maximum(prediction, _TINY)
+        a, b = 1 - self.power, 2 - self.power
+        return np.asarray(2 * (amount**b / (a * b) - amount * mean**a / a + mean**b / b).clip(0))
 
 
 class ClassLoss(Loss):
@@ -161,22 +187,33 @@ class ZeroOne(ClassLoss):
 LOSSES: dict[str, type[Loss]] = {
     "absolute": AbsoluteError,
     "squared": SquaredError,
-    "quantile": Pinball,
     "poisson": PoissonDeviance,
     "log": LogLoss,
     "zero_one": ZeroOne,
 }
 
 
+# The losses that take a number after a colon, and the open range of that number.
+_WITH_PARAMETER = {"quantile": (Pinball, 0, 1), "tweedie": (TweedieDeviance, 1, 2)}
+
+
+def aims_at_mean(loss: Loss) -> bool:
+    return isinstance(loss, NumberLoss) and loss.quantile is None
+
+
 def loss_named(text: str) -> Loss:
-    """Return the loss for a name in `LOSSES`, with any parameter after a colon."""
+    """Return the loss for a name such as `squared` or `quantile:0.9`."""
     name, _, parameter = text.partition(":")
-    if name in LOSSES and LOSSES[name] is not Pinball and not parameter:
+    if name in LOSSES and not parameter:
         return LOSSES[name]()
-    if name == "quantile" and parameter.replace(".", "", 1).isdigit() and 0 < float(parameter) < 1:
-        return Pinball(float(parameter))
-    known = ", ".join(LOSSES).replace("quantile", "quantile:Q")
-    raise ValueError(f"loss is {text!r}: it should be one of {known}, with Q between 0 and 1")
+    if name in _WITH_PARAMETER and parameter.replace(".", "", 1).isdigit():
+        kind, low, high = _WITH_PARAMETER[name]
+        if low < float(parameter) < high:
+            return kind(float(parameter))
+    raise ValueError(
+        f"loss is {text!r}: it should be one of {', '.join(LOSSES)}, quantile:Q with Q between 0 "
+        "and 1, or tweedie:POWER with POWER between 1 and 2"
+    )
 
 
 @dataclass(frozen=True)

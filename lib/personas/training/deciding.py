@@ -3,22 +3,30 @@
 import logging
 from dataclasses import replace
 
+import numpy as np
 import pyarrow as pa
 
 from personas import caps
 from personas.features.rows import Rows
 from personas.ingest import ids
-from personas.methods.completing import unless_worse, with_held_rows, with_refitted_router
+from personas.methods.completing import (
+    balanced,
+    needs_balance,
+    unless_worse,
+    with_held_rows,
+    with_refitted_router,
+)
 from personas.methods.fitting import Fitted
 from personas.model.measured import Measured
-from personas.model.predictor import Predictor
+from personas.model.predictor import Predictor, estimates
 from personas.model.selector import Selector
 from personas.monitoring.monitor import Monitor
 from personas.neighbours.horizon import Horizon
 from personas.pool.relevelling import Relevelling
-from personas.tasks.splits import HELD
+from personas.tasks.splits import HELD, SPLITS
 from personas.tasks.totals import Totals
 from personas.training import indexing, pricing
+from personas.training.context import Context
 from personas.training.horizon import horizons, with_horizon
 from personas.training.measuring import Measurements, measure
 from personas.training.personas import with_personas
@@ -71,8 +79,38 @@ def _completed(data: RunData, model: Predictor, horizon: Horizon | None) -> Pred
     pool = run.part("refitted_pool").get() if run.has_part("refitted_pool") else None
     relevelling = Relevelling.between(model.pool, pool or model.pool)
     whole = _with_held_rows(data, with_horizon(selector, horizon), relevelling)
+    if needs_balance(whole, data.context.settings):
+        whole = balanced(
+            whole, *_means(data.context, replace(model, pool=pool or model.pool, selector=whole))
+        )
     measured = Measured.of(pool and model.pool, selector, whole)
     return replace(model, pool=pool or model.pool, selector=whole, measured=lambda: measured)
+
+
+def _means(context: Context, model: Predictor) -> tuple[float, float]:
+    """Return the mean label of the run's rows, and the mean of this model's estimates for them."""
+    shared = context.scratch.share(model)
+
+    def summed(batch: pa.Table) -> dict[str, list[float]]:
+        rows = Rows.of(batch)
+        estimate = estimates(shared.get().serve(rows.features, rows.raw))
+        weight = rows.weight * np.isfinite(estimate)
+        parts = {
+            "weight": np.ones(len(rows)),
+            "label": rows.label,
+            "estimate": np.nan_to_num(estimate),
+        }
+        return {name: [weight @ values] for name, values in parts.items()}
+
+    share = caps.BALANCE_ROWS / context.rows_in(*SPLITS)
+    rows = (
+        context.table_to_map("rows")
+        .thinned(min(share, 1), "unit", salt="balance")
+        .only(*Rows.COLUMNS)
+    )
+    types = dict.fromkeys(("weight", "label", "estimate"), pa.float64())
+    sums = rows.map(summed, types).collect().to_pandas().sum()
+    return sums["label"] / sums["weight"], sums["estimate"] / sums["weight"]
 
 
 def _with_held_rows(data: RunData, selector: Selector, relevelling: Relevelling) -> Selector:

@@ -85,6 +85,6 @@ def collected(context: Context, embedded: Table) -> tuple[np.ndarray, IndexedRow
     table = drawn.where("ticket", "<", share).collect()
     order = np.argsort(table["ticket"].to_numpy())
     vectors, errors, residual = (matrix(table[name])[order] for name in _ARRAYS)
-    weight = table["weight"].to_numpy()[order] if context.settings.data.weight else None
+    weight = table["weight"].to_numpy()[order] if context.settings.data.is_weighted else None
     keys = ids.row_keys(table["row_id"], context.inputs.ids_are_numbers)[order]
     return vectors, IndexedRows(errors, residual, weight, keys, table["label"].to_numpy()[order])

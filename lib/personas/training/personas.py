@@ -11,7 +11,7 @@ from personas.features.decoding import Decoder
 from personas.ingest import ids
 from personas.model.selector import Selector
 from personas.segments.clusters import find_personas
-from personas.segments.descriptions import Topic, readable_columns
+from personas.segments.descriptions import Topic, large_categories, readable_columns
 from personas.segments.personas import Personas
 from personas.tasks.examples import Examples
 from personas.training.training_rows import RunData
@@ -24,7 +24,13 @@ def with_personas(selector: Selector, data: RunData, decoder: Decoder) -> Select
     held, pool = data.validation.examples, data.context.run.part("pool").get()
     wanted = ~np.isin(pool.names, settings.built_in) | (pool.shares >= _LEAST_SHARE)
     personas = find_personas(
-        selector, train, held, readable_columns(decoder), wanted, settings.seed
+        selector,
+        train,
+        held,
+        readable_columns(decoder),
+        wanted,
+        settings.seed,
+        large_categories(decoder),
     )
     if selector.space.inputs.sees_predictions:
         rows = train.joined(held[: caps.PERSONA_ROWS])

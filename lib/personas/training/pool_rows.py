@@ -40,7 +40,7 @@ def drawn_rows(context: Context, splits: Sequence[str], most: int) -> tuple[Pool
         fold_of(table["unit"].to_numpy(), block, context.folds),
         context.inputs.encoding.blocks,
         settings.seed,
-        weight=rows.weight if settings.data.weight else None,
+        weight=rows.weight if settings.data.is_weighted else None,
         period=block if block.min() >= HASH_BLOCKS else None,
     )
     return drawn, rows.raw

@@ -115,10 +115,11 @@ class RunData(TrainingData):
 
     @cached_property
     def hidden(self) -> tuple[int, ...]:
-        outlook, position = self.context.run.part("pool").get().outlook, time_feature(self.context)
-        if position is None or outlook.position is not None:
-            return tuple(outlook.hidden)
-        return trend_features(self.context.inputs.encoding, position)
+        encoding, position = self.context.inputs.encoding, time_feature(self.context)
+        outlook = self.context.run.part("pool").get().outlook
+        has_chosen = position is None or outlook.position is not None
+        of_time = outlook.hidden if has_chosen else trend_features(encoding, position or 0)
+        return (*of_time, *encoding.blocks.directions)
 
     def all_rows(self, pack: Pack) -> np.ndarray:
         context, width = self.context, pack(self.train[:1]).shape[1]

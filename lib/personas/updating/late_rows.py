@@ -14,6 +14,7 @@ from personas import caps
 from personas.config import Settings
 from personas.engine import Table, as_mask, matching, xxhash64
 from personas.features.classes import positions_among
+from personas.features.exposure import as_rates
 from personas.features.inputs import InputRecord
 from personas.features.rows import inputs_of
 from personas.ingest import ids, names
@@ -24,6 +25,9 @@ from personas.updating import stored_cells
 from personas.updating.signatures import Signatures
 
 log = logging.getLogger(__name__)
+
+
+_STORED = ("row_id", "label", "weight")
 
 
 @dataclass(frozen=True)
@@ -44,10 +48,10 @@ class Late:
 def encoded(entries: Table, signatures: Signatures, settings: Settings) -> Table:
     """Add `features`, `raw`, `time`, `key` and `is_fitted`, and whether a row `has_cells` for them.
 
-    `row_id` and `label` become the model's own. `as_entries` undoes that.
+    `row_id`, `label` and `weight` become the model's own. `as_entries` undoes that.
     """
     record = signatures.record
-    needed = [column.name for column in record.needed]
+    needed, exposure = [column.name for column in record.needed], record.exposure
     time = settings.data.time and names.find(settings.data.time, record.table.names)
     schema, own = record.learnt.only([*needed, time or ""]), record.table.only(needed)
 
@@ -65,7 +69,8 @@ def encoded(entries: Table, signatures: Signatures, settings: Settings) -> Table
             "content": content,
             "row_id": row_id,
             "label": batch["class" if record.classes else "label"],
-            **{f"stored_{name}": batch[name] for name in ("row_id", "label")},
+            **{f"stored_{name}": batch[name] for name in _STORED},
+            **(as_rates(batch, parsed.value(exposure).to_numpy()) if exposure else {}),
         }
 
     rows = entries.add(encode)
@@ -76,7 +81,7 @@ def encoded(entries: Table, signatures: Signatures, settings: Settings) -> Table
 
 
 def as_entries(rows: Table) -> Table:
-    return rows.select(*rows.columns, row_id="stored_row_id", label="stored_label")
+    return rows.select(*rows.columns, **{name: f"stored_{name}" for name in _STORED})
 
 
 def collected(

@@ -53,6 +53,11 @@ def learn_lightgbm(parameters: dict[str, Any], problem: Problem, stream: RowStre
     )
     coded = problem.train.inputs.shape[1] + np.arange(len(categories))
 
+    if problem.directions:
+        settings["monotone_constraints"] = problem.constraints(
+            len(problem.train.inputs.T) + len(coded)
+        )
+
     def dataset(rows: Sample, like: Any = None) -> Any:
         inputs = with_levels(rows.inputs, categories)
         return lightgbm.Dataset(

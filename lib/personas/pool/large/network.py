@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import softmax
 
 from personas.embedding.encoder import Binning, Encoder
+from personas.pool.classic import with_link
 from personas.pool.large.stream import RowStream
 from personas.pool.network import NetworkSettings
 from personas.pool.problem import Learnt, Problem
@@ -36,4 +37,4 @@ def passes(rows: float, effort: float) -> float:
 def learn_network(parameters: dict[str, Any], problem: Problem, stream: RowStream) -> Learnt:
     from personas.pool.large.network_training import train  # it imports torch
 
-    return train(NetworkSettings(**parameters), problem, stream)
+    return with_link(train(NetworkSettings(**parameters), problem, stream), problem)

@@ -21,9 +21,9 @@ def state(stored: dict[str, Any]) -> dict[str, Any]:
     """Rename the attributes that have changed, and add those that are missing."""
     found = {"overall_ranking_" if at == "standing_" else at: stored[at] for at in stored}
     if "regressors" in found:
-        found.setdefault("loss", "absolute")
+        found = {"loss": "absolute", "exposure": None} | found
     if "regressors" in found or "classifiers" in found:
-        found.setdefault("time_limit", None)
+        found = dict.fromkeys(("time_limit", "increasing", "decreasing")) | found
     if "classifiers" in found:
         found = dict.fromkeys(("positive", "threshold", "payoff")) | found
     if "classes_" in found:

@@ -17,7 +17,9 @@ _ADDED_SINCE = {
         name + end
         for name in ("versus_estimate", "auc", "average_precision", "payoff")
         for end in ("", "_low", "_high")
-    ],
+    ]
+    + ["balance"],
+    "segments": ["estimate_mean", "chosen_rate", "auc"],
     "personas": ["label_mean", "label_shares", "loss", "loss_low", "weights"],
     "regressors": ["weight"],
 }

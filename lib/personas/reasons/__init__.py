@@ -1,0 +1,1 @@
+"""Say how far each of the user's columns has moved a row's estimate."""
