@@ -28,9 +28,11 @@ SMALL = shlex.split(
 )
 
 
-def follow(page, section=""):
-    """Returns the number of commands and Python blocks."""
-    text = (ROOT / page).read_text()
+def follow(page, section="", but=()):
+    """Returns the number of commands and Python blocks. `but` names sections to leave out."""
+    text = "\n## ".join(
+        each for each in (ROOT / page).read_text().split("\n## ") if not each.startswith(but)
+    )
     text = text.split(f"## {section}\n")[1].split("\n## ")[0] if section else text
     blocks, done = re.findall(r"```(sh|python)\n(.*?)```", text, re.DOTALL), 0
     for language, block in blocks:
@@ -89,6 +91,57 @@ def test_the_call_list_for_a_banks_customers(capsys):
     assert found.to_dict() == pytest.approx(expected)
 
 
+def test_a_motor_price():
+    policies = pd.read_parquet(public_data("large/motor_claims.parquet")).sample(
+        30_000, random_state=0
+    )
+    policies.to_parquet("policies.parquet")
+    swept = pd.concat(policies[:200].assign(BonusMalus=at) for at in range(50, 160, 10))
+    pd.concat([policies, swept]).to_parquet("quotes.parquet")
+    assert follow("docs/recipes.md", "Price motor insurance") == 3
+
+    prices = pd.read_csv("prices.csv")["price"].to_numpy()
+    claims = prices[:30_000] @ policies["Exposure"] / 1_800
+    assert claims == pytest.approx(policies["ClaimNb"].sum(), rel=0.02)
+    steps = np.diff(prices[30_000:].reshape(-1, 200), axis=0)
+    assert steps.min() > -1e-9
+    assert steps.sum(axis=0).mean() > 0.5 * prices.mean()
+
+
+def test_a_credit_decision(capsys):
+    rng = np.random.default_rng(0)
+    income, term = rng.lognormal(10.5, 0.4, 12_000).round(), rng.choice([36, 60], 12_000)
+    odds = np.exp(1.5 * (term == 60) - 2 * np.log(income / 36_000) - 2.5)
+    rows = pd.DataFrame({"income": income, "term": term, "sex": rng.choice(["f", "m"], 12_000)})
+    rows = rows.assign(
+        id=[f"a{at}" for at in rows.index],
+        defaulted=np.where(rng.random(12_000) < odds / (1 + odds), "yes", "no"),
+    )
+    rows[500:].to_csv("loans.csv", index=False)
+    rows[:500].drop(columns="defaulted").to_csv("applicants.csv", index=False)
+    assert follow("docs/recipes.md", "Decide on credit, with reasons") == 4
+    assert "The probability of defaulted = yes is" in capsys.readouterr().out
+
+    decided = table("picks/credit").set_index("id")
+    risk = decided["probabilities"].map(lambda own: dict(own)["yes"])
+    rates = pd.read_csv("approval_rates.csv", index_col="sex")["estimate"]
+    assert rates.to_dict() == pytest.approx((risk < 0.2).groupby(decided["sex"]).mean().to_dict())
+    letters = pd.read_csv("reasons_for_letters.csv", index_col="id")
+    assert set(letters.index) == set(risk.index[risk >= 0.2])
+    assert set(letters.query("column == 'term'")["value"]) == {60}
+
+    tested = (run := load("runs/credit")).frame("selections").merge(rows, on="id")
+    women, segment = tested[tested["sex"] == "f"], run.frame("segments").set_index("level").loc["f"]
+    chance = women["probabilities"].str["yes"]
+    assert segment[["estimate_mean", "chosen_rate", "auc"]].tolist() == pytest.approx(
+        [
+            chance.mean(),
+            (women["estimate"] == "yes").mean(),
+            roc_auc_score(women["defaulted"] == "yes", chance),
+        ]
+    )
+
+
 def write_orders():
     rng = np.random.default_rng(0)
     days = pd.Timestamp("2021-01-01") + pd.to_timedelta(rng.integers(0, 200, 900), "D")
@@ -111,7 +164,6 @@ def test_a_history_sees_only_earlier_days():
 
 
 def test_the_recipes(tmp_path):
-    write_orders()
     sales = two_regimes(900).rename(columns={"Loan id": "id", "y": "price"})
     noise = np.random.default_rng(0).normal(size=(2, 900))
     sales = sales.assign(model_old=sales["price"] + noise[0], model_new=sales["price"] + noise[1])
@@ -130,6 +182,6 @@ def test_the_recipes(tmp_path):
     newcomer = prompts(100, 3)[["id", "prompt"]].assign(llm="newcomer", score=1, cost=2)
     newcomer.to_json("new_model.jsonl", orient="records", lines=True)
     solver_runs(600).to_csv("runtimes.csv", index=False)
-    assert follow("docs/recipes.md") > 12
+    assert follow("docs/recipes.md", but=("Add a customer", "Price", "Decide on credit")) > 12
     assert (tmp_path / "served/MLmodel").exists()
     assert (table(tmp_path / "picks/live")["estimate"] == "newcomer").mean() > 0.4

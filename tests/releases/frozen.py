@@ -31,6 +31,20 @@ def assert_answers_alike(found, expected):
 
 
 def in_any_release(explanation):
-    """Keep what all releases say. The first did not say where an estimate comes from."""
+    """Keep what all releases say, without the reasons and in the earlier words.
+
+    The first did not say where an estimate comes from.
+    """
+    explanation = explanation[explanation.index("Row ") :]
+    explanation = re.sub(r"of the (\d+) nearest, ", r"the \1 nearest turned out ", explanation)
+    explanation = re.sub(
+        r"(\d+) turned out '([^']*)'( and)?",
+        lambda m: f"{m[1]} {m[2]}" + "," * bool(m[3]),
+        explanation,
+    )
+    tie = r"(\w+) is the pick, though it should do about as well as (\w+), (with .*? of) (\S+)\. "
+    explanation = re.sub(tie, r"\1 before \2, \3 \4 against \4. ", explanation)
+    claim = r"Among them (\w+) should do better than|The rule puts (\w+) before"
+    explanation = re.sub(claim, r"\1\2 before", explanation)
     source = r"its estimate from .*, in (model \d+)\. That is not its pick, (\w+), .* most"
     return re.sub(source, r"\2 from \1", explanation)

@@ -8,7 +8,13 @@ from personas.features.encoding import Encoding
 from personas.ingest.column_kinds import infer_schema
 from personas.ingest.spellings import Hints
 from personas.segments.clusters import by_columns
-from personas.segments.descriptions import Description, best_clause, of_leaves, readable_columns
+from personas.segments.descriptions import (
+    Description,
+    best_clause,
+    large_categories,
+    of_leaves,
+    readable_columns,
+)
 from personas.segments.leaves import Leaves
 
 RNG = np.random.default_rng(0)
@@ -64,6 +70,31 @@ def test_the_leaves_of_a_tree_are_told_by_their_paths(rule, text):
     groups = by_columns(FEATURES, member + RNG.normal(0, 0.01, 3_000), readable_columns(DECODER), 0)
     leaves = pd.Series(member).groupby(groups.of(FEATURES, FEATURES)).all().to_numpy()
     others = (tree := Leaves(groups.from_features, FEATURES)).as_rules(np.flatnonzero(~leaves))
-    description, *_ = of_leaves(tree, [np.flatnonzero(leaves), *others], DECODER)
+    description, *_ = of_leaves(tree, FEATURES, [np.flatnonzero(leaves), *others], DECODER)
     assert description.text(DECODER) == text
     assert (description.holds(FEATURES, DECODER) == member).mean() > 0.995
+
+
+def test_a_rule_names_a_set_of_levels_that_the_alphabet_keeps_apart():
+    zones = pa.table(
+        {
+            "zone": np.random.default_rng(0).choice(
+                [f"zone {a}{b}" for a in "abcde" for b in "xyz"], 3_000
+            )
+        }
+    )
+    schema, _ = infer_schema(zones, Hints())
+    encoding = Encoding.fit(schema.parse(zones), list(schema.columns), 3_000)
+    features, decoder = encoding.transform(schema.parse(zones)), Decoder(encoding, {})
+    is_airport = np.isin(zones["zone"], ["zone ay", "zone cx", "zone ey"])
+    groups = by_columns(
+        features,
+        np.column_stack([is_airport, ~is_airport]) * 1.0,
+        [0],
+        0,
+        large_categories(decoder),
+    )
+    leaves = pd.Series(is_airport).groupby(groups.of(features, features)).all().to_numpy()
+    own = [np.flatnonzero(leaves), np.flatnonzero(~leaves)]
+    description, _ = of_leaves(groups.leaves(features), features, own, decoder)
+    assert description.text(decoder) == "zone = zone ay or zone cx or zone ey"

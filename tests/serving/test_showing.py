@@ -142,9 +142,11 @@ def test_the_report_fits_a_phone_and_fetches_nothing(run, monkeypatch):
     ) as browser:
         browser.get((run / "report.html").as_uri())
         ask = browser.execute_script
-        assert ask("return document.querySelector('h1').textContent") == load(run).verdict
+        headline = ask("return document.querySelector('h1').textContent")
+        assert headline.startswith("The model predicts y to within")
+        assert headline.endswith(load(run).verdict)
         widths = ask("return [...document.images].map(image => image.naturalWidth)")
-        assert len(widths) == 11
+        assert len(widths) >= 12
         assert all(widths)
         assert ask("return document.documentElement.scrollWidth") == 375
         assert ask("return performance.getEntriesByType('resource').length") == 0

@@ -187,7 +187,7 @@ class Case:
         if labels.empty or not self.predictor.selector.space.task.has_predictions:
             return f"{said}."
         if self.predictor.inputs.classes:
-            counts = (f"{rows} had {name!r}" for name, rows in labels.value_counts().items())
+            counts = (f"{rows} turned out {name!r}" for name, rows in labels.value_counts().items())
             return f"{said}; of the {len(labels)} nearest, {' and '.join(counts)}."
         spread = f"{number(labels.min(), 4)} to {number(labels.max(), 4)}"
         return f"{said}; the {len(labels)} nearest turned out {spread}."

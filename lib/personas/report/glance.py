@@ -53,17 +53,15 @@ def headline(shown: ReportData, label: str, heading: str) -> str:
     if constant["versus_estimate_low"] <= 0:
         return f"The model predicts {label} no better than a constant that ignores the columns."
     if shown.positive and pd.notna(estimate["auc"]):
-        said = (
-            f"tells which rows have {label} = {shown.positive} with an AUC of {estimate['auc']:.3f}"
-        )
+        said = f"tells which rows have {label} = {shown.positive} with an AUC of {estimate['auc']:.3f}, and"
     elif shown.classes:
-        said = f"gets {label} right for {estimate['accuracy']:.1%} of the rows"
+        said = f"gets {label} right for {estimate['accuracy']:.1%} of the rows,"
     elif heading == "MAE":
-        said = f"predicts {label} to within {number(estimate['mae'])} on average"
+        said = f"predicts {label} to within {number(estimate['mae'])} on average,"
     else:
         said = f"predicts {label}"
     gain = constant["versus_estimate"] / constant["loss"]
-    return f"The model {said}, with {gain:.1%} less {heading} than a constant."
+    return f"The model {said} with {gain:.1%} less {heading} than a constant."
 
 
 def drivers(shown: ReportData) -> list[dict[str, Any]]:

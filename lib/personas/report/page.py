@@ -48,6 +48,7 @@ def render(shown: ReportData, stages: dict[str, dict[str, Any]], settings: Setti
     curve = glance.by_threshold(shown) if shown.positive else None
     pictures = _pictures(shown, stages, compared.drop(["single_best", "oracle"]), loss)
     segments = [] if shown.segments is None else shown.segments.groupby("column", sort=False)
+    label = " per ".join(filter(None, [settings.data.label, settings.data.exposure]))
     return template("page.html").render(
         settings=settings,
         stages=stages,
@@ -58,7 +59,8 @@ def render(shown: ReportData, stages: dict[str, dict[str, Any]], settings: Setti
         overall={
             name: shown.served.mean(name) for name in ("outcome", "estimate", "loss", "covered")
         },
-        headline=glance.headline(shown, settings.data.label or "", method.task.heading),
+        headline=glance.headline(shown, label, method.task.heading),
+        label=label,
         leads=glance.leads(shown),
         drivers=glance.drivers(shown),
         weak_spots=glance.weak_spots(shown),
