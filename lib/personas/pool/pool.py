@@ -70,7 +70,8 @@ class Pool:
         member = max(members, key=lambda each: (bool(outlook_of(each[0]).level), each[1]))[0]
         time = self.outlook.times(rows.features)
         expected = level.link.applied(member.predict(rows.features), -level.forecast(time))
-        return level.extended(rows, time, expected)
+        extended = level.extended(rows, time, expected)
+        return None if extended is level else extended.tuned()
 
     @property
     def follows_level(self) -> tuple[int, ...]:

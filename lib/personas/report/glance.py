@@ -53,7 +53,7 @@ def headline(shown: ReportData, label: str, heading: str) -> str:
     if constant["versus_estimate_low"] <= 0:
         return f"The model predicts {label} no better than a constant that ignores the columns."
     if shown.positive and pd.notna(estimate["auc"]):
-        said = f"tells which rows have {label} = {shown.positive} with an AUC of {estimate['auc']:.3f}, and"
+        said = f"finds {label} = {shown.positive} with an AUC of {estimate['auc']:.3f}, and"
     elif shown.classes:
         said = f"gets {label} right for {estimate['accuracy']:.1%} of the rows,"
     elif heading == "MAE":

@@ -47,9 +47,8 @@ def fitted_selector(data: RunData, prices: np.ndarray) -> Fitted:
     """Fit the selector on the rows of the table `embeddings`."""
     context, run = data.context, data.context.run
     baselines = run.part("rivals").get() if run.has_part("rivals") else {}
-    if (
-        run.part("pool").get().outlook.level
-    ):  # a baseline's level would stay where validation left it
+    # The level of a baseline would stay where validation left it, so it cannot be served.
+    if run.part("pool").get().outlook.has_moving_level:
         baselines = {
             name: each for name, each in baselines.items() if not isinstance(each, Refitted)
         }

@@ -50,6 +50,6 @@ def described(outlook: Outlook, encoding: Encoding) -> str:
         [
             f"do not see the {hidden}" if (hidden := " or the ".join(parts)) else "see the date",
             "favour recent rows" if outlook.half_life else "weigh old and recent rows alike",
-            "and follow a level that moves" if outlook.level else "and need no level",
+            "and follow a level that moves" if outlook.has_moving_level else "and need no level",
         ]
     )

@@ -35,7 +35,7 @@ def fingerprints(context: Context, outlook: Outlook, *rows: PoolRows) -> dict[st
     shared = joblib.hash([table, settings.loss, pool.folds, pool.cross_fit, libraries.installed()])
     tuning: list[Any] = [pool.effort, pool.published]
     if outlook.position is not None:
-        tuning += [outlook.hidden, outlook.half_life, bool(outlook.level)]
+        tuning += [outlook.hidden, outlook.half_life, outlook.has_moving_level]
     if context.is_large:  # the sample does not stand for every row
         tuning += [context.current["prepare"]["id"], pool.max_rows]
     own: Facts = {name: [pool.grids.get(name), *tuning] for name in settings.built_in}

@@ -62,7 +62,8 @@ def choose_outlook(
     )
     if month:
         chosen = best([chosen, replace(chosen, hidden=chosen.hidden[: -len(month)])])
-    return best([chosen, replace(chosen, half_life=_HALF_LIFE)])
+    chosen = best([chosen, replace(chosen, half_life=_HALF_LIFE)])
+    return replace(chosen, level=chosen.level or level.flattened())
 
 
 def trend_features(encoding: Encoding, position: int) -> tuple[int, ...]:

@@ -72,6 +72,10 @@ class Level:
         line = self.observed.mean(axis=0) + np.outer(self.middles - self.middles.mean(), slope)
         return replace(self, observed=line)
 
+    def flattened(self) -> Self:
+        """Return a level that has been 0 in all of these periods, and that late rows can move."""
+        return replace(self, observed=np.zeros_like(self.observed), carry=0)
+
     def tuned(self) -> Self:
         """Smooth and carry in the way that would have forecast the later periods best."""
         options = (replace(self, smoothing=s, carry=c) for s, c in product(_SMOOTHINGS, _CARRIES))

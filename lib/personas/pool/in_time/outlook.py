@@ -27,6 +27,10 @@ class Outlook:
     level: Level | None = None
     updated_level: Level | None = None  # the same, as late labels have extended it
 
+    @property
+    def has_moving_level(self) -> bool:
+        return bool(self.level and self.level.observed.any())
+
     def times(self, features: np.ndarray) -> np.ndarray:
         """Return each row's time. A row without one counts as coming next."""
         assert self.position is not None
@@ -50,7 +54,9 @@ class Outlook:
         time, rows = self.times(rows.features), replace(rows, features=self.seen(rows.features))
         if self.half_life:
             rows = rows.weighed_by(np.exp2((time.clip(0, _FARTHEST_TIME) - 1) / self.half_life))
-        return self.level.link.removed(rows, self.level.during(time)) if self.level else rows
+        if self.level is None or not self.has_moving_level:
+            return rows
+        return self.level.link.removed(rows, self.level.during(time))
 
     def restored(self, predicted: np.ndarray, features: np.ndarray) -> np.ndarray:
         """Put the level that is forecast for each row into a member's predictions."""
