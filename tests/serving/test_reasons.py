@@ -175,3 +175,17 @@ def test_quantiles_are_calibrated_and_never_cross(folder):
     found = pd.DataFrame(list(library.load(folder).predict(rows, quantiles=levels)["quantiles"]))
     assert (found.diff(axis=1).iloc[:, 1:] >= 0).all().all()
     assert found.gt(rows["price"], axis=0).mean().tolist() == pytest.approx(levels, abs=0.07)
+
+
+@pytest.mark.exhaustive
+def test_the_transformer_gives_what_predict_gives(folder, spark):
+    run, rows = library.load(folder), houses(20, 5)
+    asked = {"reasons": 2, "quantiles": [0.1, 0.9]}
+    expected, frame = run.predict(rows, **asked), spark.createDataFrame(rows)
+    for served in (
+        run.transformer(**asked).transform(frame),
+        run.select(frame, ["noise"], **asked),
+    ):
+        found = {row["noise"]: row.asDict(recursive=True) for row in served.collect()}
+        for name in asked:
+            assert [found[each][name] for each in rows["noise"]] == expected[name].tolist()

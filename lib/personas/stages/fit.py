@@ -107,7 +107,7 @@ def perform(context: Context) -> Facts:
         "parameters": parameters,
         "fingerprints": {name: fingerprints.get(name, name) for name in pool.names},
         "microseconds": times,
-        **({"outlook": described(outlook, context.inputs.encoding)} if measured_until else {}),
+        **({"outlook": described(outlook, context.inputs.encoding)} if outlook.level else {}),
         "left_out": {name: cause for name, cause in fits.failures.items() if name not in figures},
     }
 

@@ -40,7 +40,10 @@ def choose_outlook(
     task: Task,
     parallel_map: ParallelMap = map,
 ) -> Outlook:
-    """`splits` has train, validation and test rows, and `position` is the time's feature."""
+    """Return the outlook that forecasts best, with a level that runs through all of the `splits`.
+
+    Those are the train, validation and test rows, and `position` is the time's feature.
+    """
     train, validation, _ = splits
     plain = Outlook(position, hidden=trend_features(encoding, position))
     month = plain.hidden[1:]
@@ -94,6 +97,8 @@ def _level(splits: Sequence[PoolRows], plain: Outlook, task: Task) -> Level:
 
 @dataclass
 class _Contest:
+    """Compare outlooks on the same rows, and try each of them only once."""
+
     rows: PoolRows
     task: Task
     parallel_map: ParallelMap
