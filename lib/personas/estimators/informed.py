@@ -17,7 +17,7 @@ from personas.estimators.exposure import as_rates, as_totals, without_exposure
 from personas.estimators.with_pool import WithPool
 from personas.features.exposure import TOTALS
 from personas.methods import method_for
-from personas.methods.completing import balanced, needs_balance
+from personas.methods.completing import needs_balance
 from personas.model.constraints import Constraints
 from personas.tasks.stakes import Payoff, Stakes
 from personas.tasks.task import Classification
@@ -71,7 +71,7 @@ class PersonaRegressor(RegressorMixin, WithPool):
             self.regressors_ = self._fit(X, y, weight, self.loss)
         if self.selector_ and needs_balance(self.selector_, settings):
             both = y, self._answers(X, self.regressors_, task)[1]
-            self.selector_ = balanced(self.selector_, *np.average(both, axis=1, weights=weight))
+            self.selector_ = self.selector_.balanced(*np.average(both, axis=1, weights=weight))
         return self
 
     def predict(self, X: Any) -> np.ndarray:

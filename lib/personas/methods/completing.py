@@ -16,7 +16,7 @@ from personas.neighbours.index import NeighbourIndex
 from personas.neighbours.indexing import with_more_rows
 from personas.neighbours.neighbourhoods import IndexedRows, OfNumbers
 from personas.tasks.examples import Examples
-from personas.tasks.losses import Deviance, aims_at_mean
+from personas.tasks.losses import aims_at_mean
 from personas.tasks.task import Classification
 
 log = logging.getLogger(__name__)
@@ -68,16 +68,6 @@ def needs_balance(selector: Selector, settings: Settings) -> bool:
     """Tell whether the estimates should add up to the labels. In time, the level sees to that."""
     is_blend = selector.decision.serves == "blend"
     return is_blend and aims_at_mean(selector.space.task.loss) and not settings.data.time
-
-
-def balanced(selector: Selector, mean_label: float, mean_estimate: float) -> Selector:
-    """Move the blend so that its mean is the labels': a rate by a factor, and else by a shift."""
-    correction = selector.policy.correction
-    if isinstance(selector.space.task.loss, Deviance):
-        correction = replace(correction, factor=mean_label / mean_estimate)
-    else:
-        correction = replace(correction, shift=correction.shift + mean_label - mean_estimate)
-    return replace(selector, policy=selector.policy.but(correction=correction))
 
 
 def with_refitted_router(selector: Selector, method: Method, rows: Examples) -> Selector:

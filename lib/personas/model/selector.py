@@ -21,6 +21,7 @@ from personas.routing.schedules import Scheduler, Schedules
 from personas.segments.personas import Personas
 from personas.tasks.answers import AdjustedPick, Answer, Pick, Prediction, Ranking
 from personas.tasks.examples import Examples, with_stand_ins
+from personas.tasks.losses import Deviance
 from personas.tasks.probabilities import sharpened
 from personas.tasks.task import Regression
 
@@ -81,6 +82,15 @@ class Selector:
             label_bounds=label_bounds(labels), label_limits=label_limits(labels), lump=lump(labels)
         )
         return replace(self, policy=policy, novelty=self.novelty.knowing(labels))
+
+    def balanced(self, wanted: float, present: float) -> "Selector":
+        """Move the blend's mean to the `wanted` one: a rate by a factor, and else by a shift."""
+        correction = self.policy.correction
+        if isinstance(self.space.task.loss, Deviance):
+            correction = replace(correction, factor=float(correction.factor * wanted / present))
+        else:
+            correction = replace(correction, shift=float(correction.shift + wanted - present))
+        return replace(self, policy=self.policy.but(correction=correction))
 
     def look_up(
         self, features: np.ndarray, predictions: np.ndarray | None

@@ -17,7 +17,7 @@ from personas.neighbours.neighbourhoods import Neighbourhoods, OfNumbers
 from personas.privacy import columns
 from personas.privacy.fitted_parts import Clearing
 from personas.privacy.pooling import pooled
-from personas.tasks.losses import quantiles
+from personas.tasks.losses import aims_at_mean, quantiles
 from personas.tasks.task import Classification
 
 
@@ -55,6 +55,7 @@ class Sharing:
         shared = self._cleared(model)
         if held is None:
             return shared, None
+        shared = _with_same_total(shared, model, held)
         measured = model.as_measured()
         unseen = replace(held, features=_with_rare_levels_unseen(held.features, model))
         has_learnt_more = model.measured or model.overlay  # or else it is the measured model
@@ -95,6 +96,19 @@ class Sharing:
         if isinstance(overlay, Overlay):
             overlay = replace(overlay, corrector=clear(overlay.corrector))
         return _following(model, overlay)
+
+
+def _with_same_total(shared: Predictor, model: Predictor, held: HeldOut) -> Predictor:
+    """Give a blend that aims at the mean the total that it had before it was cleared.
+
+    The leaves that pruning drops are often those of rare, high labels, so the total would fall.
+    """
+    selector = model.selector
+    if not (selector.decision.serves == "blend" and aims_at_mean(selector.space.task.loss)):
+        return shared
+    answers = [estimates(each.serve(held.features, held.raw)) for each in (model, shared)]
+    means = np.ma.average(np.ma.masked_invalid(answers), axis=1, weights=held.weight)
+    return _changed(shared, lambda own: own.balanced(*means))
 
 
 def _changed(model: Predictor, change: Callable[[Selector], Selector]) -> Predictor:

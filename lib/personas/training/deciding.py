@@ -10,7 +10,6 @@ from personas import caps
 from personas.features.rows import Rows
 from personas.ingest import ids
 from personas.methods.completing import (
-    balanced,
     needs_balance,
     unless_worse,
     with_held_rows,
@@ -80,8 +79,8 @@ def _completed(data: RunData, model: Predictor, horizon: Horizon | None) -> Pred
     relevelling = Relevelling.between(model.pool, pool or model.pool)
     whole = _with_held_rows(data, with_horizon(selector, horizon), relevelling)
     if needs_balance(whole, data.context.settings):
-        whole = balanced(
-            whole, *_means(data.context, replace(model, pool=pool or model.pool, selector=whole))
+        whole = whole.balanced(
+            *_means(data.context, replace(model, pool=pool or model.pool, selector=whole))
         )
     measured = Measured.of(pool and model.pool, selector, whole)
     return replace(model, pool=pool or model.pool, selector=whole, measured=lambda: measured)
