@@ -35,7 +35,7 @@ def summarise(metrics: pd.DataFrame, task: Task, verdict: str, fell_back: bool) 
         bounds = row.reduction_low, row.reduction_high
         interval = "cannot tell" if pd.isna(bounds[0]) else "{:.1%} to {:.1%}".format(*bounds)
         accuracy = "" if pd.isna(row.accuracy) else f"{row.accuracy:.1%}"
-        figures = f"{row.loss:>13.5g}{row.reduction:>11.1%}{interval:>22}{accuracy:>12}"
+        figures = f"{row.loss:>13.5g}{row.reduction:>11.1%} {interval:>21}{accuracy:>12}"
         lines.append(f"{_TITLES[name]:34}{figures}".rstrip())
     if pd.notna(coverage := rows["coverage"].max()):
         what = "set of classes" if has_classes else "interval"
