@@ -56,7 +56,7 @@ def calibrated(
     floor, factor = min(tried, key=lambda each: float(tried[each]))
     signed = np.sign(rows.label - centre) * needed_factor(reach, rows.label, floor * scale)
     misses = quantiles(signed[None], rows.weight[None] / rows.weight.sum(), MISS_LEVELS.tolist())
-    in_sides = tuple((misses[:, 0] / (factor or 1)).tolist())
+    in_sides = tuple((misses[:, 0] / (factor or 1)).round(6).tolist())  # the rest is noise
     return policy.but(least_reach=floor, interval_factor=factor, misses=in_sides)
 
 
