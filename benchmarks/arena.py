@@ -1,6 +1,6 @@
 """Set the default run beside the published results of TabArena (Erickson et al., 2025).
 
-    python benchmarks/arena.py DATA WORK [TABLE ...] [--in-memory]
+    python benchmarks/arena.py DATA WORK [TABLE ...] [--seeds 0 1 2] [--in-memory]
 
 DATA holds `arena/`. Each table is learnt from folds 1 and 2 and tested on fold 0, through the
 pipeline or else by the estimators. A number has `--loss squared`, since its measure is the RMSE.
@@ -9,7 +9,6 @@ WORK keeps each table's result, so that the benchmark can be stopped and resumed
 
 import argparse
 import json
-import time
 from pathlib import Path
 
 import numpy as np
@@ -17,35 +16,39 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score, root_mean_squared_error
 
 import personas
+from watch import Meter
 
 REFERENCE = "CAT (tuned + ensemble)"
 
 
-def through_the_pipeline(train, test, label, has_classes, folder):
+def through_the_pipeline(train, test, label, has_classes, folder, seed):
     loss = "log" if has_classes else "squared"
-    chosen = personas.run(train, label=label, loss=loss, output=folder).predict(test)
+    run = personas.run(train, label=label, loss=loss, output=folder, settings={"seed": seed})
+    chosen = run.predict(test)
     if not has_classes:
         return chosen
     probabilities = pd.DataFrame(chosen["probabilities"].tolist(), test.index)
     return probabilities.rename(columns=str.casefold)
 
 
-def in_memory(train, test, label, has_classes, folder):
+def in_memory(train, test, label, has_classes, folder, seed):
     features, new = (each.drop(columns=label, errors="ignore") for each in (train, test))
     if not has_classes:
-        return personas.PersonaRegressor(loss="squared").fit(features, train[label]).select(new)
-    model = personas.PersonaClassifier().fit(features, train[label])
+        model = personas.PersonaRegressor(loss="squared", random_state=seed)
+        return model.fit(features, train[label]).select(new)
+    model = personas.PersonaClassifier(random_state=seed).fit(features, train[label])
     names = [str(each).casefold() for each in model.classes_]
     return pd.DataFrame(model.predict_proba(new), test.index, names)
 
 
-def measure(case, data, work, fit):
+def measure(case, data, work, fit, seed):
     rows = pd.read_parquet(data / "arena" / f"{case.Index}.parquet")
     is_test, has_classes = rows.pop("fold") == 0, case.metric == "auc"
     test = rows[is_test].reset_index(drop=True)
-    label, start = test.pop(case.label), time.perf_counter()
-    answers = fit(rows[~is_test], test, case.label, has_classes, work / case.Index)
-    result = {"seconds": time.perf_counter() - start}
+    label, folder = test.pop(case.label), work / f"{case.Index}.{seed}"
+    with Meter() as meter:
+        answers = fit(rows[~is_test], test, case.label, has_classes, folder, seed)
+    result = {name: meter.parts["start"][name] for name in ("seconds", "cpu_seconds")}
     if has_classes:
         positive = answers.columns[0]
         is_positive = label.astype(str).str.casefold() == positive
@@ -87,6 +90,7 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("tables", nargs="*", help="default: all")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0], help="whose mean is shown")
     parser.add_argument("--in-memory", action="store_true")
     arguments = parser.parse_args()
     data, fit = arguments.data, in_memory if arguments.in_memory else through_the_pipeline
@@ -96,9 +100,12 @@ def main():
     (work := arguments.work / fit.__name__).mkdir(parents=True, exist_ok=True)
     results = {}
     for case in cases.loc[arguments.tables or cases.index].itertuples():
-        if not (kept := work / f"{case.Index}.json").exists():
-            kept.write_text(json.dumps(measure(case, data, work, fit)))
-        results[case.Index] = json.loads(kept.read_text())
+        by_seed = []
+        for seed in arguments.seeds:
+            if not (kept := work / f"{case.Index}.{seed}.json").exists():
+                kept.write_text(json.dumps(measure(case, data, work, fit, seed)))
+            by_seed.append(json.loads(kept.read_text()))
+        results[case.Index] = pd.DataFrame(by_seed).mean().to_dict()
     print(summary(results, cases, published["error"]))
 
 

@@ -1,4 +1,4 @@
-"""Give AutoGluon the wall time that each run of arena.py took, and compare the errors.
+"""Give AutoGluon the wall time that each run of arena.py took with seed 0, and compare the errors.
 
     python benchmarks/arena_autogluon.py DATA WORK [TABLE ...]
 
@@ -41,7 +41,7 @@ def main(data, work, tables):
     cases, results = pd.read_csv(data / "arena/tables.csv", index_col="table"), {}
     (work / "autogluon").mkdir(exist_ok=True)
     for case in cases.loc[tables or cases.index].itertuples():
-        ours = json.loads((work / "through_the_pipeline" / f"{case.Index}.json").read_text())
+        ours = json.loads((work / "through_the_pipeline" / f"{case.Index}.0.json").read_text())
         if not (kept := work / "autogluon" / f"{case.Index}.json").exists():
             kept.write_text(json.dumps(measure(case, data, ours["seconds"])))
         theirs = json.loads(kept.read_text())

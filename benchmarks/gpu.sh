@@ -1,10 +1,20 @@
 #!/usr/bin/env bash
-# The GPU tests and both GPU benchmarks. They start neither Spark nor Java.
-set -euo pipefail
+# The GPU tests and benchmarks, which start neither Spark nor Java.
+#
+#   benchmarks/gpu.sh [TABLE.parquet LABEL]
+#
+# With a large table, it also trains on that in memory. Every part runs even if an earlier one
+# fails, and a library that has no GPU build works on the CPU.
+set -uo pipefail
 cd "$(dirname "$0")/.."
 export PYTHONPATH=lib${PYTHONPATH:+:$PYTHONPATH}
 
-nvidia-smi --query-gpu=name,driver_version --format=csv,noheader
-python -m pytest -n0 -m gpu tests/embedding tests/neighbours/test_index.py tests/pool/test_members.py
-python benchmarks/trainer.py --device cuda
-python benchmarks/neighbours.py --device cuda
+status=0
+part() { "$@" || status=1; }
+
+part nvidia-smi --query-gpu=name,driver_version --format=csv,noheader
+part python -m pytest -n0 -m gpu tests/embedding tests/neighbours/test_index.py tests/pool/test_members.py
+part python benchmarks/trainer.py --device cuda
+part python benchmarks/neighbours.py --device auto
+if (($#)); then part python benchmarks/large_in_memory.py "$@"; fi
+exit $status

@@ -5,7 +5,6 @@ from importlib.util import find_spec
 import pytest
 from hypothesis import settings
 
-from memory_engine import MemoryEngine
 from personas.engine.scratch import Scratch
 from personas.store import model_files
 from support import QUICK, on_spark, personas, two_regimes
@@ -44,7 +43,10 @@ def in_memory():
     """Commands run on the `MemoryEngine`, unless a test has the fixture `spark`."""
     with pytest.MonkeyPatch.context() as patch:
         if find_spec("pyspark"):  # the GPU tests run without it
+            from memory_engine import MemoryEngine
+
             patch.setattr("personas.spark.engine.connect", lambda *_: MemoryEngine())
+            patch.setattr("personas.local.table.MOST_ROWS", 10**7)  # the joins of `pairs` are long
         yield
 
 

@@ -222,16 +222,20 @@ class Run:
         self, id: object, input: DataFrame | pd.DataFrame | Location | None = None
     ) -> Explanation:
         """Explain how a row gets its answer. Its id is one of `input`, or else of the run."""
+        from personas.local import engine as local
         from personas.serving.explain import explain
         from personas.spark.engine import open_frame
 
-        if isinstance(source := as_pandas(input), str | os.PathLike):
-            source = catalog.resolve(os.fspath(source))
-        if source is None or isinstance(source, str | pd.DataFrame):
-            engine = self._engine(source if isinstance(source, str) else None)
-        else:
-            engine, source = open_frame(source)
-        return explain(engine, self._folder(), self._manifest(), id, source)
+        run, model, source = self._folder(), self._manifest(), as_pandas(input)
+        if isinstance(source, str | os.PathLike):
+            place = catalog.resolve(os.fspath(source))
+            return local.first(
+                lambda connect: explain(connect(place, run.root), run, model, id, place)
+            )
+        if source is None or isinstance(source, pd.DataFrame):
+            return explain(self._engine(), run, model, id, source)
+        engine, opened = open_frame(source)
+        return explain(engine, run, model, id, opened)
 
     def _repr_html_(self) -> str | None:
         """Show the run in a notebook. One that has no verdict yet gets its plain `repr`."""
@@ -245,10 +249,10 @@ class Run:
         shown = (name for name in notebook.TABLES if is_latest and name in folder.written_tables)
         return notebook.render(self._root, version, verdict, {n: self.frame(n) for n in shown})
 
-    def _engine(self, *others: str | None) -> Engine:
+    def _engine(self) -> Engine:
         from personas.spark import engine as spark
 
-        return spark.connect(None, self._root, *others)
+        return spark.connect(None, self._root)
 
     def _location(self, name: str) -> str:
         written = (folder := self._folder()).written_tables

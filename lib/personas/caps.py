@@ -57,6 +57,7 @@ HASHED_ROWS = 5_000_000  # whose hashes let an update recognise them
 # Reporting
 SEGMENT_ROWS = 500_000  # test rows behind the figures of segments and personas
 DESCRIPTION_ROWS = 10_000  # on which a persona's description is checked
+SHOWN_PAIR_ROWS = 10_000  # from which pairs are drawn, if the encoder does not learn from them
 PLOTTED_ROWS = 5_000  # validation rows in the report's figures
 CURVE_ROWS = 100_000  # test rows behind its curves of gains and calibration
 

@@ -2,6 +2,7 @@
 
 import logging
 from argparse import Namespace
+from functools import partial
 from typing import Any
 
 from personas import demo, gpu, threads
@@ -13,6 +14,8 @@ from personas.filesystem import catalog, files
 from personas.filesystem.files import StoredFile
 from personas.filesystem.locations import absolute
 from personas.ingest import sources
+from personas.local import engine as local
+from personas.local.engine import Connect
 from personas.methods import method_for
 from personas.model.constraints import Constraints
 from personas.preparing.inspection import inspect
@@ -48,27 +51,25 @@ def execute(arguments: Namespace) -> None:
         case "run" | "prepare":
             _start(arguments)
         case "inspect":
-            _inspect(arguments)
+            local.first(partial(_inspect, arguments))
         case "select" if arguments.input or arguments.output:
-            _select_new_rows(arguments)
+            local.first(partial(_select_new_rows, arguments))
         case "evaluate" if arguments.labels or arguments.selections or arguments.output:
-            _judge(arguments)
+            local.first(partial(_judge, arguments))
         case "report" if arguments.selections or arguments.labels or arguments.output:
-            _report_batches(arguments)
+            local.first(partial(_report_batches, arguments))
         case "status":
             print(status.describe(spark.connect(), RunFolder.open(arguments.run)))
         case "publish":
             _publish(arguments)
         case "update":
-            _update(arguments)
+            local.first(partial(_update, arguments))
         case "export":
             _export(arguments)
         case "compare":
-            first, second = map(RunFolder.open, arguments.runs)
-            engine = spark.connect(None, first.root, second.root, first.settings.data.input)
-            print(comparison.compare(engine, first, second))
+            local.first(partial(_compare, arguments))
         case "explain":
-            _explain(arguments)
+            local.first(partial(_explain, arguments))
         case _:
             _stage(arguments)
 
@@ -101,15 +102,15 @@ def _start(arguments: Namespace) -> None:
             _print_summary(stages)
 
 
-def _inspect(arguments: Namespace) -> None:
+def _inspect(arguments: Namespace, connect: Connect) -> None:
     settings = _settings(arguments)
     pipeline.check_label(settings)
     location = str(settings.data.input)
-    with scratch_in(spark.connect(location)) as scratch:
+    with scratch_in(connect(location)) as scratch:
         print(inspect(sources.open_source(location, settings.csv, scratch), settings, scratch))
 
 
-def _select_new_rows(arguments: Namespace) -> None:
+def _select_new_rows(arguments: Namespace, connect: Connect) -> None:
     if not (arguments.input and arguments.output):
         raise SettingsError("select takes --input and --output together, or neither")
     if arguments.batch == "" or arguments.where == "":
@@ -127,7 +128,7 @@ def _select_new_rows(arguments: Namespace) -> None:
         **{flag: getattr(arguments, flag) for flag in flags},
     )
     outputs.check_apart(request.source, request.output)
-    engine = spark.connect(request.source, run.root, request.output)
+    engine = connect(request.source, run.root, request.output)
     outputs.check_outside_runs(engine, run, request.output)
     request.constraints.check(model_files.load(model))
     batch.select(engine, run, model, request)
@@ -167,13 +168,13 @@ def _challenger(run: RunFolder, asked: str | None, served: StoredFile) -> Stored
     return model
 
 
-def _judge(arguments: Namespace) -> None:
+def _judge(arguments: Namespace, connect: Connect) -> None:
     if not (arguments.labels and arguments.selections):
         raise SettingsError("evaluate takes --selections and --labels together, or neither")
     run = _for_reading(arguments)
     selections, labels = map(catalog.resolve, (arguments.selections, arguments.labels))
     output = arguments.output and catalog.resolve(arguments.output)
-    engine = spark.connect(labels, run.root, selections, output)
+    engine = connect(labels, run.root, selections, output)
     if output:
         outputs.check_outside_runs(engine, run, output)
         for source in (selections, labels):
@@ -187,7 +188,7 @@ def _judge(arguments: Namespace) -> None:
     print(figures, *judged.challenges, sep="\n")
 
 
-def _report_batches(arguments: Namespace) -> None:
+def _report_batches(arguments: Namespace, connect: Connect) -> None:
     from personas.report import batches  # matplotlib is slow to import
 
     if not arguments.selections:
@@ -197,7 +198,7 @@ def _report_batches(arguments: Namespace) -> None:
     output = absolute(arguments.output or f"{run.root}/batches.html")
     if not output.endswith(".html") or output == run.report:
         raise SettingsError("--output must name an .html file, other than the run's report")
-    engine = spark.connect(None, run.root, selections, labels)
+    engine = connect(None, run.root, selections, labels)
     outputs.check_outside_runs(engine, run, output)
     drift = history.drift_of(engine, selections)
     judged = history.judge(engine, run, selections, labels) if labels else None
@@ -209,7 +210,7 @@ def _report_batches(arguments: Namespace) -> None:
     print(f"The page is {output}")
 
 
-def _update(arguments: Namespace) -> None:
+def _update(arguments: Namespace, connect: Connect) -> None:
     source = catalog.resolve(arguments.input)
     reading = _for_reading(arguments, (*_OF_READING, "select.costs"))
     given = {role: value for role in _OF_UPDATES if (value := getattr(arguments, role))}
@@ -217,18 +218,24 @@ def _update(arguments: Namespace) -> None:
         raise SettingsError(f"--{min(odd)} is for a run on --scores or --costs")
     data = reading.settings.data.model_copy(update=given)
     settings = reading.settings.model_copy(update={"data": data})
-    engine = spark.connect(source, reading.root)
+    engine = connect(source, reading.root)
     with RunFolder.for_training(arguments.run) as run, scratch_in(engine, run.scratch) as scratch:
         update = Update(run, source, settings, scratch, arguments.accept, arguments.corrections)
         print(with_outcomes(update) if run.settings.data.performance else with_labels(update))
 
 
-def _explain(arguments: Namespace) -> None:
+def _explain(arguments: Namespace, connect: Connect) -> None:
     run = RunFolder.open(arguments.run)
     source = arguments.input and catalog.resolve(arguments.input)
     model = model_files.manifest(run.models, arguments.model)
-    engine = spark.connect(None, run.root, source)
+    engine = connect(None, run.root, source)
     print(explain.explain(engine, run, model, arguments.id, source).text(arguments.neighbours))
+
+
+def _compare(arguments: Namespace, connect: Connect) -> None:
+    first, second = map(RunFolder.open, arguments.runs)
+    engine = connect(None, first.root, second.root, first.settings.data.input)
+    print(comparison.compare(engine, first, second))
 
 
 def _publish(arguments: Namespace) -> None:

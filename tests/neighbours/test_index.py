@@ -175,7 +175,7 @@ def test_an_index_too_large_for_the_gpu_is_built_and_searched_on_the_cpu(gpu_dou
 @pytest.mark.parametrize("settings", [IndexSettings(), IVF])
 def test_an_index_built_on_a_gpu_can_be_stored_and_searched_there(settings, reopened):
     index, facts = build_index(VECTORS, QUERIES, 16, settings, "cuda")
-    assert facts["device"] == "cuda"
+    assert facts["device"] == ("cuda" if settings == IVF else "cpu")  # an exact one is only a copy
     assert true_recall(reopened(index), 16) >= 0.945
     searched = reopened(index, "cuda")
     assert searched.gpu_search is not None

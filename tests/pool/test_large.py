@@ -10,6 +10,8 @@ from personas.features.blocks import Blocks
 from personas.features.categories import find_categories
 from personas.pool.built_in import STRONG
 from personas.pool.candidates import Candidate
+from personas.pool.generated.features import GeneratedFeatures
+from personas.pool.generated.formulas import NO_OPERATION, SUBTRACT, Formulas, Units
 from personas.pool.labelled import PoolRows
 from personas.pool.large.screening import useful_columns
 from personas.pool.large.stream import HELD, RowStream, packed
@@ -28,14 +30,19 @@ FOLD = np.where(np.arange(len(FARE)) < 12_000, np.arange(len(FARE)) % 2, HELD)
 EFFORT = {"mlp": 1, "catboost": 0.03, "gradient_boosting": 0.1}
 
 
-def stream(label=FARE, weight=None, share_rows=10**6):
+def stream(label=FARE, weight=None, share_rows=10**6, generated=None):
     shards = np.array_split(
         packed(FEATURES, label, 1 + 0 * FARE if weight is None else weight, FOLD), 7
     )
     categories = find_categories(FEATURES, FARE, BLOCKS, has_classes=False)
     mean = None if weight is None else weight.mean()
     return RowStream(
-        lambda: iter(shards), dict(enumerate(np.bincount(FOLD))), categories, share_rows, mean
+        lambda: iter(shards),
+        dict(enumerate(np.bincount(FOLD))),
+        categories,
+        share_rows,
+        mean,
+        generated=generated,
     )
 
 
@@ -108,3 +115,15 @@ def test_a_wide_table_loses_only_columns_that_say_nothing(classes):
     assert len(few := kept([3, 30, 39])) == (24 if classes else 3)  # a number has no noise here
     assert {3, 30, 39} <= set(few)
     assert kept(list(range(40))) is None
+
+
+def test_lightgbm_learns_on_generated_features_beside_its_categories():
+    label = FARE + 10 * np.sin(25 * (FEATURES[:, 2] - FEATURES[:, 3]))
+    difference = Formulas.of([(2, SUBTRACT, 3, NO_OPERATION, 0)])
+    generated = GeneratedFeatures(Units.of({}, 4), difference, [])
+    models = (
+        fitted("gradient_boosting", Regression(), label, generated=each)
+        for each in (generated, None)
+    )
+    ours, plain = (miss(archive.loads(archive.dumps(each)), label) for each in models)
+    assert ours < 0.8 * plain

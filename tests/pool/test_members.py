@@ -189,7 +189,8 @@ def test_a_strong_member_stops_early_on_noise_and_its_refit_lasts_as_long(name):
     fitted = PoolFitter(Regression()).cross_fit([point], noise, range(3))[name]
     assert abs(fitted.figures.r2) < 0.1
     [length] = fitted.for_refit(300).parameters.values()
-    assert np.mean(fitted.lengths) <= length <= 1.4 * np.mean(fitted.lengths) + 1 < 300
+    stopped = np.mean([each.length for each in fitted.stops])
+    assert stopped <= length <= 1.4 * stopped + 1 < 300
 
 
 def test_lightgbm_finds_the_weighted_median_of_a_skewed_label():

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 from mlflow import pyfunc
 from mlflow.models import Model
+from sklearn.dummy import DummyRegressor
 
 import personas as package
 from personas.errors import OutputError
@@ -127,3 +128,23 @@ def test_select_needs_only_to_read_its_run(clinic, tmp_path, monkeypatch):
     patients(30, seed=2).to_csv(source := tmp_path / "new.csv", index=False)
     personas("select", "--run", clinic, "--input", source, "--output", tmp_path / "picks")
     assert (len(table(tmp_path / "picks")), sorted(clinic.rglob("*"))) == (30, before)
+
+
+def test_an_export_has_no_catboost_no_rare_cross_and_no_rare_spelling(tmp_path):
+    rows, rng = patients(1_200, seed=0), np.random.default_rng(0)
+    rows = rows.assign(ward=rng.integers(300, size=1_200), shift=rng.choice(list("abcd"), 1_200))
+    rows["cost"] = rows["glucose"] / rows["age"] + rng.normal(size=300)[rows["ward"]]
+    rows["ward"] = "Ward " + rows["ward"].astype(str)
+    settings = {"pool.algorithms": ["catboost"], "pool.folds": 2, "train.min_steps": 20}
+    settings |= {"pool.regressors.own.as_given": True, "pool.effort": 0.51}
+    own, folder = {"own": DummyRegressor()}, tmp_path / "run"
+    run = package.run(rows, label="cost", id="id", output=folder, regressors=own, settings=settings)
+
+    exact = export(folder, tmp_path / "exact", "--with-rows")
+    pd.testing.assert_frame_equal(exact.predict(rows), run.predict(rows), rtol=1e-6)
+    export(folder, pooled := tmp_path / "pooled")
+    for model, fewest in ((tmp_path / "exact", 1), (pooled, 5)):
+        assert "catboost" not in (model / "requirements.txt").read_text()
+        assert np.concatenate(list(map(np.load, model.rglob("rows*.npy")))).min() == fewest
+    assert "none given" in contents(pooled / "data")
+    assert not [phone for phone in PHONES if phone in contents(pooled / "data")]

@@ -146,7 +146,7 @@ def test_the_report_fits_a_phone_and_fetches_nothing(run, monkeypatch):
         assert headline.startswith("The model predicts y to within")
         assert headline.endswith(load(run).verdict)
         widths = ask("return [...document.images].map(image => image.naturalWidth)")
-        assert len(widths) >= 12
+        assert len(widths) == 12
         assert all(widths)
         assert ask("return document.documentElement.scrollWidth") == 375
         assert ask("return performance.getEntriesByType('resource').length") == 0

@@ -36,7 +36,7 @@ OPERATIONS = {
     "sums": lambda rows: rows.aggregate(
         ["key"], rows=ROWS, sum=("sum", "long"), n=("count", "real")
     ),
-    "cast": lambda rows: rows.with_text("text", "long").cast({"key": pa.int64()}),
+    "cast": lambda rows: rows.with_text("text", "long").with_text("real", "real"),
 }
 
 

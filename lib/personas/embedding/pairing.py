@@ -35,8 +35,8 @@ def make_pairs(
 ) -> tuple[Table, dict[str, Any]]:
     """`train` has `row_id`, `features` and `performance`. `draw` numbers the pairs of a kind."""
     probe = _candidates(train, rows, caps.PROBE_PAIRS, f"probe {seed}", seed)
-    sampled = probe.select(*_DISTANCES).collect()
-    by_performance, by_features = (column.to_numpy() for column in sampled.columns)
+    probed = probe.select(*_DISTANCES).collect()
+    by_performance, by_features = (column.to_numpy() for column in probed.columns)
     rules = PairRules.of(by_performance, by_features, settings)
     shares = {
         kind: float(rules.is_kind(kind, by_performance, by_features).mean()) for kind in KINDS
@@ -80,14 +80,15 @@ def make_pairs(
 
 def perhaps_paired(rows: Table, facts: dict[str, Any], seed: int) -> Table:
     """Keep every row that is in a pair, and of a large table few others, with no join."""
-    return _sampled(rows, facts.get("row_share", 1), _salt(seed)).drop("id_text")
+    return sampled(rows, facts.get("row_share", 1), _salt(seed)).drop("id_text")
 
 
 def _salt(seed: int) -> str:
     return f"pairs {seed}"
 
 
-def _sampled(rows: Table, share: float, salt: str) -> Table:
+def sampled(rows: Table, share: float, salt: str) -> Table:
+    """Keep this share of the rows, which is the same in every table. Add their `id_text`."""
     return rows.with_text("id_text", "row_id").thinned(share, "id_text", salt=f"{salt} sample")
 
 
@@ -111,7 +112,7 @@ def _candidates(train: Table, rows: int, wanted: float, salt: str, seed: int) ->
         }
 
     joined = (
-        _sampled(train.select("row_id", *_SPACES), share, salt).map(place).paired("bucket", "side")
+        sampled(train.select("row_id", *_SPACES), share, salt).map(place).paired("bucket", "side")
     )
     joined = joined.drawn("ticket", "left_id", "right_id", salt=f"ticket {seed}")
     return joined.drop("left_bucket", "right_bucket", "left_side", "right_side").map(_measured)

@@ -1,8 +1,9 @@
 """Train the encoder of a large table on each row's real neighbours among all rows.
 
 In a batch of a few thousand rows, the nearest are far away, and say little of what the nearest of
-millions will be like. So each round embeds every row, has FAISS find the neighbours of some, and
-teaches the encoder to weigh those so that their targets foretell the row's own.
+millions will be like. So each round embeds every row, finds the neighbours of some, and teaches the
+encoder to weigh those so that their targets foretell the row's own. On the CPU, FAISS finds them.
+On a GPU the search is exact, and no embedding leaves the card.
 """
 
 import math
@@ -31,7 +32,8 @@ _SHARPNESS = 3
 _STRETCHING = 5
 _ASKED_SHARE = 0.1  # of the blocks, in each round
 _LISTS_A_ROOT, _ROWS_A_CENTRE, _PROBES = 1.5, 30, 6
-_CHUNK_ROWS = 4_096
+_CHUNK_ROWS, _GPU_CHUNK_ROWS = 4_096, 131_072
+_GPU_DISTANCES = 2**28  # that are held at once, which takes 1 GB
 
 
 @dataclass(frozen=True)
@@ -75,10 +77,11 @@ class RealNeighbours(Objective):
         return torch.stack(list(map(self, self.watched.split(QUERIES)))).mean().item()
 
     @torch.no_grad()
-    def embedded(self, positions: np.ndarray) -> np.ndarray:
+    def embedded(self, positions: np.ndarray) -> Tensor:
+        size = _GPU_CHUNK_ROWS if self.inputs.is_cuda else _CHUNK_ROWS
         with on_one_thread():
-            chunks = torch.from_numpy(positions).split(_CHUNK_ROWS)
-            return np.vstack([self.network(self.inputs[at]).numpy(force=True) for at in chunks])
+            chunks = torch.from_numpy(positions).to(self.inputs.device).split(size)
+            return torch.cat([self.network(self.inputs[at]) for at in chunks])
 
 
 def train_on_real_neighbours(rows: AllRows, settings: Training, runtime: Runtime) -> Trained:
@@ -92,8 +95,9 @@ def train_on_real_neighbours(rows: AllRows, settings: Training, runtime: Runtime
         # A new row has no neighbours from its own group or period, and no copy of itself.
         is_asked = _some_blocks(rows.block, rng)
         asked = np.r_[rng.choice(np.flatnonzero(is_asked), steps * QUERIES), watched]
-        found = _nearest(objective, asked, np.flatnonzero(~is_asked))
-        lines = torch.from_numpy(np.column_stack([asked, found])).to(runtime.device)
+        nearest = exact_nearest if runtime.device.type == "cuda" else _rough_nearest
+        found = nearest(objective, asked, np.flatnonzero(~is_asked))
+        lines = torch.column_stack([torch.from_numpy(asked).to(runtime.device), found])
         lines, objective.watched = lines.split([steps * QUERIES, len(watched)])
         return ((learner, batch) for batch in lines.split(QUERIES))
 
@@ -111,14 +115,27 @@ def _some_blocks(block: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return np.isin(block, rng.choice(blocks, math.ceil(_ASKED_SHARE * len(blocks)), replace=False))
 
 
-def _nearest(objective: RealNeighbours, asked: np.ndarray, among: np.ndarray) -> np.ndarray:
+def exact_nearest(objective: RealNeighbours, asked: np.ndarray, among: np.ndarray) -> Tensor:
+    """Find the neighbours by measuring every distance, on the objective's own device."""
+    queries, rows = objective.embedded(asked), objective.embedded(among)
+    centre = rows.mean(dim=0)  # far from zero, squared lengths would swamp the distances
+    queries, rows = queries - centre, rows - centre
+    lengths = rows.square().sum(dim=1)
+    found = [
+        torch.addmm(lengths, part, rows.T, alpha=-2).topk(NEIGHBOURS, largest=False).indices
+        for part in queries.split(max(_GPU_DISTANCES // len(rows), 1))
+    ]
+    return torch.from_numpy(among).to(rows.device)[torch.cat(found)]
+
+
+def _rough_nearest(objective: RealNeighbours, asked: np.ndarray, among: np.ndarray) -> Tensor:
     """Find the neighbours in a rough index, which is quick to build and lasts one round."""
     lists = math.ceil(min(_LISTS_A_ROOT * math.sqrt(len(among)), len(among) / _ROWS_A_CENTRE))
-    queries = objective.embedded(asked)
+    queries = objective.embedded(asked).numpy()
     index: Any = faiss.index_factory(queries.shape[1], f"IVF{lists},Flat")
     index.cp.niter, index.cp.min_points_per_centroid, index.nprobe = 2, 1, _PROBES
-    index.train(objective.embedded(among[: _ROWS_A_CENTRE * lists]))
+    index.train(objective.embedded(among[: _ROWS_A_CENTRE * lists]).numpy())
     for part in np.array_split(among, math.ceil(len(among) / 100_000)):
-        index.add_with_ids(objective.embedded(part), part)
+        index.add_with_ids(objective.embedded(part).numpy(), part)
     found = index.search(queries, NEIGHBOURS)[1]
-    return np.asarray(np.where(found < 0, among[0], found))  # the lists may have held too few
+    return torch.from_numpy(np.where(found < 0, among[0], found))  # the lists may hold too few

@@ -1,9 +1,11 @@
-"""Read a Delta folder and its log in this process, with no JVM."""
+"""Read and write a Delta folder in this process, with no JVM."""
 
 import json
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,30 +18,90 @@ from personas.filesystem.locations import for_python
 
 RowFilter = Callable[[pa.Table], np.ndarray]
 
+MAPPING = {"delta.columnMapping.mode": "name"}
+
+_ODD_NAME = re.compile(r"[ ,;{}()\n\t=]")
 _KEEPS_THE_ROWS = re.compile("OPTIMIZE|VACUUM|TBLPROPERTIES|COMPUTE STATS|UPGRADE PROTOCOL")
+
+
+class Refused(Exception):
+    """A write has lost a race, or the table has a feature that only Spark's writer knows."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Hold one version of a table. Its rows are read only when asked for."""
+
+    location: str
+    table: Any
+    schema: pa.Schema
+
+    @classmethod
+    def at(cls, location: str, columns: Collection[str] | None = None) -> "Snapshot":
+        """Open the latest version, with those of the `columns` that it has."""
+        from deltalake import DeltaTable  # executors need not load it
+
+        is_plain = os.environ.get("AWS_ENDPOINT_URL", "").startswith("http://")  # as boto allows
+        options = {"allow_http": "true"} if is_plain else None
+        with _reading(location):
+            table = DeltaTable(_uri(location), storage_options=options)
+            fields = pa.schema(table.schema().to_arrow())
+        types = {each.name: each.type for each in fields if columns is None or each.name in columns}
+        return cls(location, table, pa.schema(types))
+
+    def batches(self) -> Iterator[pa.Table]:
+        with _reading(self.location):
+            # Asked for no schema, it gives text as views, which pyarrow 15 does not know.
+            stream = self.table.scan(self.schema.names)
+            yield from map(pa.table, pa.RecordBatchReader.from_stream(stream, self.schema))
 
 
 def read(
     location: str, columns: Collection[str] | None = None, keep: RowFilter | None = None
 ) -> pa.Table:
     """Return those of the `columns` that it has, for the rows that `keep` marks."""
-    from deltalake import DeltaTable  # executors need not load it
+    stored = Snapshot.at(location, columns)
+    kept = (batch.filter(keep(batch)) if keep else batch for batch in stored.batches())
+    return pa.concat_tables(list(kept) or [stored.schema.empty_table()])
+
+
+def replace(rows: pa.Table, location: str, where: tuple[str, str] | None = None) -> None:
+    """In one commit, replace a table's rows, or only those `where` a column has this text."""
+    from deltalake import write_deltalake
     from deltalake.exceptions import DeltaError
 
-    path = for_python(location)
-    is_plain = os.environ.get("AWS_ENDPOINT_URL", "").startswith("http://")  # as boto allows
+    # In hexadecimal, no text can be taken for more of the SQL.
+    condition = where and f"{where[0]} = decode('{where[1].encode().hex()}', 'hex')"
+    is_mapped = needs_mapping(pa.struct(rows.schema)) and not is_table(location)
     try:
-        table = DeltaTable(
-            Path(path).as_uri() if path.startswith("/") else path,
-            storage_options={"allow_http": "true"} if is_plain else None,
+        write_deltalake(
+            _uri(location),
+            rows,
+            mode="overwrite",
+            predicate=condition,
+            configuration=MAPPING if is_mapped else None,
         )
-        fields = pa.schema(table.schema().to_arrow())
-        schema = pa.schema(each for each in fields if columns is None or each.name in columns)
-        # Asked for no schema, it gives text as views, which pyarrow 15 does not know.
-        batches = pa.RecordBatchReader.from_stream(table.scan(schema.names), schema)
-        return pa.Table.from_batches(
-            (batch.filter(keep(pa.table(batch))) if keep else batch for batch in batches), schema
-        )
+    except (DeltaError, OSError) as error:
+        raise Refused from error
+
+
+def needs_mapping(kind: pa.DataType) -> bool:
+    """Tell whether a struct has a name that Delta allows only in a table with `MAPPING`."""
+    return pa.types.is_struct(kind) and any(
+        _ODD_NAME.search(field.name) or needs_mapping(field.type) for field in kind
+    )
+
+
+def _uri(location: str) -> str:
+    return Path(path).as_uri() if (path := for_python(location)).startswith("/") else path
+
+
+@contextmanager
+def _reading(location: str) -> Iterator[None]:
+    from deltalake.exceptions import DeltaError
+
+    try:
+        yield
     except (DeltaError, OSError) as error:
         raise RunError(f"{location} cannot be read: {str(error).splitlines()[0]}") from error
 

@@ -12,6 +12,8 @@ class Blocks:
     categories: dict[int, int] = field(default_factory=dict)  # each one's number of levels
     # 1 where a number or the second of two classes must rise with the feature, and -1 to fall.
     directions: dict[int, int] = field(default_factory=dict)
+    # For each number, the two values that are coded as 0 and 1.
+    ranges: dict[int, tuple[float, float]] = field(default_factory=dict)
 
     @property
     def width(self) -> int:
@@ -25,4 +27,5 @@ class Blocks:
             tuple(new for new, old in places if old in self.dates),
             {new: self.categories[old] for new, old in places if old in self.categories},
             {new: self.directions[old] for new, old in places if old in self.directions},
+            {new: self.ranges[old] for new, old in places if old in self.ranges},
         )

@@ -44,6 +44,11 @@ class Feature(BaseModel, frozen=True):
     reach: float = 0  # in ranges beyond its own, up to which a value is real and no sentinel
     direction: int = 0  # 1 or -1, if the estimate must rise or fall with it
 
+    @property
+    def identities(self) -> int:
+        """Count the whole numbers that the function `identities` can give for this category."""
+        return len(self.levels) + 2 + _FINGERPRINTS * self.has_long_tail
+
     def encode(self, cells: pa.ChunkedArray) -> np.ndarray:
         is_category = self.column.kind == "category"
         values = self._codes(plain(cells)) if is_category else _part(cells.to_numpy(), self.part)
@@ -142,7 +147,8 @@ class Encoding(BaseModel, frozen=True):
 
         levels = {at: len(self.features[at].levels) for at in of("category")}
         directions = {at: each.direction for at, each in enumerate(self.features) if each.direction}
-        return Blocks(of("number"), of("date"), levels, directions)
+        ends = {at: (self.features[at].low, self.features[at].high) for at in of("number")}
+        return Blocks(of("number"), of("date"), levels, directions, ends)
 
     @property
     def text_lengths(self) -> tuple[int, ...]:

@@ -198,3 +198,8 @@ def _minutes_and_seconds(text: pa.Array) -> pa.Array:
 def on_24_hours(hour: np.ndarray, half: np.ndarray) -> np.ndarray:
     """`half` is `am`, `pm` or neither."""
     return np.select([half == "am", half == "pm"], [hour % 12, hour % 12 + 12], hour)
+
+
+def date_text(days: float) -> str:
+    """Write a parsed date, with its time of day if it has one."""
+    return str(np.datetime_as_string(np.datetime64(round(days * SECONDS_A_DAY), "s"), "auto"))

@@ -98,10 +98,11 @@ def learn(
             log.warning(f"train.{key} has no effect on method {settings.method}")
     runtime = Runtime(choose_device(settings.device), settings.seed, checkpoint)
     specs = {name: replace(spec, unseen=data.hidden) for name, spec in specs.items()}
-    inputs = space.inputs.of(sample.features, None)
-    if settings.data.time and (slow := set(slow_columns(inputs, sample.block)) - set(data.hidden)):
-        unseen = (*data.hidden, *sorted(slow))
-        specs["labels without slow columns"] = replace(specs["labels"], unseen=unseen)
+    if settings.data.time:
+        slow = slow_columns(space.inputs.of(sample.features, None), sample.block)
+        if also := sorted(set(slow) - set(data.hidden)):
+            unseen = (*data.hidden, *also)
+            specs["labels without slow columns"] = replace(specs["labels"], unseen=unseen)
     starts = product(range(2, settings.train.encoders + 1), specs.items())
     specs |= {f"{name}, start {number}": spec for number, (name, spec) in starts}
 

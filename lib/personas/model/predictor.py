@@ -96,6 +96,11 @@ class Predictor:
             pool = base.pool.with_level(base.pool.outlook.level, overlay.level)
         return replace(base, pool=pool, selector=selector, overlay=overlay, trained=base.selector)
 
+    def with_selector(self, change: Callable[[Selector], Selector]) -> "Predictor":
+        """Return the model whose trained selector is changed so. Any overlay stays on top."""
+        trained = self.as_trained()
+        return replace(trained, selector=change(trained.selector)).with_overlay(self.overlay)
+
     @property
     def columns(self) -> dict[str, pa.DataType]:
         return layout.columns(self)

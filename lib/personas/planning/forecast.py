@@ -23,6 +23,8 @@ from personas.planning import strong_members
 from personas.planning.probe import Probe, Seconds
 from personas.pool.built_in import BOOSTED, STRONG
 from personas.pool.large.stream import FOLDS
+from personas.pool.network import SMALL_ROWS
+from personas.pool.second_settings import LEAST_EFFORT
 
 _COLD_START, _LEAST_RUN = 14, 44  # Spark's start and first write; the rest of the smallest run
 _A_MEGABYTE = 0.6  # of input, on one core
@@ -146,18 +148,29 @@ def _member(name: str, settings: Settings, work: Workload) -> _Member:
     rows = min(own, settings.split.pool_rows)
     fit, predict = cost.seconds(rows * (1 - 1 / folds) if pool.cross_fit else rows, pool.effort)
 
+    fits = 1 + _has_second_setting(name, settings, rows)
     points = len(ParameterGrid(grids[name])) if name in grids else points
     searched = min(folds, math.ceil(caps.GRID_ROWS * folds / max(rows, 1)))
     search = [fit] * (points > 1) * 2 * points * searched
+    fit, predict = fits * fit, fits * predict
     if not pool.cross_fit:
         return _Member(search, [fit], [], predict, predict)
     if settings.is_large(work.train) and name in STRONG and not pool.published:
         shares = 1 / FOLDS, 1, 1 + work.held / own
         fold, whole, refit = (_on_stream(name, share, settings, work) for share in shares)
-        fits = [whole.fit, *[fold.fit] * FOLDS]
-        return _Member(search, fits, [refit.fit], fold.predict, whole.predict)
+        first = [whole.fit, *[fold.fit] * FOLDS]
+        return _Member(search, first, [refit.fit], fold.predict, whole.predict)
     refit = cost.seconds(rows * (1 + work.held / own), pool.effort)
-    return _Member(search, [fit] * folds, [_LONGER_REFIT * refit.fit], predict, folds * predict)
+    return _Member(
+        search, [fit] * folds, [_LONGER_REFIT * fits * refit.fit], predict, folds * predict
+    )
+
+
+def _has_second_setting(name: str, settings: Settings, rows: float) -> bool:
+    pool = settings.pool
+    is_as_built = name in settings.built_in and name not in pool.grids and not pool.published
+    has_one = name == "catboost" or (name == "mlp" and rows * (1 - 1 / pool.folds) < SMALL_ROWS)
+    return is_as_built and has_one and pool.effort > LEAST_EFFORT
 
 
 def _on_stream(name: str, share: float, settings: Settings, work: Workload) -> Seconds:
@@ -241,9 +254,11 @@ def _a_look_up(settings: Settings, work: Workload) -> float:
 
 
 def _pairs(settings: Settings, work: Workload) -> float:
-    shared = 0.2 * work.cells(_pair_count(settings, work)) + 1e-5 * work.train
+    shared = 0.2 * work.cells(_pair_count(settings, work)) + 5e-6 * work.train
     return 6 + shared / work.cores
 
 
 def _pair_count(settings: Settings, work: Workload) -> float:
-    return min(settings.pairs.count, settings.pairs.per_row * work.train)
+    is_learnt = method_for(settings, work.classes).learns_from_pairs
+    rows = work.train if is_learnt else min(work.train, caps.SHOWN_PAIR_ROWS)
+    return min(settings.pairs.count, settings.pairs.per_row * rows)

@@ -25,14 +25,19 @@ from personas.pool.large.network import learn_network
 from personas.pool.network import NeuralNetwork
 from personas.pool.problem import Problem
 from personas.pool.recipes import Recipe, View
+from personas.pool.second_settings import catboost_on_generated_features, smooth_network
 from personas.tasks.losses import AbsoluteError, Pinball
 
 BOOSTED = ("catboost", "gradient_boosting")
 
 _FOREST: Any = {"n_estimators": 40, "max_leaf_nodes": 2_000, "min_samples_leaf": 2}
 STRONG = {
-    "mlp": Recipe(NeuralNetwork(), View.WITH_LEVEL_MEANS, learn_large=learn_network),
-    "catboost": Recipe(CatBoost(), View.FEATURES, learn_large=learn_catboost),
+    "mlp": Recipe(
+        NeuralNetwork(), View.WITH_LEVEL_MEANS, learn_large=learn_network, second=smooth_network
+    ),
+    "catboost": Recipe(
+        CatBoost(), View.FEATURES, learn_large=learn_catboost, second=catboost_on_generated_features
+    ),
     "gradient_boosting": Recipe(LightGBM(), View.WITH_LEVEL_MEANS, learn_large=learn_lightgbm),
 }
 

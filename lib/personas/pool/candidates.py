@@ -15,7 +15,7 @@ from personas.pool.custom import CustomEstimator
 from personas.pool.in_time.outlook import Outlook
 from personas.pool.labelled import PoolRows
 from personas.pool.large.stream import RowStream
-from personas.pool.problem import Learnt
+from personas.pool.problem import SECOND, Learnt, SecondSetting
 from personas.pool.recipes import Recipe
 from personas.tasks.examples import has_answer
 from personas.tasks.losses import Correction
@@ -24,6 +24,7 @@ from personas.tasks.task import Regression, Task
 Grid = dict[str, list[Any]]
 
 _MOST_GROWTH = 1.4
+_LEAST_SHARE = 0.15  # for which a setting is worth refitting and serving
 
 
 class Figures(NamedTuple):
@@ -83,8 +84,8 @@ class Candidate:
             # A model is judged by its held-out error, converged or not.
             warnings.simplefilter("ignore", ConvergenceWarning)
             warnings.filterwarnings("ignore", "Only one sample available")  # of a rare class
-            model, length = self.recipe.fit(self.parameters, rows, task, held)
-        return Learnt(model.corrected(self.correction), length)
+            learnt = self.recipe.fit(self.parameters, rows, task, held)
+        return learnt._replace(model=learnt.model.corrected(self.correction))
 
     def trial(self, rows: PoolRows, held: PoolRows, task: Task) -> Figures:
         """Fit it, and judge it on the held rows as corrected for the loss."""
@@ -104,14 +105,23 @@ class Candidate:
         shift = found.shift if isinstance(self.recipe, Recipe) else 0
         return replace(self, correction=Correction(shift, floor))
 
-    def lasting(self, lengths: list[int | None], growth: float) -> "Candidate":
-        """Fix its length from where it stopped early, for `growth` times as many rows."""
-        if not (found := [each for each in lengths if each]):
+    def lasting(self, fits: list[Learnt], growth: float) -> "Candidate":
+        """Fix its length from where these fits stopped early, for `growth` times as many rows.
+
+        Any second setting gets its length likewise, and the mean of its shares.
+        """
+
+        def grown(lengths: list[int]) -> int:
+            return math.ceil(np.mean(lengths) * min(growth**0.6, _MOST_GROWTH))
+
+        if not (found := [each.length for each in fits if each.length]):
             return self
-        length = math.ceil(np.mean(found) * min(growth**0.6, _MOST_GROWTH))
-        return replace(
-            self, parameters=self.parameters | {str(self.recipe.length_parameter): length}
-        )
+        fixed: dict[str, Any] = {str(self.recipe.length_parameter): grown(found)}
+        seconds = [each.second for each in fits if each.second]
+        if (share := sum(each.share for each in seconds) / len(fits)) >= _LEAST_SHARE:
+            share = 1.0 if share > 1 - _LEAST_SHARE else round(share, 2)
+            fixed[SECOND] = SecondSetting(share, grown([each.length for each in seconds]))._asdict()
+        return replace(self, parameters=self.parameters | fixed)
 
 
 def grid_points(name: str, grid: Grid, recipe: Recipe | CustomEstimator) -> list[Candidate]:

@@ -44,7 +44,7 @@ class CrossFitted:
 
     candidate: Candidate  # with its correction
     models: list[Any]
-    lengths: list[int | None]
+    stops: list[Learnt]  # where the fits stopped, without their models
     taught_rows: float  # of a model with such a length, on average
     predictions: np.ndarray  # in the order of the rows
     figures: Figures
@@ -60,11 +60,11 @@ class CrossFitted:
         stream = self.candidate.stream
         assert stream
         whole, rows = learnt.model.corrected(self.candidate.correction), stream.without(HELD).rows
-        return replace(self, whole=whole, lengths=[learnt.length], taught_rows=rows)
+        return replace(self, whole=whole, stops=[learnt._replace(model=None)], taught_rows=rows)
 
     def for_refit(self, rows: int) -> Candidate:
         rows = self.candidate.stream.rows if self.candidate.stream else rows
-        return self.candidate.lasting(self.lengths, rows / self.taught_rows)
+        return self.candidate.lasting(self.stops, rows / self.taught_rows)
 
     def as_member(self, model: Any, rows: int) -> "FittedMember":
         """Join it with the model that is served, which has learnt from so many rows."""
@@ -235,7 +235,7 @@ class PoolFitter:
         return CrossFitted(
             candidate,
             [learnt.model.corrected(candidate.correction) for learnt, _ in fits],
-            [learnt.length for learnt, _ in fits],
+            [learnt._replace(model=None) for learnt, _ in fits],
             len(rows) - len(held) / len(folds),
             predicted,
             Figures.of(held, predicted, self.task),

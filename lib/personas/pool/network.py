@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 from personas.embedding.encoder import Binning, bent
 from personas.features.encoding import level_codes
 from personas.pool.classic import with_link
 from personas.pool.problem import Learnt, Problem
+
+SMALL_ROWS = 3_000  # below which several networks are averaged
 
 _CHUNK_ROWS = 512
 _FEWEST_SHARING, _MOST_LEVELS = 10, 200  # for a level to get an input of its own
@@ -62,6 +64,7 @@ class NetworkModel:
     curves: np.ndarray  # (numbers, BINS + 2, networks * channels)
     weights: list[np.ndarray]  # by layer: (networks, inputs, outputs)
     biases: list[np.ndarray]  # by layer: (networks, 1, outputs)
+    is_smooth: bool = False  # its activation is then SiLU, and else ReLU
 
     def predict(self, inputs: np.ndarray) -> np.ndarray:
         return np.asarray(self._outputs(inputs).mean(axis=0)[:, 0])
@@ -80,9 +83,12 @@ class NetworkModel:
             curved = curved.transpose(2, 0, 1, 3).reshape(networks, len(places), -1)
             values = np.concatenate([curved, np.broadcast_to(plain, (networks, *plain.shape))], -1)
             for layer, (weight, bias) in enumerate(zip(weights, self.biases, strict=True)):
-                values = (np.maximum(values, 0) if layer else values) @ weight + bias
+                values = (self._activated(values) if layer else values) @ weight + bias
             outputs.append(values)
         return np.concatenate(outputs, axis=1)
+
+    def _activated(self, values: np.ndarray) -> np.ndarray:
+        return np.asarray(values * expit(values) if self.is_smooth else np.maximum(values, 0))
 
 
 @dataclass(frozen=True)
@@ -101,6 +107,7 @@ class NetworkSettings:
 @dataclass(frozen=True)
 class NeuralNetwork:
     length_parameter: str = "steps"
+    is_smooth: bool = False
 
     def check(self, parameters: dict[str, Any]) -> None:
         NetworkSettings(**parameters)
@@ -108,4 +115,4 @@ class NeuralNetwork:
     def learn(self, parameters: dict[str, Any], problem: Problem) -> Learnt:
         from personas.pool.network_training import train  # it imports torch
 
-        return with_link(train(NetworkSettings(**parameters), problem), problem)
+        return with_link(train(NetworkSettings(**parameters), problem, self.is_smooth), problem)

@@ -19,13 +19,13 @@ from torch.nn import functional
 
 from personas import gpu
 from personas.embedding.network import Curves, on_one_thread
-from personas.pool.network import NetworkInputs, NetworkModel, NetworkSettings
+from personas.pool.network import SMALL_ROWS, NetworkInputs, NetworkModel, NetworkSettings
 from personas.pool.problem import Learnt, Problem, Sample
 from personas.tasks.losses import AbsoluteError, Deviance, Pinball
 
 _FEWEST_STEPS, _MOST_STEPS = 1_000, 6_000
 _MOST_WORK = 7e10  # weights times rows, over all steps: a wide table gets fewer of them
-_SMALL_ROWS, _LARGE_ROWS, _WIDE_COLUMNS = 3_000, 8_000, 100
+_LARGE_ROWS, _WIDE_COLUMNS = 8_000, 100
 _RATE, _LARGE_BATCH, _LARGE_BATCH_RATE = 0.0015, 512, 0.004
 _CURVE_RATE = 5  # a bin sees few rows, so the curves learn this many times faster
 _AVERAGED_STEPS = 100
@@ -68,15 +68,19 @@ class _Dropout:
 class _Networks(nn.Module):
     """Run several networks as one, since a small table's steps are too short to fill a core."""
 
-    def __init__(self, rows: _Rows, outputs: int, count: int, settings: NetworkSettings) -> None:
+    def __init__(
+        self, rows: _Rows, outputs: int, count: int, settings: NetworkSettings, is_smooth: bool
+    ) -> None:
         super().__init__()
         numbers = rows.places.shape[1]
         channels = 4 if numbers <= _WIDE_COLUMNS else 1
-        self.count = count
+        self.count, self.is_smooth = count, is_smooth
         self.curves = Curves(numbers, count * channels)
         for each in self.curves.parameters():  # nearly flat, so that noise stays unbent
             nn.init.normal_(each, std=0.05)
         first = numbers * channels + rows.plain.shape[1]
+        # As in RealMLP, each input has a scale that learns quickly, so that idle ones can fade.
+        self.stretch = nn.Parameter(torch.zeros(count, 1, first))
         shapes = list(pairwise([first, *np.ravel(settings.hidden_layer_sizes).tolist(), outputs]))
         self.weights = nn.ParameterList(_uniform(count, a, b) / a**0.5 for a, b in shapes)
         self.biases = nn.ParameterList(_uniform(count, 1, b) / a**0.5 for a, b in shapes)
@@ -85,22 +89,26 @@ class _Networks(nn.Module):
         """Return (networks, rows, outputs)."""
         curved = self.curves(rows.places).unflatten(1, (rows.places.shape[1], self.count, -1))
         plain = rows.plain.expand(self.count, -1, -1)
-        values = torch.cat([curved.permute(2, 0, 1, 3).flatten(2), plain], dim=2)
+        values = torch.cat([curved.permute(2, 0, 1, 3).flatten(2), plain], dim=2) * (
+            1 + self.stretch
+        )
         for layer, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
             if layer:
-                values = dropout(values.relu()) if dropout else values.relu()
+                values = functional.silu(values) if self.is_smooth else values.relu()
+                values = dropout(values) if dropout else values
             values = torch.baddbmm(bias, values, weight)
         return values
 
     def export(self, inputs: NetworkInputs) -> NetworkModel:
-        weights, biases = (
-            [x.numpy(force=True) for x in part] for part in (self.weights, self.biases)
-        )
-        return NetworkModel(inputs, self.curves.heights().numpy(force=True), weights, biases)
+        first, *others = self.weights
+        scaled = [first * (1 + self.stretch.mT), *others]
+        weights, biases = ([x.numpy(force=True) for x in part] for part in (scaled, self.biases))
+        curves = self.curves.heights().numpy(force=True)
+        return NetworkModel(inputs, curves, weights, biases, self.is_smooth)
 
 
-def train(settings: NetworkSettings, problem: Problem) -> Learnt:
-    return seeded_on_device(partial(_train, settings, problem), problem.seed)
+def train(settings: NetworkSettings, problem: Problem, is_smooth: bool) -> Learnt:
+    return seeded_on_device(partial(_train, settings, problem, is_smooth), problem.seed)
 
 
 def seeded_on_device(training: Callable[[], Learnt], seed: int) -> Learnt:
@@ -116,19 +124,15 @@ def seeded_on_device(training: Callable[[], Learnt], seed: int) -> Learnt:
         return gpu.on_lent_gpu("PyTorch", run)
 
 
-def _train(settings: NetworkSettings, problem: Problem) -> Learnt:
+def _train(settings: NetworkSettings, problem: Problem, is_smooth: bool) -> Learnt:
     inputs = NetworkInputs.fit(problem.train.inputs, problem.categories)
     rows = _Rows.of(problem.train, inputs, problem.classes > 0)
-    is_small = problem.rows < _SMALL_ROWS
+    is_small = problem.rows < SMALL_ROWS
     usual_size = 64 if is_small else 256 if problem.rows < _LARGE_ROWS else _LARGE_BATCH
     size = min(settings.batch_size or usual_size, problem.rows)
     a_pass = problem.rows // size
-    networks = _Networks(
-        rows,
-        problem.classes or 1,
-        4 if is_small and len(inputs.numbers) <= _WIDE_COLUMNS else 1,
-        settings,
-    )
+    count = (2 if is_smooth else 4) if is_small and len(inputs.numbers) <= _WIDE_COLUMNS else 1
+    networks = _Networks(rows, problem.classes or 1, count, settings, is_smooth)
     work = size * sum(each.numel() for each in networks.weights)
     most = math.ceil(np.clip(_MOST_WORK // work, _FEWEST_STEPS, _MOST_STEPS) * problem.effort)
     most = settings.steps or min(most, (settings.max_iter or most) * a_pass)
@@ -161,7 +165,7 @@ def _steps(
     rate = settings.learning_rate_init or (_RATE if size < _LARGE_BATCH else _LARGE_BATCH_RATE)
     average = copy.deepcopy(networks)
     groups: list[dict[str, Any]] = [
-        {"params": list(networks.curves.parameters()), "lr": _CURVE_RATE * rate},
+        {"params": [*networks.curves.parameters(), networks.stretch], "lr": _CURVE_RATE * rate},
         {"params": [*networks.weights, *networks.biases]},
     ]
     optimiser = torch.optim.AdamW(

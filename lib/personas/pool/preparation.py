@@ -100,7 +100,7 @@ class Preparation:
         """
         features = _doubles(features) if scales else features
         levels = {position: count for position, count in levels.items() if count > 2}
-        label = _tamed(label)
+        label = tamed(label)
         means = _level_means(features, label, levels)
         extended = _extended(features, means)
         for rest, held in KFold(5, shuffle=True, random_state=0).split(features) if levels else ():
@@ -153,7 +153,7 @@ def _doubles(features: np.ndarray) -> np.ndarray:
     return np.asfortranarray(features, np.float64)
 
 
-def _tamed(label: np.ndarray) -> np.ndarray:
+def tamed(label: np.ndarray) -> np.ndarray:
     """Clip the farthest labels, since a wild one would set its level's mean. A rare class stays."""
     ordered, far = np.sort(label), min(len(label) // _ROWS_A_WILD + 1, len(label) // 20)
     low, high = ordered[far], ordered[-1 - far]

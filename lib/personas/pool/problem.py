@@ -7,11 +7,17 @@ import numpy as np
 
 from personas.tasks.losses import Loss
 
+SECOND = "second setting"  # the parameter that holds a `SecondSetting`, as a dict
+
 
 class Sample(NamedTuple):
     inputs: np.ndarray
     target: np.ndarray  # a standardised number, or a class counted from 0
     weight: np.ndarray | None  # with a mean of 1
+
+    def only(self, rows: slice | np.ndarray) -> "Sample":
+        weight = None if self.weight is None else self.weight[rows]
+        return Sample(self.inputs[rows], self.target[rows], weight)
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,7 @@ class Problem:
     categories: dict[int, int] = field(default_factory=dict)  # by position, the number of levels
     effort: float = 1  # a multiple of the usual limit on rounds or steps
     directions: dict[int, int] = field(default_factory=dict)  # as in `Blocks`
+    ranges: dict[int, tuple[float, float]] = field(default_factory=dict)  # likewise
 
     @property
     def rows(self) -> int:
@@ -34,9 +41,17 @@ class Problem:
         return [self.directions.get(at, 0) for at in range(inputs)]
 
 
+class SecondSetting(NamedTuple):
+    """Hold what held rows showed of a member's second setting."""
+
+    share: float  # of the member's answer
+    length: int
+
+
 class Learnt(NamedTuple):
     model: Any  # it has `predict` or `predict_proba`, and is stored without a pickle
     length: int | None = None  # the rounds or steps at which it stopped early
+    second: SecondSetting | None = None
 
 
 class Learner(Protocol):

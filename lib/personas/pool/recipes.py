@@ -15,6 +15,7 @@ from personas.pool.labelled import PoolRows
 from personas.pool.large.stream import RowStream
 from personas.pool.preparation import Preparation
 from personas.pool.problem import Learner, Learnt, Problem, Sample
+from personas.pool.second_settings import Learn, learn_both
 from personas.tasks.losses import AbsoluteError, Deviance
 from personas.tasks.task import Classification, Task
 
@@ -35,6 +36,7 @@ class Recipe:
     # How a strong member learns from all rows. Its problem then holds only a sample of them.
     learn_large: Callable[[dict[str, Any], Problem, RowStream], Learnt] | None = None
     stream: RowStream | None = None  # those rows, if the table is large
+    second: Learn | None = None  # a second setting, for a small table
     outlook: Outlook = field(default_factory=Outlook)
 
     @property
@@ -59,8 +61,8 @@ class Recipe:
         def shown(given: PoolRows) -> PoolRows:
             return outlook.taught(given).only(columns)
 
-        model, length = self._member(parameters, shown(rows), task, held and shown(held))
-        return Learnt(replace(model, positions=columns, outlook=outlook), length)
+        learnt = self._member(parameters, shown(rows), task, held and shown(held))
+        return learnt._replace(model=replace(learnt.model, positions=columns, outlook=outlook))
 
     def _member(
         self, parameters: dict[str, Any], rows: PoolRows, task: Task, held: PoolRows | None
@@ -78,8 +80,8 @@ class Recipe:
         if not rows.label.std():  # the boosting libraries refuse a constant
             return Learnt(Regressor(preparation, _constant(problem, rows.label[0]), centre, scale))
         stream = self.stream and self.stream.standardised(centre, scale)
-        model, length = self._learn(parameters, problem, stream)
-        return Learnt(Regressor(preparation, model, centre, scale), length)
+        learnt = self._learn(parameters, problem, stream)
+        return learnt._replace(model=Regressor(preparation, learnt.model, centre, scale))
 
     def _classifier(
         self,
@@ -93,20 +95,20 @@ class Recipe:
         rows = rows.labelled(known.searchsorted(rows.label))
         held = held and held.labelled(known.searchsorted(held.label))
         preparation, problem = self._posed(rows, held, task, len(known))
-        is_one = len(known) == 1
-        model, length = (
-            Learnt(_constant(problem, 0))
-            if is_one
-            else self._learn(parameters, problem, self.stream)
-        )
+        learnt = Learnt(_constant(problem, 0))
+        if len(known) > 1:
+            learnt = self._learn(parameters, problem, self.stream)
         doubt = doubt_after(self.stream.rows if self.stream else len(rows))
-        return Learnt(Classifier(preparation, model, known, len(task.classes), doubt), length)
+        member = Classifier(preparation, learnt.model, known, len(task.classes), doubt)
+        return learnt._replace(model=member)
 
     def _learn(
         self, parameters: dict[str, Any], problem: Problem, stream: RowStream | None
     ) -> Learnt:
         if stream and self.learn_large:
             return self.learn_large(parameters, problem, stream)
+        if self.second:
+            return learn_both(self.learner, self.second, parameters, problem)
         return self.learner.learn(parameters, problem)
 
     def _posed(
@@ -123,8 +125,9 @@ class Recipe:
         watched = None
         if held:
             watched = Sample(preparation.transform(held.features), held.label, held.relative_weight)
-        posed = task.loss, classes, rows.seed, categories, self.effort, rows.blocks.directions
-        return preparation, Problem(train, watched, *posed)
+        posed = task.loss, classes, rows.seed, categories, self.effort
+        columns = rows.blocks.directions, rows.blocks.ranges
+        return preparation, Problem(train, watched, *posed, *columns)
 
 
 def _constant(problem: Problem, value: float) -> Linear:

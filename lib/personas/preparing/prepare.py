@@ -23,7 +23,7 @@ from personas.features.order import directions, ordered
 from personas.features.rows import label_of
 from personas.features.sentences import SentenceEncoder
 from personas.ingest import ids, names, packing
-from personas.ingest.cells import SECONDS_A_DAY
+from personas.ingest.cells import date_text
 from personas.ingest.column_kinds import infer_schema
 from personas.ingest.schema import Schema
 from personas.ingest.source import Source
@@ -203,7 +203,7 @@ def _class_columns(
 def _time_text(time: float, survey: Survey) -> str:
     if survey.schema.column(str(survey.time)).kind != "date":
         return f"{time:.10g}"
-    return str(np.datetime_as_string(np.datetime64(round(time * SECONDS_A_DAY), "s"), "auto"))
+    return date_text(time)
 
 
 def _split_sizes(dealt: Table, has_pool: bool) -> dict[str, int]:

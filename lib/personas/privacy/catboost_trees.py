@@ -9,7 +9,7 @@ import numpy as np
 
 from personas.ingest.levels import FEWEST_SHARING
 
-_FAR = 1e6  # beyond every feature
+_FAR = 1e32  # beyond every feature, generated ones included
 
 
 def pruned_catboost(model: Any, heaviest: float) -> Any:
@@ -70,7 +70,8 @@ def _hide_rare_splits(stored: dict[str, Any], least: float) -> None:
     for feature in info.get("float_features", ()):
         for at, border in enumerate(feature["borders"] or ()):
             if (name := ("border", feature["feature_index"], border)) in rare:
-                feature["borders"][at] = at + (_FAR if rare[name][1] < least else -_FAR)
+                side = 1 if rare[name][1] < least else -1
+                feature["borders"][at] = _FAR * (side + at / 1e5)  # which keeps them in order
     for feature in info.get("categorical_features", ()):
         for at, value in enumerate(feature.get("values", ())):
             if ("level", feature["feature_index"], value) in rare:

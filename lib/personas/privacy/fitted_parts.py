@@ -11,6 +11,7 @@ from personas.ingest.levels import FEWEST_SHARING, is_masked
 from personas.pool.custom import FittedModel
 from personas.pool.fitted import Bag, Classifier, Regressor
 from personas.pool.forest import Forest
+from personas.pool.generated.crosses import Cross
 from personas.pool.named_columns import NamedColumns
 from personas.pool.preparation import Preparation
 from personas.privacy import columns
@@ -31,6 +32,8 @@ class Clearing:
         match part:
             case Forest():
                 return pruned_forest(part, self.rows)
+            case Cross():
+                return part.shareable()
             case Regressor() | Classifier():
                 inner = replace(self, rows=part.prepare(self.rows))
                 return replace(self.of_own(part), estimator=inner(self.as_arrays(part.estimator)))

@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 
 from personas import threads
-from personas.features.encoding import level_codes
 from personas.features.inputs import InputRecord
+from personas.features.level_orders import in_order, level_orders
 from personas.ingest.levels import FEWEST_SHARING
 from personas.ingest.schema import Column
 from personas.pool import boosting
@@ -62,10 +62,8 @@ class Attribution:
         answers = _by_output(estimate(mixed, mixed_raw))
         means, is_answered = np.nanmean(usual, axis=0), np.isfinite(answers).all(axis=1)
         answers = answers[is_answered] - means
-        level_means = {
-            at: _level_means(level_codes(mixed[is_answered, at], count), answers, count)
-            for at, count in inputs.encoding.blocks.categories.items()
-        }
+        categories = inputs.encoding.blocks.categories
+        level_means = level_orders(mixed[is_answered], answers, categories, fewest_rows=1)
         texts = (each.slot for each in _own_raw(inputs) if each.kind == "category")
         raw_levels = {slot: sorted(raw[slot].dropna().unique()) for slot in texts}
         numbers = partial(_numbers, inputs, level_means, raw_levels)
@@ -117,7 +115,7 @@ def _own_raw(inputs: InputRecord) -> list[Column]:
 def _players(inputs: InputRecord) -> np.ndarray:
     """Return the position among the source columns of each of the copy's inputs."""
     columns = [*(each.column for each in inputs.encoding.features), *_own_raw(inputs)]
-    return np.array([inputs.sources.index(each.name) for each in columns])
+    return np.asarray(pd.Index(inputs.sources).get_indexer([each.name for each in columns]))
 
 
 def _mixed(
@@ -136,13 +134,6 @@ def _mixed(
     return mixed, pd.DataFrame(cells, range(count))
 
 
-def _level_means(codes: np.ndarray, answers: np.ndarray, count: int) -> np.ndarray:
-    """Put the levels in the order of their effect, so that one split can part high from low."""
-    sums = np.column_stack([np.bincount(codes, each, count + 2) for each in answers.T])
-    means = sums / (np.bincount(codes, minlength=count + 2) + 1)[:, None]
-    return np.asarray(means @ np.linalg.svd(means, full_matrices=False)[2][0])
-
-
 def _numbers(
     inputs: InputRecord,
     level_means: dict[int, np.ndarray],
@@ -157,10 +148,9 @@ def _numbers(
         else raw[slot].to_numpy(float, na_value=-np.inf)
         for slot in (each.slot for each in _own_raw(inputs))
     ]
-    numbers = np.nan_to_num(np.column_stack([features, *own]).astype(np.float32))
-    for at, means in level_means.items():
-        numbers[:, at] = means[level_codes(features[:, at], len(means) - 2)]
-    return numbers
+    return np.nan_to_num(
+        np.column_stack([in_order(features, level_means), *own]).astype(np.float32)
+    )
 
 
 def _copy(numbers: np.ndarray, answers: np.ndarray) -> ObliviousTrees:

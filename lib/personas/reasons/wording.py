@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from personas.features.decoding import Decoder
 from personas.features.inputs import InputRecord
-from personas.ingest.cells import SECONDS_A_DAY
+from personas.ingest.cells import date_text
 from personas.ingest.schema import Column
 
 COLUMN_TYPE = pa.list_(
@@ -59,7 +59,7 @@ def _written(value: Any, column: Column) -> str:
     if column.kind == "category":
         return str(value).strip()[:_LONGEST_VALUE]
     if column.kind == "date" and np.isfinite(value):
-        return str(np.datetime_as_string(np.datetime64(round(value * SECONDS_A_DAY), "s"), "auto"))
+        return date_text(value)
     return f"{value:.15g}"
 
 

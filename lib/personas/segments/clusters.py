@@ -15,10 +15,10 @@ from scipy.stats import ks_2samp
 from sklearn.cluster import KMeans
 from sklearn.ensemble import RandomForestRegressor
 
+from personas.features.level_orders import in_order, level_orders
 from personas.neighbours.index import Neighbours
 from personas.pool.forest import Forest
 from personas.segments.leaves import Leaves
-from personas.segments.level_sets import in_order, level_orders
 from personas.segments.personas import Personas, Profiler
 from personas.segments.traits import Group
 from personas.tasks.examples import Examples, SingleBest

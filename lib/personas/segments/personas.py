@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from personas.features.decoding import Decoder
+from personas.features.level_orders import LevelOrders, in_order
 from personas.neighbours.index import Neighbours
 from personas.neighbours.neighbourhoods import Neighbourhoods
 from personas.neighbours.space import Space
@@ -17,7 +18,6 @@ from personas.segments.descriptions import (
     readable_columns,
 )
 from personas.segments.leaves import Leaves
-from personas.segments.level_sets import LevelOrders, in_order
 from personas.tasks.examples import Examples
 
 _DESCRIBED_ROWS = 5_000

@@ -1,6 +1,6 @@
 """Explain how one of the run's rows, or a new one, gets its answer from a model.
 
-Spark is needed only to read a new row from a location or a Spark frame, or as `Engine.fetch` says.
+A row of the run is read without Spark, unless the run's tables are in a catalog or on HDFS.
 """
 
 from dataclasses import replace

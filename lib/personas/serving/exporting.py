@@ -1,6 +1,7 @@
 """Prepare a stored model to leave its run, and say what it then holds."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -39,11 +40,8 @@ def for_export(
     if own := [name for name in own if name in model.pool.names]:
         said += f" Your own models are exempt, and keep whatever they hold: {', '.join(own)}."
     if with_reasons and monitor:  # they are of the model that leaves, which may have been pooled
-        trained = model.as_trained()
-        selector = replace(
-            trained.selector, attribution=model.attribution_on(monitor, is_shared=not with_rows)
-        )
-        model = replace(trained, selector=selector).with_overlay(model.overlay)
+        attribution = model.attribution_on(monitor, is_shared=not with_rows)
+        model = model.with_selector(partial(replace, attribution=attribution))
     return only_for_serving(without_rare_values(model)), said
 
 

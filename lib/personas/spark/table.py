@@ -57,9 +57,7 @@ class SparkTable(Table):
 
     @cached_property
     def schema(self) -> pa.Schema:
-        if self.steps:
-            return self.after_steps
-        return pa.schema((each.name, _arrow_type(each.dataType)) for each in self.base.schema)
+        return self.after_steps if self.steps else arrow_schema(self.base.schema)
 
     def select(self, /, *names: str, **renamed: str) -> Self:
         chosen = dict(zip(names, names, strict=True)) | renamed
@@ -199,6 +197,10 @@ class SparkTable(Table):
 
 def spark_schema(types: Types | pa.Schema) -> T.StructType:
     return from_arrow_schema(pa.schema(types), prefer_timestamp_ntz=True)
+
+
+def arrow_schema(schema: T.StructType) -> pa.Schema:
+    return pa.schema((each.name, _arrow_type(each.dataType)) for each in schema)
 
 
 def quoted(name: str) -> str:

@@ -6,6 +6,7 @@ import time
 import uuid
 from collections.abc import Sequence
 
+import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
@@ -14,6 +15,7 @@ from personas.engine import BATCH, delta
 from personas.filesystem import catalog
 from personas.filesystem.locations import for_spark
 from personas.spark import column_types, session, writing
+from personas.spark.table import arrow_schema
 
 _ATTEMPTS = 20
 _LOST_A_RACE = re.compile(
@@ -24,8 +26,6 @@ _LITERAL = {"spark.sql.variable.substitute": "false"}
 _STATIC = {"partitionOverwriteMode": "static"}
 # Later stages map a run's tables with one task for each file.
 _UNMERGED = {"optimizeWrite": "false"}
-_MAPPING = {"delta.columnMapping.mode": "name"}
-_NEEDS_MAPPING = re.compile(r"[ ,;{}()\n\t=]")
 
 
 def read(spark: SparkSession, location: str, version: int | None = None) -> DataFrame:
@@ -88,7 +88,7 @@ def _commit(frame: DataFrame, location: str, batch: str | None, partition: str |
     spark, is_name = frame.sparkSession, catalog.is_name(location)
     unmerged = _UNMERGED if partition else {}
     if not _exists(spark, location):
-        options = unmerged | (_MAPPING if _needs_mapping(frame.schema) else {})
+        options = unmerged | (delta.MAPPING if _needs_mapping(frame.schema) else {})
         create = frame.write.saveAsTable if is_name else frame.write.save
         create(for_spark(location), "delta", "error", partition, **options)
         return
@@ -120,7 +120,7 @@ def _enable_features(spark: SparkSession, location: str, schema: T.StructType) -
     stored = read(spark, location).schema
     features: dict[str, str] = {}
     if _needs_mapping(schema) and not _needs_mapping(stored):
-        features |= _MAPPING
+        features |= delta.MAPPING
     if "timestamp_ntz" in schema.simpleString() and "timestamp_ntz" not in stored.simpleString():
         features["delta.feature.timestampNtz"] = "supported"
     if features:
@@ -144,7 +144,5 @@ def _in_batch(key: str) -> str:
     return f"{BATCH} = CAST(X'{key.encode().hex()}' AS STRING)"
 
 
-def _needs_mapping(schema: T.DataType) -> bool:
-    return isinstance(schema, T.StructType) and any(
-        _NEEDS_MAPPING.search(field.name) or _needs_mapping(field.dataType) for field in schema
-    )
+def _needs_mapping(schema: T.StructType) -> bool:
+    return delta.needs_mapping(pa.struct(arrow_schema(schema)))

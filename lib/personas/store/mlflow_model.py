@@ -23,12 +23,10 @@ from personas.filesystem.files import StoredFile
 from personas.filesystem.locations import absolute
 from personas.model.constraints import Constraints
 from personas.model.predictor import Predictor
-from personas.pool.boosted import CatBoostModel
-from personas.pool.fitted import Classifier, Regressor
-from personas.pool.oblivious import ObliviousTrees
 from personas.reasons import wording
 from personas.routing import schedules
 from personas.store import libraries, model_files
+from personas.store.plain_trees import without_catboost
 
 _ALWAYS = (
     *("numpy", "pandas", "pyarrow", "scipy", "scikit-learn", "joblib", "threadpoolctl"),
@@ -51,7 +49,7 @@ def export(
 ) -> None:
     """Write the model, with a note of what it `holds`. The decisions `asked` for become its own."""
     check_output(output)
-    predictor = _with_stakes(_without_catboost(predictor), asked)
+    predictor = _with_stakes(without_catboost(predictor), asked)
     settings = model_files.record(manifest)["settings"] | {"device": "cpu"}
     facts: dict[str, Any] = {"origin": model_files.version_of(manifest), "settings": settings}
     extras: dict[str, Any] = {"reasons": asked.reasons, "quantiles": asked.levels}
@@ -102,23 +100,10 @@ def _save_for_mlflow(
 
 
 def _with_stakes(predictor: Predictor, asked: Constraints) -> Predictor:
-    selector = (trained := predictor.as_trained()).selector
-    decision = replace(selector.decision, given_stakes=asked.stakes(predictor))
-    trained = replace(trained, selector=replace(selector, decision=decision))
-    return trained.with_overlay(predictor.overlay)
-
-
-def _without_catboost(predictor: Predictor) -> Predictor:
-    """Turn the pool's own model into arrays, unless it has categories, which need the library."""
-    member = predictor.pool.models.get("catboost")
-    if not isinstance(member, Regressor | Classifier) or getattr(
-        member.preparation, "scaling", True
-    ):
-        return predictor
-    model = member.estimator
-    arrays = ObliviousTrees.of(model.model if isinstance(model, CatBoostModel) else model)
-    models = predictor.pool.models | {"catboost": replace(member, estimator=arrays or model)}
-    return replace(predictor, pool=replace(predictor.pool, models=models))
+    stakes = asked.stakes(predictor)
+    return predictor.with_selector(
+        lambda own: replace(own, decision=replace(own.decision, given_stakes=stakes))
+    )
 
 
 def _text_encoder(predictor: Predictor) -> SentenceEncoder | None:

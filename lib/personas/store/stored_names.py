@@ -46,17 +46,22 @@ from personas.pool.classic import Exponential, Linear, NaiveBayes, WeightedMedia
 from personas.pool.custom import FittedModel
 from personas.pool.fitted import Bag, Classifier, Regressor
 from personas.pool.forest import Forest
+from personas.pool.generated.crosses import Cross
+from personas.pool.generated.features import GeneratedFeatures, OnGeneratedFeatures
+from personas.pool.generated.formulas import Formulas, Units
 from personas.pool.in_time.level import Level
 from personas.pool.in_time.links import Factor, Odds, Shift
 from personas.pool.in_time.outlook import Outlook
 from personas.pool.labelled import PoolRows
 from personas.pool.large.network import LargeNetwork
+from personas.pool.level_statistics import Combination, LevelStatistics
 from personas.pool.named_columns import NamedColumns
 from personas.pool.network import NetworkInputs, NetworkModel
 from personas.pool.oblivious import ObliviousTrees
 from personas.pool.pool import Pool
 from personas.pool.preparation import Preparation, Scaling
 from personas.pool.published import Perceptron
+from personas.pool.second_settings import Mixture
 from personas.reasons.attribution import Attribution
 from personas.reasons.shapley import ShapleyTables
 from personas.routing.budget import Budgeting, Offers
@@ -130,18 +135,9 @@ _AS_CALLED = (
     *(Profiler, Description, Between, Among, Topic, RawNeighbours, ErrorForest, Average, Refitted),
     *(Correction, Regression, Classification, PerformanceTable, AbsoluteError, SquaredError),
     *(Pinball, PoissonDeviance, LogLoss, ZeroOne, Category, LargeNetwork),
-    *(
-        Outlook,
-        Level,
-        Shift,
-        Factor,
-        Odds,
-        TweedieDeviance,
-        Exponential,
-        NamedColumns,
-        Attribution,
-        ShapleyTables,
-    ),
+    *(Outlook, Level, Shift, Factor, Odds, TweedieDeviance, Exponential, NamedColumns),
+    *(Attribution, ShapleyTables, LevelStatistics, Combination, Mixture, OnGeneratedFeatures),
+    *(GeneratedFeatures, Units, Formulas, Cross),
 )
 _SPACE = {"base_model": "anchor", "base_reach": "anchor_reach", "base_share": "anchor_share"}
 _TABLE = (

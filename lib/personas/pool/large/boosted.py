@@ -17,6 +17,7 @@ from personas import gpu
 from personas.features.categories import with_levels
 from personas.pool import boosting
 from personas.pool.boosted import CatBoost, CatBoostModel, LightGBM, Plateau
+from personas.pool.generated.features import OnGeneratedFeatures
 from personas.pool.large.screening import WIDTHS
 from personas.pool.large.stream import RowStream
 from personas.pool.problem import Learnt, Problem, Sample
@@ -51,15 +52,16 @@ def learn_lightgbm(parameters: dict[str, Any], problem: Problem, stream: RowStre
         for each in stream.categories
         if not each.is_pair or len(each.keys) * _ROWS_A_PAIRED_LEVEL <= stream.rows
     )
-    coded = problem.train.inputs.shape[1] + np.arange(len(categories))
-
+    generated = stream.generated
+    width = problem.train.inputs.shape[1] + len(generated or ())
+    coded = width + np.arange(len(categories))
     if problem.directions:
-        settings["monotone_constraints"] = problem.constraints(
-            len(problem.train.inputs.T) + len(coded)
-        )
+        settings["monotone_constraints"] = problem.constraints(width + len(coded))
 
     def dataset(rows: Sample, like: Any = None) -> Any:
-        inputs = with_levels(rows.inputs, categories)
+        inputs = with_levels(
+            generated.added_to(rows.inputs) if generated else rows.inputs, categories
+        )
         return lightgbm.Dataset(
             inputs, rows.target, like, rows.weight, categorical_feature=coded.tolist()
         )
@@ -75,7 +77,8 @@ def learn_lightgbm(parameters: dict[str, Any], problem: Problem, stream: RowStre
     assert model
     aim = "custom" if callable(settings["objective"]) else settings["objective"]
     length = model.current_iteration() if problem.held else None
-    return Learnt(boosting.BoostedTrees(model, aim, categories), length)
+    trees = boosting.BoostedTrees(model, aim, categories)
+    return Learnt(OnGeneratedFeatures(generated, trees) if generated else trees, length)
 
 
 def _lightgbm_settings(problem: Problem, stream: RowStream) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Find the columns of a wide table that are worth learning from on all of its rows.
+"""Find the columns that are worth learning from on all rows, be they the table's own or generated.
 
 A fit's time grows with the columns. And where a few of them decide the label, a tree that sees only
 a sample of the columns rarely has those few together.
@@ -11,7 +11,9 @@ import numpy as np
 from personas.features.blocks import Blocks
 from personas.features.categories import Category, with_levels
 from personas.pool import boosting
-from personas.pool.problem import Sample
+from personas.pool.generated.features import GeneratedFeatures
+from personas.pool.generated.search import Search
+from personas.pool.problem import Problem, Sample
 from personas.tasks.losses import LogLoss, SquaredError
 
 WIDTHS = (24, 48, 96)  # that are tried, where that drops a third of the columns or more
@@ -22,6 +24,8 @@ _TOLERANCE = 1.5  # standard errors, by which fewer columns may do worse
 # Of all that the columns gain. Where the label has no noise, two fits differ by that much by luck,
 # and a column that gains less is idle.
 _NEGLIGIBLE = 1e-4
+_GENERATED = 8
+_LEAST_GAIN = 0.03  # of the loss. Less than that, trees on all rows would find by themselves
 
 
 def useful_columns(rows: Sample, blocks: Blocks, classes: int) -> list[int] | None:
@@ -32,8 +36,7 @@ def useful_columns(rows: Sample, blocks: Blocks, classes: int) -> list[int] | No
     every = list(range(blocks.width))
     if not (widths := [each for each in WIDTHS if 1.5 * each <= blocks.width]):
         return None
-    weight = None if rows.weight is None else rows.weight[:_JUDGED_ROWS]
-    rows = Sample(rows.inputs[:_JUDGED_ROWS], rows.target[:_JUDGED_ROWS], weight)
+    rows = rows.only(slice(_JUDGED_ROWS))
     losses, gains = _trial(rows, every, blocks, classes)
     needed = max(int((gains > _NEGLIGIBLE * gains.sum()).sum()), 1)
     for width in [needed] * (needed < widths[0]) + widths:
@@ -43,6 +46,34 @@ def useful_columns(rows: Sample, blocks: Blocks, classes: int) -> list[int] | No
         if lost.mean() <= _TOLERANCE * noise + _NEGLIGIBLE * gains.sum() / len(rows.target):
             return kept
     return None
+
+
+def useful_generated_features(
+    rows: Sample, blocks: Blocks, classes: int
+) -> GeneratedFeatures | None:
+    """Return a few formulas and ratios if a quick model does clearly better with them.
+
+    Mean labels are not tried, since a large table has enough rows for trees to split on levels.
+    """
+    if blocks.directions or not blocks.ranges:  # a formula would not keep an order
+        return None
+    rows, loss = rows.only(slice(_JUDGED_ROWS)), LogLoss() if classes else SquaredError()
+    searched = rows.only(~_held(len(rows.target)))
+    problem = Problem(searched, None, loss, classes, 0, blocks.categories, ranges=blocks.ranges)
+    if not (generated := Search(problem, may_use_label=False).best(_GENERATED)[0]):
+        return None
+    wider = rows._replace(inputs=generated.added_to(rows.inputs))
+    plain, better = (
+        _trial(each, list(range(each.inputs.shape[1])), blocks, classes)[0]
+        for each in (rows, wider)
+    )
+    gained = plain - better
+    surely = gained.mean() - _TOLERANCE * gained.std() / math.sqrt(len(gained))
+    return generated if surely > _LEAST_GAIN * plain.mean() else None
+
+
+def _held(rows: int) -> np.ndarray:
+    return np.arange(rows) % 5 == 0
 
 
 def _trial(
@@ -57,7 +88,7 @@ def _trial(
     levels = {"categorical_column": list(range(len(columns), inputs.shape[1]))}
     settings = boosting.objective(loss, classes) | _TREES | levels
     rounds = boosting.rounds_for(_ROUNDS, classes)
-    is_held = np.arange(len(target)) % 5 == 0
+    is_held = _held(len(target))
     weight = {} if rows.weight is None else {"weight": rows.weight}
     model = boosting.fit(inputs, target, settings, rounds, 0, is_held, **weight)
     answers = boosting.predicted(model, inputs[is_held])

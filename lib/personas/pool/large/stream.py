@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from personas.features.categories import Category
+from personas.pool.generated.features import GeneratedFeatures
 from personas.pool.problem import Sample
 
 FOLDS = 2  # of a large table's train rows. More would cost a whole fit each
@@ -34,6 +35,7 @@ class RowStream:
     label_centre: float = 0  # that was taken off the labels
     label_scale: float = 1
     columns: list[int] | None = None  # the features to take, if not all
+    generated: GeneratedFeatures | None = None  # from those, for LightGBM
 
     @property
     def rows(self) -> int:
