@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 from personas.errors import PersonasError
 
 if TYPE_CHECKING:
-    from personas.api import Run, load, run
+    from personas.api.runs import Run, load
+    from personas.api.training import run
     from personas.estimators import PersonaClassifier, PersonaRegressor, PersonaSelector
 
 __version__ = "0.1.0"
@@ -24,7 +25,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'personas' has no attribute {name!r}")
-    module = "estimators" if name.startswith("Persona") else "api"
+    module = {"run": "api.training", "load": "api.runs", "Run": "api.runs"}.get(name, "estimators")
     return getattr(import_module(f"personas.{module}"), name)
 
 

@@ -16,6 +16,32 @@ from personas.errors import PersonasError, SettingsError
 from personas.stage import STAGES
 
 _STAGES = {name: stage.purpose for name, stage in STAGES.items() if not stage.part_of}
+_A_TABLE, _A_RUN = "--input loans.csv --label int_rate", "--run runs/loans"
+_STAGE_EXAMPLES = {
+    "prepare": f"{_A_TABLE} --output runs/loans",
+    "select": f"{_A_RUN} --input new_loans.csv --output picks --batch 2021-03-01",
+    "evaluate": f"{_A_RUN} --selections picks --labels repaid.csv",
+}
+# What each command is for, and the arguments of its example.
+COMMANDS = {
+    "demo": ("run everything on real weather readings", "--output runs/demo"),
+    "inspect": ("show how a table would be read", _A_TABLE),
+    "run": (
+        "train a model: run every stage that is not current",
+        f"{_A_TABLE} --id id --output runs/loans",
+    ),
+    **{name: (purpose, _STAGE_EXAMPLES.get(name, _A_RUN)) for name, purpose in _STAGES.items()},
+    "status": ("show which stages are current, and the models", _A_RUN),
+    "publish": ("switch the model that select serves", f"{_A_RUN} --model 2"),
+    "update": (
+        "record late labels or outcomes, and let the published model learn from them",
+        f"{_A_RUN} --input repaid.csv",
+    ),
+    "export": ("write a model for MLflow, to serve without Spark", f"{_A_RUN} --output served"),
+    "explain": ("say how a row got its answer", f"{_A_RUN} --id 1077501"),
+    "compare": ("set two runs side by side", "runs/loans runs/loans_without_grade"),
+    "aslib": ("cross-validate on an ASlib scenario, in memory", "aslib_data/SAT11-HAND"),
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -86,20 +112,15 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     parsers = {
-        name: commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
-        for name, purpose in {
-            "demo": "run everything on real weather readings",
-            "inspect": "show how a table would be read",
-            "run": "run every stage that is not current",
-            **_STAGES,
-            "status": "show which stages are current, and the models",
-            "publish": "switch the model that select serves",
-            "update": "record late labels or outcomes, and let the published model learn from them",
-            "export": "write a model for MLflow, to serve without Spark",
-            "explain": "say how a row got its answer",
-            "compare": "set two runs side by side",
-            "aslib": "cross-validate on an ASlib scenario, in memory",
-        }.items()
+        name: commands.add_parser(
+            name,
+            help=purpose,
+            description=purpose,
+            epilog=f"example:\n  personas {name} {example}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        for name, (purpose, example) in COMMANDS.items()
     }
 
     def add(to: str, flag: str, metavar: str | None, help: str, **options: Any) -> None:

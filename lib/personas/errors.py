@@ -2,7 +2,16 @@
 
 
 class PersonasError(Exception):
-    """Every refusal derives from this. The command line prints these without a traceback."""
+    """The base class of every error that a user can fix. Its message names the cause and the fix.
+
+    Examples
+    --------
+    >>> try:
+    ...     personas.load("runs/houses").predict({"size": 100})
+    ... except personas.PersonasError as error:
+    ...     print("area" in str(error))
+    True
+    """
 
 
 class SettingsError(PersonasError, ValueError):

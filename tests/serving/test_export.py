@@ -17,7 +17,7 @@ import personas as package
 from personas.errors import OutputError
 from personas.filesystem import files
 from personas.ingest.levels import digest
-from support import contents, personas, refusal, table, two_regimes
+from support import ROOT, contents, personas, refusal, table, two_regimes
 
 ROWS = 700
 PHONES = [str(5_550_000 + 13 * number) for number in range(40)]
@@ -148,3 +148,14 @@ def test_an_export_has_no_catboost_no_rare_cross_and_no_rare_spelling(tmp_path):
         assert np.concatenate(list(map(np.load, model.rglob("rows*.npy")))).min() == fewest
     assert "none given" in contents(pooled / "data")
     assert not [phone for phone in PHONES if phone in contents(pooled / "data")]
+
+
+def test_the_manuals_steps_register_an_export(clinic, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    served, new = export(clinic, tmp_path / "served"), patients(20, seed=1)
+    section = (ROOT / "docs/deployment.md").read_text().split("### Register an export")[1]
+    exec(re.search(r"```python\n(.*?)```", section, re.DOTALL)[1], {})
+    registered = pyfunc.load_model("models:/loans@champion")
+    pd.testing.assert_frame_equal(registered.predict(new), served.predict(new))

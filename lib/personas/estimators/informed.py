@@ -26,14 +26,44 @@ _ON_REQUEST = ["quantiles", "reasons"]
 
 
 class PersonaRegressor(RegressorMixin, WithPool):
-    """Predict numbers by the `informed` method: an ensemble that neighbours correct row by row.
+    """Predict a number by an ensemble, which is corrected for each row from the rows most like it.
 
-    `regressors` names unfitted estimators, which see `X` as it is. By default they are the
-    pipeline's eight. With under 250 rows, every row gets the best single one. `predict` returns
-    `estimate`, which `verdict_` describes, or with `blend` the blend whatever the verdict.
+    This is a scikit-learn estimator. It trains in memory as `personas.run` does on Spark. With
+    under 250 rows, it uses the best single model and gives no interval.
 
-    `exposure` names the column of `X` over which `y` is a total. The estimate never falls as a
-    column in `increasing` rises, and never rises with one in `decreasing`.
+    Parameters
+    ----------
+    regressors : dict, optional
+        Unfitted estimators by name, which get `X` as it is. The default is the built-in eight.
+    blend : bool, default False
+        Have `predict` return the corrected ensemble even where a single model did better.
+    random_state : int, default 0
+        The seed of the splits and of every model.
+    loss : str, default "absolute"
+        Or `squared`, `quantile:Q`, `poisson` or `tweedie:POWER`.
+    time_limit : float, optional
+        The seconds that `fit` may take. Your own estimators are fitted first, whatever they take.
+    exposure : str, optional
+        The column of `X`, such as the years insured, over which `y` is a total.
+    increasing : list of str, optional
+        The estimate will never fall as one of these columns rises.
+    decreasing : list of str, optional
+        The estimate will never rise as one of these columns rises.
+
+    Attributes
+    ----------
+    verdict_ : str
+        What `predict` returns, and what that gained on rows that `fit` held out.
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import Ridge
+    >>> from sklearn.tree import DecisionTreeRegressor
+    >>> X = pandas.DataFrame({"area": numpy.linspace(40, 200, 100)})
+    >>> pool = {"ridge": Ridge(), "tree": DecisionTreeRegressor()}
+    >>> regressor = personas.PersonaRegressor(pool).fit(X, 3 * X["area"])
+    >>> regressor.verdict_[:20]
+    'Use one model, ridge'
     """
 
     _pool_name = "regressors"
@@ -59,6 +89,25 @@ class PersonaRegressor(RegressorMixin, WithPool):
         self.time_limit = time_limit
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the pool, learn which rows are alike, and decide what to serve.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (rows, columns)
+            A DataFrame may hold text, dates and empty cells.
+        y : array of shape (rows,)
+            The numbers to predict.
+        sample_weight : array of shape (rows,), optional
+            How much each row counts.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> regressor = regressor.fit(X, 3 * X["area"], sample_weight=X["area"])
+        """
         if Settings(loss=self.loss).has_classes:
             raise SettingsError(f"the loss {self.loss} is for classes; use PersonaClassifier")
         roles = DataSettings(exposure=None if self.exposure is None else str(self.exposure))
@@ -75,14 +124,48 @@ class PersonaRegressor(RegressorMixin, WithPool):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
+        """Estimate the number for each row.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (rows, columns)
+            Rows with the columns that `fit` got.
+
+        Returns
+        -------
+        array of shape (rows,)
+
+        Examples
+        --------
+        >>> regressor.predict(X[:1]).round().tolist()
+        [120.0]
+        """
         return np.asarray(self.select(X)["blend" if self.blend else "estimate"])
 
     def select(
         self, X: Any, reasons: int | None = None, quantiles: Sequence[float] = ()
     ) -> pd.DataFrame:
-        """Return `algorithm`, `prediction`, `blend`, `estimate`, and a 90% `lower` and `upper`.
+        """Give the estimate for each row, with its interval and the model to trust most.
 
-        So many `reasons`, and the `quantiles` at these levels, are added on request.
+        Parameters
+        ----------
+        X : DataFrame or array of shape (rows, columns)
+            Rows with the columns that `fit` got.
+        reasons : int, optional
+            Add this many of the columns that moved each row most. It needs the built-in pool.
+        quantiles : list of float, optional
+            Add the label's quantiles at these levels.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `estimate` with its 90% interval from `lower` to `upper`, the best `algorithm` with its
+            `prediction`, and the corrected ensemble as `blend`.
+
+        Examples
+        --------
+        >>> regressor.select(X[:1])["algorithm"].tolist()
+        ['ridge']
         """
         check_is_fitted(self)
         X, amount = without_exposure(self._checked(X, reset=False), self.exposure)
@@ -98,17 +181,51 @@ class PersonaRegressor(RegressorMixin, WithPool):
 
 
 class PersonaClassifier(ClassifierMixin, WithPool):
-    """Predict classes by the `informed` method: an ensemble that neighbours correct row by row.
+    """Predict a class by an ensemble, which is corrected for each row from the rows most like it.
 
-    `loss` is `log` or `zero_one`. `classifiers` names unfitted estimators, which see `X` as it is.
-    By default they are the pipeline's eight. With under 250 rows, every row gets the best single
-    one. `verdict_` says what is served, and what that gains.
+    This is a scikit-learn estimator. It trains in memory as `personas.run` does on Spark. With
+    under 250 rows, it uses the best single model. `positive`, `threshold` and `payoff` may be
+    changed after `fit`.
 
-    `predict` gives the likeliest class, unless there is a `threshold` for the `positive` class or
-    a `payoff` by true and chosen class. These three can be changed after `fit`.
+    Parameters
+    ----------
+    classifiers : dict, optional
+        Unfitted estimators by name, which get `X` as it is. The default is the built-in eight.
+    loss : {"log", "zero_one"}, default "log"
+        What the ensemble aims to keep low.
+    random_state : int, default 0
+        The seed of the splits and of every model.
+    time_limit : float, optional
+        The seconds that `fit` may take. Your own estimators are fitted first, whatever they take.
+    positive : optional
+        The class that you want to find. Of two classes, the default is the rarer.
+    threshold : float, optional
+        Choose the positive class wherever its probability is at least this.
+    payoff : dict, optional
+        What each decision earns, by true class and then by chosen class. `predict` then gives the
+        class with the highest expected payoff.
+    increasing : list of str, optional
+        The positive class's probability will never fall as one of these columns rises.
+    decreasing : list of str, optional
+        That probability will never rise as one of these columns rises.
 
-    Of two classes, the positive one's probability never falls as a column in `increasing` rises,
-    and never rises with one in `decreasing`.
+    Attributes
+    ----------
+    verdict_ : str
+        What `predict` returns, and what that gained on rows that `fit` held out.
+    classes_ : array
+        The classes, in the order of the columns of `predict_proba`.
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> X = pandas.DataFrame({"area": numpy.linspace(40, 200, 100)})
+    >>> kind = numpy.where(X["area"] > 90, "house", "flat")
+    >>> pool = {"logistic": LogisticRegression(), "bayes": GaussianNB()}
+    >>> classifier = personas.PersonaClassifier(pool).fit(X, kind)
+    >>> classifier.classes_.tolist()
+    ['flat', 'house']
     """
 
     _pool_name = "classifiers"
@@ -136,6 +253,25 @@ class PersonaClassifier(ClassifierMixin, WithPool):
         self.time_limit = time_limit
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the pool, learn which rows are alike, and decide what to serve.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (rows, columns)
+            A DataFrame may hold text, dates and empty cells.
+        y : array of shape (rows,)
+            The classes to predict.
+        sample_weight : array of shape (rows,), optional
+            How much each row counts.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> classifier = classifier.fit(X, kind)
+        """
         if not Settings(loss=self.loss).has_classes:
             raise SettingsError(f"loss is {self.loss!r}: for classes it should be log or zero_one")
         X, y, weight = self._checked_for_fit(X, y, sample_weight)
@@ -150,17 +286,65 @@ class PersonaClassifier(ClassifierMixin, WithPool):
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
+        """Estimate each class's probability for each row.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (rows, columns)
+            Rows with the columns that `fit` got.
+
+        Returns
+        -------
+        array of shape (rows, classes)
+
+        Examples
+        --------
+        >>> classifier.predict_proba(X[:1]).round(1).tolist()
+        [[1.0, 0.0]]
+        """
         check_is_fitted(self)
         return self._answers(self._checked(X, reset=False), self.classifiers_, self._task)[1]
 
     def predict(self, X: Any) -> np.ndarray:
+        """Choose the likeliest class for each row, unless there is a `threshold` or a `payoff`.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (rows, columns)
+            Rows with the columns that `fit` got.
+
+        Returns
+        -------
+        array of shape (rows,)
+
+        Examples
+        --------
+        >>> classifier.predict(X[:1]).tolist()
+        ['flat']
+        """
         probabilities = self.predict_proba(X)
         return np.asarray(self.classes_[self._stakes().choose(probabilities)])
 
     def select(self, X: Any, reasons: int | None = None) -> pd.DataFrame:
-        """Return `algorithm`, `prediction`, `blend`, `estimate`, `probabilities`, 90% `classes`.
+        """Give the class for each row, with its probabilities and the model to trust most.
 
-        So many `reasons` are added on request.
+        Parameters
+        ----------
+        X : DataFrame or array of shape (rows, columns)
+            Rows with the columns that `fit` got.
+        reasons : int, optional
+            Add this many of the columns that moved each row most. It needs the built-in pool.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `estimate`, its `probabilities`, and a set of `classes` that holds the true one for 90%
+            of the rows. Also the best `algorithm` with its `prediction`, and the `blend`.
+
+        Examples
+        --------
+        >>> classifier.select(X[-1:])["estimate"].tolist()
+        ['house']
         """
         check_is_fitted(self)
         asked = Constraints(

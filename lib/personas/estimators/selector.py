@@ -21,13 +21,29 @@ _FEWEST_COST_ROWS = 8
 
 
 class PersonaSelector(Estimator):
-    """Learn which algorithm to use for a row, from a table of what each one cost.
+    """Learn which algorithm to run on a row, from a table of how each did on other rows.
 
-    `costs` has one column an algorithm, and the index of `features`. With `maximise` they are
-    scores. A missing or infinite value is a failed run. With under eight rows, or no feature
-    that varies, every row gets the algorithm that is best on average.
+    It holds no rows out, so under a few thousand rows it does better than `personas.run`. With
+    under eight rows, or no feature that varies, every row gets the algorithm that is best on
+    average.
 
-    With a `cutoff` the costs are runtimes. One that reaches it is a timeout, and costs ten cutoffs.
+    Parameters
+    ----------
+    maximise : bool, default False
+        The results are scores, which should be high, and not costs.
+    random_state : int, default 0
+        The seed of the splits and of every model.
+    cutoff : float, optional
+        The time at which runs were stopped, if the costs are runtimes. A run that reaches it counts
+        as ten times that long.
+
+    Examples
+    --------
+    >>> problems = pandas.DataFrame({"size": numpy.linspace(1, 50, 60)})
+    >>> seconds = pandas.DataFrame({"exact": problems["size"] ** 2 / 10, "greedy": 40})
+    >>> selector = personas.PersonaSelector(cutoff=100).fit(problems, seconds)
+    >>> selector.algorithms_.tolist()
+    ['exact', 'greedy']
     """
 
     def __init__(
@@ -38,6 +54,26 @@ class PersonaSelector(Estimator):
         self.cutoff = cutoff
 
     def fit(self, features: pd.DataFrame, costs: pd.DataFrame, sample_weight: Any = None) -> Self:
+        """Learn from each algorithm's result on each row.
+
+        Parameters
+        ----------
+        features : DataFrame
+            What is known of each row before any algorithm runs.
+        costs : DataFrame
+            One column for each algorithm, with the index of `features`. An empty or infinite result
+            is a failed run.
+        sample_weight : array of shape (rows,), optional
+            How much each row counts.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> selector = selector.fit(problems, seconds)
+        """
         if self.cutoff is not None and (self.maximise or not 0 < self.cutoff < np.inf):
             raise SettingsError("cutoff must be above 0, and cannot go with maximise")
         features, costs = as_frame(features, "features"), as_frame(costs, "costs")
@@ -84,7 +120,23 @@ class PersonaSelector(Estimator):
         return self
 
     def rank(self, features: pd.DataFrame) -> pd.DataFrame:
-        """Return each row's algorithms, best first, in columns 1, 2 and so on."""
+        """List each row's algorithms from the best to the worst.
+
+        Parameters
+        ----------
+        features : DataFrame
+            Rows with the columns that `fit` got.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The algorithms' names, in columns 1, 2 and so on.
+
+        Examples
+        --------
+        >>> selector.rank(problems[:1]).to_numpy().tolist()
+        [['exact', 'greedy']]
+        """
         check_is_fitted(self)
         features = as_frame(features, "features")
         ranking = np.tile(self.overall_ranking_, (len(features), 1))
@@ -95,11 +147,42 @@ class PersonaSelector(Estimator):
         return pd.DataFrame(self.algorithms_[ranking], features.index, places)
 
     def predict(self, features: pd.DataFrame) -> pd.Series:
-        """Return the name of each row's algorithm."""
+        """Name the best algorithm for each row.
+
+        Parameters
+        ----------
+        features : DataFrame
+            Rows with the columns that `fit` got.
+
+        Returns
+        -------
+        pandas.Series
+
+        Examples
+        --------
+        >>> selector.predict(pandas.DataFrame({"size": [3, 45]})).tolist()
+        ['exact', 'greedy']
+        """
         return self.rank(features)[1].rename("algorithm")
 
     def schedule(self, features: pd.DataFrame) -> pd.Series:
-        """Return each row's turns within the cutoff, each an `algorithm` and its `seconds`."""
+        """Divide the cutoff among the solvers for each row. Run them in turn until one succeeds.
+
+        Parameters
+        ----------
+        features : DataFrame
+            Rows with the columns that `fit` got.
+
+        Returns
+        -------
+        pandas.Series
+            For each row a list of turns, each with an `algorithm` and its `seconds`.
+
+        Examples
+        --------
+        >>> round(sum(turn["seconds"] for turn in selector.schedule(problems)[0]))
+        100
+        """
         if not self.cutoff:
             raise SettingsError("a schedule needs the cutoff; give it to PersonaSelector")
         check_is_fitted(self)

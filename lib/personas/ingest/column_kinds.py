@@ -53,6 +53,7 @@ def infer_schema(sample: pa.Table, hints: Hints) -> tuple[Schema, dict[str, str]
                     is_text=declared == "text",
                     is_time_of_day=is_clock and not in_minutes,
                     counts_minutes=in_minutes,
+                    is_in_metres=kind == "number" and lookalikes.are_metres(values),
                 )
             )
         check_width(len(columns))

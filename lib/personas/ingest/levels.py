@@ -41,7 +41,7 @@ def withheld(level: str) -> str:
 
 
 def is_masked(level: str) -> bool:
-    return level.startswith(_MASK)
+    return level.startswith((_MASK, _WITHHELD))
 
 
 def readable(levels: Sequence[str]) -> list[str]:

@@ -12,6 +12,8 @@ _PADDED_SHARE = 0.01  # fewer cells with a leading zero are slips among numbers
 _FEW_SIZES = 30
 _FEWEST_MONTHS = 8
 _OF_MINUTES = re.compile(r"(^|[\W_])(pace|lap|split|mins?|minutes|mm.?ss)($|[\W_])", re.IGNORECASE)
+# A currency, another multiple, or a plain number of six digits or more.
+_OF_AMOUNTS = r"\p{Sc}|(?i:eur|usd|gbp|chf)|\d\s?(M|(?i:[kbt]|[mbt]n))$|^-?(\d[., ]?){6,}$"
 _OF_HOURS = re.compile(r"hours?|hrs|hh.?mm", re.IGNORECASE)
 
 
@@ -41,6 +43,15 @@ def _are_sizes(distinct: pa.Array) -> bool:
     has_other_letters = count(r"^\d+ ?[acd-jln-su-z]$") > suffixed / 10
     is_few = len(distinct) <= _FEW_SIZES and not is_amount
     return suffixed > 0 and (has_other_letters or is_few)
+
+
+def are_metres(values: pa.Array) -> bool:
+    """Tell whether cells such as `0.98 m` have a unit, since nothing shows them to be millions."""
+    if not cells.is_text(values):
+        return False
+    distinct = pc.utf8_trim_whitespace(values.unique())
+    has_unit = cells.count(pc.match_substring_regex(distinct, r"\d\s?m$"))
+    return bool(has_unit and not cells.count(pc.match_substring_regex(distinct, _OF_AMOUNTS)))
 
 
 def are_compact_dates(values: pa.Array) -> bool:

@@ -27,6 +27,7 @@ class Column(BaseModel, frozen=True):
     is_text: bool = False  # it is read as a category is, and encoded by its words
     is_time_of_day: bool = False  # it is read as a number of seconds
     counts_minutes: bool = False  # `5:47` is minutes and seconds
+    is_in_metres: bool = False  # `1.5 m` is 1.5, and not so many millions
 
     @property
     def title(self) -> str:
@@ -79,6 +80,8 @@ class Schema(BaseModel, frozen=True):
             values = pc.list_element(padded, 0)
         if column.kind == "number":
             decimal = self.spellings.get(column.name, "point")
+            if column.is_in_metres and cells.is_text(values):
+                values = pc.replace_substring_regex(values, r"(?i)\s*m\s*$", "")
             return cells.to_numbers(values, decimal, column.counts_minutes)
         if column.kind == "date":
             return dates.to_days(values, self.spellings.get(column.name, "month_first"))

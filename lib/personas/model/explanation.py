@@ -9,33 +9,87 @@ _COLUMNS_SHOWN = 8
 
 @dataclass(frozen=True)
 class Explanation:
+    """How one row got its answer. `Run.explain` makes it, and printing it gives it in words.
+
+    Attributes
+    ----------
+    statement : str
+        The estimate and its main reasons, in words.
+    reasons : pandas.DataFrame or None
+        Each column's `value` and `effect`, largest first. A performance table has none.
+    influence : dict
+        Each column's share of those effects, by their size. For a performance table, it is the
+        column's share in deciding which neighbours the row gets.
+    estimate, estimate_from
+        What is served, and what produced it.
+    algorithm, reason : str
+        The one algorithm to trust most on this row, and the rule that chose it.
+    algorithms : pandas.DataFrame
+        Each algorithm's expected error and prediction, best first.
+    margin : float
+        The runner-up's expected error less the chosen algorithm's. A vote or a cost can make it
+        negative.
+    summary, own_summary : str
+        What the row's neighbours showed, with and without their labels.
+    neighbours, values : pandas.DataFrame
+        The five nearest training rows, and their features beside this row's.
+    persona, description
+        The number of the row's persona, and the rule that describes it.
+    distance : float
+        How far the row lies from the training rows, as a multiple of the usual distance.
+    unusual, out_of_range
+        Whether it is unlike any row seen, and the columns that lie beyond their known range.
+    row_id, split, model : str
+        Which row it is, what the run used it for, and which model answered.
+
+    Examples
+    --------
+    >>> run.explain(42).row_id
+    '42'
+    """
+
     row_id: str
     split: str
     model: str
     algorithm: str | None
     reason: str
-    margin: float  # the runner-up's expected error less the pick's
-    algorithms: pd.DataFrame  # best first: expected_error, and any prediction
-    neighbours: pd.DataFrame  # nearest first: distance, label, best_algorithm
-    values: pd.DataFrame  # the features of this row and its neighbours, in the user's units
+    margin: float
+    algorithms: pd.DataFrame
+    neighbours: pd.DataFrame
+    values: pd.DataFrame
     persona: int
     description: str
-    distance: float  # to the indexed rows, as a multiple of the validation rows' mean
+    distance: float
     unusual: bool
     out_of_range: list[str]
     estimate: object = None
-    influence: dict[str, float] = field(default_factory=dict)  # each column's share of the effects
+    influence: dict[str, float] = field(default_factory=dict)
     summary: str = ""
-    estimate_from: str | None = None  # what produced the estimate, which need not be the pick
-    own_summary: str = ""  # without the neighbours' labels
-    reasons: pd.DataFrame | None = None  # largest first: column, value, effect
-    statement: str = ""  # the estimate and its main reasons, in words
+    estimate_from: str | None = None
+    own_summary: str = ""
+    reasons: pd.DataFrame | None = None
+    statement: str = ""
 
     def __str__(self) -> str:
         return self.text(neighbours=True)
 
     def text(self, neighbours: bool = False) -> str:
-        """Put it into words. Without the `neighbours`, they tell nothing of any other row."""
+        """Put the explanation into words.
+
+        Parameters
+        ----------
+        neighbours : bool, default False
+            Also show the nearest training rows. Without them, the text reveals no other row.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> "Nearest training rows" in run.explain(42).text()
+        False
+        """
         runner_up = next(name for name in self.algorithms.index if name != self.algorithm)
         verdict = "unlike anything seen" if self.unusual else "not unusual"
         ranges = f" Beyond the range seen: {', '.join(self.out_of_range)}." * bool(

@@ -137,8 +137,8 @@ def _roles(source: Source, record: InputRecord, settings: Settings) -> Schema:
     schema = reading.typed_columns(source, kinds, flags, settings.columns)
     columns = tuple(schema.column(name).model_copy(update={"slot": roles[name]}) for name in roles)
     if trained := names.find(label, record.table.names):  # `5:47` means what it meant then
-        minutes = {"counts_minutes": record.table.column(trained).counts_minutes}
-        columns = (columns[0].model_copy(update=minutes), *columns[1:])
+        units = record.table.column(trained).model_dump(include={"counts_minutes", "is_in_metres"})
+        columns = (columns[0].model_copy(update=units), *columns[1:])
     words = {label: markers_among(record.classes)}
     return schema.model_copy(update={"columns": columns, "words": words})
 
