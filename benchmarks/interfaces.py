@@ -6,21 +6,23 @@ The cases are numbers, classes, text, a router and solvers. Each gets one traini
 settings, which WORK keeps. New rows are drawn from those that the training did not get, with
 repeats where there are too few. `--spark` adds `Run.select` and the transformer.
 
-Each has a floor:
+A model makes the copy behind its reasons only once, and that is not counted. Each time has a floor:
 - In memory, it is the served members' bare `predict` on an array, and the index's bare search.
 - A command adds a new Python that imports the libraries and copies the file to Delta.
 - On Spark, Spark's copy of the rows to Delta is added instead.
 """
 
 import argparse
+import logging
 import shutil
 import subprocess
 import sys
 import time
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
+import joblib
 import pandas as pd
 from mlflow import pyfunc
 
@@ -60,6 +62,7 @@ class Case:
         results = rows.filter(regex="^(score|cost|time)_")
         target = rows[self.roles["label"]] if "label" in self.roles else results
         known = [self.roles.get("label"), "key", *results]
+        target = -results.filter(like="score_") if "scores" in self.roles else target
         return rows.drop(columns=known, errors="ignore"), target
 
 
@@ -67,11 +70,11 @@ def read_case(name, data):
     if name == "numbers":
         extras = {"reasons": {"reasons": 3}, "quantiles": {"quantiles": [0.1, 0.5, 0.9]}}
         table = pd.read_csv(data / "tables/king_county.csv.gz").drop(columns="id", errors="ignore")
-        return Case(table, {"label": "price"}, personas.PersonaRegressor(), extras)
+        return Case(table, {"label": "price"}, personas.PersonaRegressor(time_limit=30), extras)
     if name == "classes":
         table = pd.read_csv(data / "classes/adult.csv.gz")
         extras = {"reasons": {"reasons": 3}}
-        return Case(table, {"label": "income"}, personas.PersonaClassifier(), extras)
+        return Case(table, {"label": "income"}, personas.PersonaClassifier(time_limit=30), extras)
     if name == "solvers":
         scenario = read_scenario(str(data / "aslib/QBF-2011"))
         table = scenario.features.join(scenario.performance.add_prefix("time_"))
@@ -80,10 +83,14 @@ def read_case(name, data):
     table = pd.read_parquet(data / "routing/mmlu_pro.parquet")
     if name == "text":  # a number, since a class for each subject would be slow to train
         table = table[["prompt"]].assign(solved=table.filter(like="score_").mean(axis=1))
-        return Case(table[:3_000], {"label": "solved", "text": ["prompt"]}, None)
+        roles, estimator = (
+            {"label": "solved", "text": ["prompt"]},
+            personas.PersonaRegressor(time_limit=30),
+        )
+        return Case(table[:3_000], roles, estimator, {"reasons": {"reasons": 1}})
     table = table.filter(regex="^(prompt|score_|cost_)")
     roles = {"text": ["prompt"], "scores": ["score_*"], "costs": ["cost_*"]}
-    return Case(table[:3_000], roles, None, {"budget": {"budget": 40}})
+    return Case(table[:3_000], roles, personas.PersonaSelector(), {"budget": {"budget": 40}})
 
 
 def seconds(work, *given, **named):
@@ -125,38 +132,44 @@ def bare_seconds(pool, selector, features):
 class Bench:
     def __init__(self, name, case, work):
         self.case, self.folder, self.lines = case, work / name, []
-        self.run, self.export = self.folder / "run", self.folder / "export"
+        self.run, self.features = self.folder / "run", {"select": {}} | case.extras
         if not (self.run / "report.html").exists():
             personas.run(case.parts[0], id="key", output=self.run, config="demo", **case.roles)
-        shutil.rmtree(self.export, ignore_errors=True)
-        command("export", "--run", self.run, "--output", self.export)
+        if not (kept := self.folder / "estimator.pkl").exists():
+            joblib.dump(case.estimator.fit(*case.features_and_target(case.parts[0][:2_000])), kept)
+        self.estimator = joblib.load(kept)
         self.model = model_files.load(model_files.manifest(f"{self.run}/models"))
-        if case.estimator is not None:
-            case.estimator.fit(*case.features_and_target(case.parts[0][:2_000]))
+
+    def exported(self, feature):
+        """Return the `predict` of an export with this feature. A budget is given with each call."""
+        options = self.features[feature]
+        place = self.folder / f"export_{'select' if feature == 'budget' else feature}"
+        if not place.exists():
+            command("export", "--run", self.run, "--output", place, *flags(options))
+        return partial(
+            pyfunc.load_model(str(place)).predict, params=options if feature == "budget" else None
+        )
 
     def note(self, interface, feature, rows, taken, floor):
         self.lines.append((self.folder.name, interface, feature, rows, taken, floor))
         print(*self.lines[-1], file=sys.stderr, flush=True)
 
     def in_memory(self, rows, bare):
-        run, estimator = personas.load(self.run), self.case.estimator
-        for feature, options in ({"select": {}} | self.case.extras).items():
-            run.predict(rows[:50], **options)  # which loads the model, and makes it ready
-            self.note(
-                "Run.predict", feature, len(rows), seconds(run.predict, rows, **options), bare
-            )
-        self.note(
-            "export",
-            "select",
-            len(rows),
-            seconds(pyfunc.load_model(str(self.export)).predict, rows),
-            bare,
-        )
-        if estimator is not None:
-            given = self.case.features_and_target(rows)[0]
-            parts = getattr(estimator, "pool_", None), estimator.selector_
-            floor = bare_seconds(*parts, estimator.inputs_.read(given)[0])
-            self.note("estimator", "select", len(rows), seconds(estimator.predict, given), floor)
+        run, estimator = personas.load(self.run), self.estimator
+        given, is_selector = self.case.features_and_target(rows)[0], "label" not in self.case.roles
+        parts = getattr(estimator, "pool_", None), estimator.selector_
+        own_floor = bare_seconds(*parts, estimator.inputs_.read(given)[0])
+        for feature, options in self.features.items():
+            calls = {
+                "Run.predict": (partial(run.predict, **options), rows, bare),
+                "export": (self.exported(feature), rows, bare),
+            }
+            if not (is_selector and options):
+                call = estimator.predict if is_selector else partial(estimator.select, **options)
+                calls["estimator"] = call, given, own_floor
+            for interface, (call, asked, floor) in calls.items():
+                call(asked[:1])  # which loads the model, and makes its reasons ready
+                self.note(interface, feature, len(rows), seconds(call, asked), floor)
 
     def commands(self, rows, file, bare):
         copy = [sys.executable, "-c", COPY, file, self.folder / "copy"]
@@ -164,11 +177,12 @@ class Bench:
         updated = shutil.copytree(self.run, self.folder / "updated")
         run, label = ("--run", self.run), self.case.roles.get("label")
         timed = {"inspect": (("inspect", "--input", file), 0)}
-        for feature, options in ({"select": {}} | self.case.extras).items():
+        for feature, options in self.features.items():
             output = picks if feature == "select" else self.folder / f"picks_{feature}"
-            if len(rows) > 1 or feature != "budget":  # one dear prompt may be over it
-                given = "select", *run, "--input", file, "--output", output, *flags(options)
-                timed[feature] = given, bare
+            timed[feature] = (
+                ("select", *run, "--input", file, "--output", output, *flags(options)),
+                bare,
+            )
         if label:
             timed["evaluate"] = ("evaluate", *run, "--selections", picks, "--labels", file), 0
         timed["explain"] = ("explain", *run, "--input", file, "--id", rows["key"][0]), 0
@@ -191,10 +205,13 @@ class Bench:
 
         write(lambda given: run.select(given.limit(1)))  # which warms the session and its workers
         floor = seconds(write, lambda given: given) + bare
-        self.note("Run.select", "select", len(rows), seconds(write, run.select), floor)
-        self.note(
-            "transformer", "select", len(rows), seconds(write, run.transformer().transform), floor
-        )
+        for feature, options in self.features.items():
+            calls = {
+                "Run.select": partial(run.select, **options),
+                "transformer": run.transformer(**options).transform,
+            }
+            for interface, call in calls.items():
+                self.note(interface, feature, len(rows), seconds(write, call), floor)
 
     def measure(self, count, spark):
         rows, file = self.case.new_rows(count), self.folder / "new.csv"
@@ -217,6 +234,7 @@ def main():
     )
     parser.add_argument("--rows", nargs="+", type=int, default=[1, 1_000, 100_000])
     parser.add_argument("--spark", action="store_true")
+    logging.getLogger("mlflow").setLevel(logging.ERROR)
     arguments, lines, spark = parser.parse_args(), [], None
     if arguments.spark:
         from personas.spark import session

@@ -123,6 +123,17 @@ def test_an_unclosed_quote_cannot_swallow_rows(read, line):
         read({"a.csv": HEAD + "2,b,2\n" * 5 + line + "3,c,3\n" * 20})
 
 
+def test_two_stray_quotes_cannot_swallow_the_rows_between_them(read):
+    with pytest.raises(InputError, match="do not fit"):
+        read({"a.csv": HEAD + '1,"open,1\n' + "3,c,3\n" * 20 + '2,shut",2\n' + "2,b,2\n" * 5})
+
+
+def test_a_cell_that_lists_amounts_is_not_taken_for_swallowed_rows(read):
+    question = ["1", "How much?\nA. $1,500,000\nB. $2,455,335\nC. $4,500,000\nD. None", "2"]
+    source = read({"a.csv": written([HEADER, *ROWS, question])})
+    assert (question in cells(source), source.skipped) == (True, {})
+
+
 def test_a_title_does_not_take_rows_that_start_like_it(read):
     source = read({"a.csv": "Spain\nland,a,b\nSpain,1,2\nSpain,2,3\n"})
     assert (len(cells(source)), source.skipped) == (2, {"note": 1})

@@ -1,6 +1,7 @@
 """Reasons, against Shapley values that are worked out from the served model by brute force."""
 
 import math
+import shutil
 from itertools import product
 
 import numpy as np
@@ -10,8 +11,10 @@ from mlflow import pyfunc
 
 import personas as library
 from personas.pool.oblivious import ObliviousTrees
+from personas.reasons.attribution import Attribution
 from personas.reasons.shapley import ShapleyTables
-from support import customers, personas, refusal, table
+from personas.store import model_files
+from support import customers, personas, refusal, table, two_regimes
 
 SMALL = {
     "pool.algorithms": ["gradient_boosting", "random_forest"],
@@ -189,3 +192,19 @@ def test_the_transformer_gives_what_predict_gives(folder, spark):
         found = {row["noise"]: row.asDict(recursive=True) for row in served.collect()}
         for name in asked:
             assert [found[each][name] for each in rows["noise"]] == expected[name].tolist()
+
+
+def test_the_copy_behind_the_reasons_is_made_once_for_all_processes(run, tmp_path, monkeypatch):
+    own, rows = shutil.copytree(run, tmp_path / "run"), two_regimes(20, seed=4)
+    first = library.load(own).predict(rows, reasons=2)
+    [kept] = (own / "work/reasons").glob("*served*")
+
+    def in_a_new_process():
+        model_files.load.cache_clear()
+        return library.load(own).predict(rows, reasons=2)
+
+    with monkeypatch.context() as patch:
+        patch.delattr(Attribution, "fit")
+        pd.testing.assert_frame_equal(in_a_new_process(), first)
+    kept.write_bytes(kept.read_bytes()[:99])
+    pd.testing.assert_frame_equal(in_a_new_process(), first)

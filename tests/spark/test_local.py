@@ -127,3 +127,10 @@ def test_a_table_that_turns_out_large_goes_to_spark(without_a_session, tmp_path,
 def test_a_cast_that_might_differ_from_sparks_is_left_to_it():
     with pytest.raises(NeedsSpark, match="timestamp"):
         LocalTable.of(pa.table({"id": [dt.datetime(2020, 1, 1)]})).with_text("id", "id").collect()
+
+
+def test_a_group_stays_whole_although_it_is_longer_than_a_batch(monkeypatch):
+    monkeypatch.setattr(LocalTable, "BATCH_ROWS", 7)
+    rows = LocalTable.of(pa.table({"key": np.arange(100) % 3})).grouped("key")
+    sizes = rows.map(lambda batch: batch.group_by("key").aggregate([([], "count_all")]))
+    assert sorted(sizes.collect()["count_all"].to_pylist()) == [33, 33, 34]

@@ -78,7 +78,7 @@ def kind_of(cells: Record, every: Sequence[str], layout: Layout) -> str:
         return BLANK
     if _equals(cells, layout.header_line):
         return HEADER
-    if _has_swallowed_rows(joined, layout) or len(joined) > MAX_CELL_CHARACTERS or JOINT in joined:
+    if _has_swallowed_rows(every, layout) or len(joined) > MAX_CELL_CHARACTERS or JOINT in joined:
         return BROKEN
     # A heading has one cell, which a spreadsheet pads with empty ones.
     is_sentence = len(cells) > 2 and re.match(r"\S+ \S+ \S", first)
@@ -126,7 +126,19 @@ def _equals(cells: Record, known: Record) -> bool:
     return is_same and sum(map(bool, cells)) == len(pairs)
 
 
-def _has_swallowed_rows(joined: str, layout: Layout) -> bool:
-    """A quote that never closes takes the rows after it into one cell."""
-    later = joined.strip("\r\n").split(layout.line_end, 4)[1:4]
-    return sum(line.count(layout.separator) == len(layout.header) - 1 for line in later) == 3
+def _has_swallowed_rows(every: Sequence[str], layout: Layout) -> bool:
+    """Tell whether a stray quote has taken the rows after it into one cell.
+
+    Such a cell has whole rows on its next three lines. A list of amounts such as $1,500,000 can
+    look like that too. So in a record that fits the header, the cell must also begin with the rest
+    of its own row, and end with the start of another.
+    """
+    whole = len(layout.header) - 1
+    for at, cell in enumerate(every):
+        lines = cell.strip("\r\n").split(layout.line_end) if layout.line_end in cell else []
+        counts = [line.count(layout.separator) for line in lines]
+        if counts[1:4] == [whole] * 3:
+            ends_as_rows = counts[0] >= whole - at and counts[-1] == at
+            if len(every) != len(layout.header) or (ends_as_rows and min(counts[1:-1]) >= whole):
+                return True
+    return False

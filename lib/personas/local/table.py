@@ -1,6 +1,6 @@
 """Carry out the operations of a `Table` on Arrow tables in memory, with the results of Spark."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, ClassVar, Self
@@ -25,6 +25,7 @@ class LocalTable(Table):
 
     parts: Callable[[], Iterable[pa.Table]]
     declared: pa.Schema
+    is_from_a_step: bool = False
 
     BATCH_ROWS: ClassVar = 50_000  # enough for a step to use several threads
 
@@ -80,7 +81,7 @@ class LocalTable(Table):
         return self._then(number)
 
     def stream(self, step: Step, schema: pa.Schema) -> Self:
-        return type(self)(lambda: step(self._batches()), schema)
+        return type(self)(lambda: step(self._batches()), schema, is_from_a_step=True)
 
     def apply(
         self, function: Callable[..., pd.DataFrame], reads: Sequence[str], types: Types
@@ -151,11 +152,12 @@ class LocalTable(Table):
     def lowest(self, rows: int, *order: str) -> Self:
         return self._then(lambda own: _in_order(own, order).slice(0, min(rows, len(own))))
 
-    def _batches(self) -> Iterator[pa.Table]:
-        """Yield the rows in batches. Those of an earlier step are passed on, and never kept."""
-        parts = [self.rows] if "rows" in vars(self) else self.parts()
+    def _batches(self) -> Iterable[pa.Table]:
+        """As on Spark, a step gets the batches of the step before uncut, so groups stay whole."""
+        if self.is_from_a_step:
+            return self.parts()
         size = self.BATCH_ROWS
-        return (part.slice(at, size) for part in parts for at in range(0, len(part), size))
+        return (self.rows.slice(at, size) for at in range(0, len(self.rows), size))
 
     def _then(self, function: Callable[..., pa.Table], *others: Self) -> Self:
         tables = (self, *others)

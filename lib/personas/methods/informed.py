@@ -32,13 +32,14 @@ from personas.neighbours.policy import ClassMix, Policy
 from personas.neighbours.rules import NeighbourRule
 from personas.neighbours.space import Placed, Space
 from personas.tasks.examples import Examples
-from personas.tasks.losses import Correction, Deviance, LogLoss, NumberLoss
+from personas.tasks.losses import Correction, Deviance, LogLoss, NumberLoss, SquaredError
 
 log = logging.getLogger(__name__)
 
 _RULES: tuple[RuleName, ...] = ("softmax_replay", "weighted_replay", "replay")
 _LEAST_SHARE = 0.5
 _TRIED_SHARES = (0.25, 0.5, 0.75, 1)
+_MOST_DIFFERENCE_WEIGHT = 5
 _PULL = 2  # towards the usual mix, in rows' worth of loss, since validation rows may be few
 
 
@@ -157,16 +158,30 @@ class InformedForClasses(Method):
             base_model = base_model.with_trees(_without_hidden(data), held, self.settings)
         space = neighbour_learning.untrained_space(self, train, single_best, base_model)
         if large_tables.learns_from_all_rows(self, data):
-            return large_tables.learn_space(self, data, space, attrgetter("label"), checkpoint)
+            return self._on_all_rows(data, space, checkpoint)
         targets = neighbour_learning.Targets(_labels, {"labels": EncoderSpec([0])})
         encoders = neighbour_learning.learn(self, data, space, targets, checkpoint)
         return self._best_space(data, space, encoders)
 
     def settle_policy(self, trial: Trial, space: Space) -> Policy:
         """Mix the votes with the ensemble, then settle the blend and choose the pick's rule."""
-        select, trial = self.settings.select, trial.but(mix=_best_mix(trial))
+        select, trial = self.settings.select, trial.but(mix=_best_mix(trial, space))
         trial = trial.with_blend(self.neighbour_rules(space), select.confidence)
         return trial.with_pick(self.neighbour_rules(space, select.rule), select.confidence).policy
+
+    def _on_all_rows(
+        self, data: TrainingData, space: Space, checkpoint: Checkpoint | None
+    ) -> Learnt:
+        """Of two classes, learn from residuals, as for a number.
+
+        A vote would mostly repeat what members of all rows already know.
+        """
+        assert data.large
+        if data.train.predictions.shape[2] > 2:
+            return large_tables.learn_space(self, data, space, attrgetter("label"), checkpoint)
+        space = replace(space, replays_probabilities=True)
+        target = partial(_missed_probability, space, data.large.network)
+        return large_tables.learn_space(self, data, space, target, checkpoint, SquaredError())
 
     def _best_space(self, data: TrainingData, space: Space, encoders: dict[str, Trained]) -> Learnt:
         """Keep the encoder whose blend has the least log loss on validation rows."""
@@ -188,23 +203,32 @@ class InformedForClasses(Method):
         return best.space, best.facts | {"candidates": losses}
 
 
+def _missed_probability(space: Space, network: int | None, rows: Examples) -> np.ndarray:
+    """Work like `_residual`, for the probability of the second class."""
+    if network is not None:
+        return np.asarray(rows.label - rows.predictions[:, network, 1])
+    return np.asarray(rows.label - space.expect(rows.features, rows.predictions, rows.fold)[:, 1])
+
+
 def _labels(rows: Examples, is_train: bool) -> np.ndarray:
     return rows.label[:, None]
 
 
-def _best_mix(trial: Trial) -> ClassMix:
+def _best_mix(trial: Trial, space: Space) -> ClassMix:
     """Fit the mix by log loss, whatever the run's loss, since that calibrates probabilities."""
     tunes, rows = ~trial.validation.calibrates, trial.validation.tuning
     base = np.vstack([near.placed.expected for near in trial.chunks])[tunes]
     chunks = cast(list[OfClasses], trial.chunks)
     voted = np.vstack([near.votes(trial.policy.widest, base.shape[1]) for near in chunks])[tunes]
-    usual = np.array([0.5, 0.5, np.log(0.02)])
+    usual = np.array([0.5, 0.5, np.log(0.02), 0])
 
     def mix(point: np.ndarray) -> ClassMix:
-        return ClassMix(base_power=point[0], vote_power=point[1], prior=np.exp(point[2]))
+        powers = {"base_power": point[0], "vote_power": point[1]}
+        return ClassMix(**powers, prior=np.exp(point[2]), difference_weight=point[3])
 
     def loss(point: np.ndarray) -> float:
-        pull = _PULL * np.square((point - usual) * [1, 1, 0.2]).sum() / len(rows)
+        pull = _PULL * np.square((point - usual) * [1, 1, 0.2, 0.2]).sum() / len(rows)
         return float(rows.mean(LogLoss()(rows.label, mix(point).of(base, voted))) + pull)
 
-    return mix(minimize(loss, usual, bounds=[(0, 2), (0, 2), (-9, 2)]).x)
+    differences = (0, _MOST_DIFFERENCE_WEIGHT * space.replays_probabilities)
+    return mix(minimize(loss, usual, bounds=[(0, 2), (0, 2), (-9, 2), differences]).x)

@@ -19,6 +19,7 @@ from personas.methods import neighbour_learning
 from personas.methods.method import Learnt, Method, training_settings
 from personas.neighbours.space import Space
 from personas.tasks.examples import Examples
+from personas.tasks.losses import Loss
 
 log = logging.getLogger(__name__)
 
@@ -43,9 +44,14 @@ def training_on(method: Method, rows: int, has_gpu: bool = False) -> Training:
 
 
 def learn_space(
-    method: Method, data: TrainingData, space: Space, target: Target, checkpoint: Checkpoint | None
+    method: Method,
+    data: TrainingData,
+    space: Space,
+    target: Target,
+    checkpoint: Checkpoint | None,
+    loss: Loss | None = None,
 ) -> Learnt:
-    """Give an untrained space its encoder. Its neighbours lean on all of the base model."""
+    """Give an untrained space an encoder for the target, under this loss or the run's."""
     assert data.large
     sample, width = neighbour_learning.sample_of(data), data.train.features.shape[1]
     pack = partial(_pack, target, space.label_centre, float(sample.weight.mean()))
@@ -63,7 +69,13 @@ def learn_space(
     found = find_categories(features, label, blocks, method.settings.has_classes, has_pairs=False)
     binning = Binning.fine(sample.features, len(packed) / _ROWS_A_BIN, found)
     trained = data.encoders.get(_NAME) or _trained(
-        method, packed, pack(data.tuning[:_WATCHED_ROWS]), binning, unseen, checkpoint
+        method,
+        packed,
+        pack(data.tuning[:_WATCHED_ROWS]),
+        binning,
+        unseen,
+        checkpoint,
+        loss or method.task.loss,
     )
     inputs = replace(space.inputs, binning=binning)
     space = replace(space, inputs=inputs, encoder=trained.encoder, weighs_by_distance=True)
@@ -82,6 +94,7 @@ def _trained(
     binning: Binning,
     unseen: tuple[int, ...],
     checkpoint: Checkpoint | None,
+    loss: Loss,
 ) -> Trained:
     from personas.embedding.losses import scoring_rule  # these import torch
     from personas.embedding.real_neighbours import AllRows, train_on_real_neighbours
@@ -92,9 +105,7 @@ def _trained(
     chunks = [*np.array_split(train, math.ceil(len(train) / _CHUNK_ROWS)), watched]
     inputs = np.vstack([binning.transform(each[:, :width]) for each in chunks])
     target, weight = (np.r_[train[:, at], watched[:, at]] for at in (-3, -2))
-    rows = AllRows(
-        inputs, target, weight, train[:, -1], binning, scoring_rule(method.task.loss), unseen
-    )
+    rows = AllRows(inputs, target, weight, train[:, -1], binning, scoring_rule(loss), unseen)
     runtime = Runtime(choose_device(settings.device), settings.seed, checkpoint)
     training = training_on(method, len(train), has_gpu=runtime.device.type == "cuda")
     return train_on_real_neighbours(rows, training, runtime)

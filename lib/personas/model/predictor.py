@@ -70,10 +70,13 @@ class Predictor:
     trained: Selector | None = None  # and this is the selector without it
     # If it has taken in its held-out rows, this loads the parts that had not.
     measured: Callable[[], Measured] | None = None
+    # A stored model keeps its `attribution` through this, which takes the function that makes it.
+    keeper: Callable[..., Attribution] | None = None
 
     def as_measured(self) -> "Predictor":
         """Return the model that has seen no validation or test row, and no late label."""
-        model = self.as_trained()
+        keeper = self.keeper and partial(self.keeper, state="measured")
+        model = replace(self.as_trained(), keeper=keeper)
         if self.measured is None:
             return model
         parts = self.measured()
@@ -82,7 +85,7 @@ class Predictor:
 
     def as_trained(self) -> "Predictor":
         pool, selector = self.pool.as_trained(), self.trained or self.selector
-        return replace(self, pool=pool, selector=selector, overlay=None, trained=None)
+        return replace(self, pool=pool, selector=selector, overlay=None, trained=None, keeper=None)
 
     def with_overlay(self, overlay: Overlay | OutcomeOverlay | None) -> "Predictor":
         """Return the model with this overlay, in place of any that it has."""
@@ -115,7 +118,8 @@ class Predictor:
         if self.selector.attribution:
             return self.selector.attribution
         assert self.selector.monitor
-        return self.attribution_on(self.selector.monitor)
+        make = partial(self.attribution_on, self.selector.monitor)
+        return self.keeper(make) if self.keeper else make()
 
     def attribution_on(self, kept: "Monitor", is_shared: bool = False) -> Attribution:
         """Make that copy from these rows. Only the validation rows have their raw columns."""

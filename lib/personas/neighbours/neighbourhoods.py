@@ -27,7 +27,7 @@ class IndexedRows(ByRow):
     """Hold what is known of each indexed row, in the index's order.
 
     In an export, each is a cell of several rows. A residual is then their middle with its `spread`,
-    or for classes each one's share.
+    or for classes each one's mean.
     """
 
     errors: np.ndarray
@@ -283,10 +283,14 @@ class OfClasses(Neighbourhoods):
         return mixed if share == 1 else base + share * (mixed - base)
 
     def votes(self, by: NeighbourRule, classes: int) -> np.ndarray:
+        """Return each class's probability, as the neighbours see it."""
         nearest, weights = self.nearest(by)
-        if self.indexed.residual.shape[1] == classes:  # cells, with the share of each class
-            return np.asarray((weights[:, None] @ self.indexed.residual[nearest])[:, 0])
-        return votes(self.indexed.residual[nearest, 0], weights, classes)
+        if self.indexed.residual.shape[1] != classes:  # each has its own class
+            return votes(self.indexed.residual[nearest, 0], weights, classes)
+        means = (weights[:, None] @ self.indexed.residual[nearest])[:, 0]
+        if self.indexed.residual[0].sum() > 0.5:  # cells, whose shares of the classes add up to 1
+            return np.asarray(means)
+        return np.asarray((self.placed.expected + means).clip(0, 1))  # two residuals add up to 0
 
     def expected_loss(self, estimate: np.ndarray, picked: Picked, policy: Policy) -> np.ndarray:
         if self.predictions is None:

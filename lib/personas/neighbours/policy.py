@@ -23,10 +23,12 @@ class ClassMix(BaseModel, frozen=True, extra="forbid"):
     base_power: float = 0.5
     vote_power: float = 0.5
     prior: float = 0.02  # the base model's own vote, or a class with no other would be ruled out
+    difference_weight: float = 0  # in the log-odds, of the votes less the base model's own
 
     def of(self, base: np.ndarray, voted: np.ndarray) -> np.ndarray:
         smoothed = np.log(voted + self.prior * base + 1e-9)
-        return np.asarray(softmax(self.base_power * logits(base) + self.vote_power * smoothed, 1))
+        scores = self.base_power * logits(base) + self.vote_power * smoothed
+        return np.asarray(softmax(scores + self.difference_weight * (voted - base), 1))
 
 
 class Policy(BaseModel, frozen=True, extra="forbid"):

@@ -60,6 +60,8 @@ class Space:
     label_centre: float = 0  # taken off the labels, which are stored in single precision
     weighs_by_distance: bool = False  # the encoder was trained for the softmax of its distances
     label_range: tuple[float, float] | None = None  # beyond which no neighbour has a label to give
+    # For classes: a neighbour tells how far the base model missed each one, and does not vote.
+    replays_probabilities: bool = False
 
     @property
     def single_best(self) -> SingleBest:
@@ -122,6 +124,10 @@ class Space:
 
         With the predictions in sight, it is one number for them all.
         """
+        if self.replays_probabilities:
+            return (np.eye(expected.shape[1])[train.label.astype(int)] - expected).astype(
+                np.float32
+            )
         missed = self.task.residual(train, expected).astype(np.float32)
         return missed[:, :1] if self.inputs.sees_predictions else missed
 

@@ -84,7 +84,7 @@ def _points(embeddings: np.ndarray, rows: IndexedRows, selector: Selector) -> np
 
 def _pooled_rows(rows: IndexedRows, cells: Cells, task: Task, lump: float | None) -> IndexedRows:
     residual, spread = cells.means(rows.residual), None
-    if isinstance(task, Classification):
+    if isinstance(task, Classification) and rows.residual.shape[1] == 1:
         residual = cells.means(rows.residual == np.arange(len(task.classes)))
     elif isinstance(task, Regression):
         residual = cells.middles(rows.residual) if task.loss.quantile == 0.5 else residual

@@ -20,7 +20,7 @@ from personas.model.overlay import Overlay
 from personas.model.predictor import Predictor
 from personas.neighbours.index import NeighbourIndex
 from personas.privacy.withholding import without_rare_values
-from personas.store import archive, libraries, shared_files
+from personas.store import archive, attributions, libraries, shared_files
 from personas.store.legacy import format2, format3
 from personas.store.run_folder import FORMAT, RunFolder, check_format
 
@@ -212,7 +212,7 @@ def inputs(manifest_file: StoredFile) -> InputRecord:
 def load(manifest_file: StoredFile) -> Predictor:
     """Load a model. It is cached, so that an executor's worker fetches the folder once."""
     try:
-        return _assemble(manifest_file)
+        return replace(_assemble(manifest_file), keeper=partial(attributions.kept, manifest_file))
     except (KeyError, TypeError, ValidationError) as error:
         raise RunError(f"{manifest_file.location} is damaged; restore it") from error
     except (ImportError, AttributeError) as error:
