@@ -5,7 +5,8 @@
 TABLES has NAME_train.parquet and NAME_test.parquet, with the id `key`. A case is such a name:
 flights, taxi or flats with random test rows, or with `_later` the latest twentieth, which is run
 with --time. `flights_classes` asks whether a flight is over 15 minutes late, and `flights_tenth`
-has the earliest tenth of the flights. A variant passes more flags to `personas run`.
+has the earliest tenth of the flights. Such endings can be combined. A variant passes more
+flags to `personas run`.
 
 `--export` also tries the default export, which has pooled its rows.
 
@@ -51,14 +52,14 @@ class Case:
 
     @classmethod
     def read(cls, tables, name):
-        table, _, kind = name.partition("_")
-        (label, time), stem = LABEL_AND_TIME[table], name if kind == "later" else table
+        table, *kinds = name.split("_")
+        (label, time), stem = LABEL_AND_TIME[table], f"{table}_later" if "later" in kinds else table
         parts = [pd.read_parquet(tables / f"{stem}_{part}.parquet") for part in ("train", "test")]
-        if kind == "tenth":
+        if "tenth" in kinds:
             parts = [rows[rows[time] <= parts[0][time].quantile(0.1)] for rows in parts]
-        for rows in parts if kind == "classes" else ():
+        for rows in parts if "classes" in kinds else ():
             rows[label] = np.where(rows[label] > LATE_MINUTES, "late", "on time")
-        return cls(*parts, label, time if kind == "later" else None, kind == "classes")
+        return cls(*parts, label, time if "later" in kinds else None, "classes" in kinds)
 
     def loss(self, estimate):
         """Return the MAE, or the log loss of the probabilities of being late."""

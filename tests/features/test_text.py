@@ -1,11 +1,15 @@
 import os
+import re
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from personas.errors import SetupError
 from personas.features.sentences import SentenceEncoder
 from personas.features.text import TextEncoding
+from personas.features.words import token_pattern, tokens
 from personas.ingest.schema import Column
 from support import prompts
 
@@ -59,3 +63,8 @@ def test_a_word_that_few_rows_share_is_not_learnt():
 
 def test_a_word_keeps_its_vowel_signs():
     assert TextEncoding.fit(COLUMN, ["किताब, कुतुब"] * 5, None).words == (",", "किताब", "कुतुब")
+
+
+@given(st.text(st.characters(max_codepoint=127)))
+def test_the_short_pattern_for_ascii_cuts_as_the_full_one_does(text):
+    assert tokens(text, token_pattern(), {}) == re.findall(token_pattern(), text.lower())

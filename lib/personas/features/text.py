@@ -44,13 +44,14 @@ class TextEncoding(BaseModel, frozen=True):
         unspaced = tuple(UNSPACED.items())
         blank = cls(column=column, token=token_pattern(), unspaced=unspaced, encoder=encoder)
         distinct, rows_with = dict(islice(Counter(texts).items(), _FITTED_TEXTS)), Counter[str]()
-        for text, rows in distinct.items():
-            rows_with.update(dict.fromkeys(blank.tokens(text), rows))
+        cut = list(map(blank.tokens, distinct))
+        for own, rows in zip(cut, distinct.values(), strict=True):
+            rows_with.update(dict.fromkeys(own, rows))
         shared = sorted(word for word, rows in rows_with.items() if rows >= FEWEST_SHARING)
         if not (words := sorted(sorted(shared, key=lambda word: -rows_with[word])[:_WORDS])):
             return blank
         worded = blank.model_copy(update={"words": tuple(words)})
-        counts = worded.counts(list(distinct))
+        counts = worded.counts(cut)
         weighted = (weigher := TfidfTransformer()).fit_transform(counts)
         _, _, topics = randomized_svd(weighted, min(_TOPICS, *counts.shape), random_state=0)
         directions = (topics * weigher.idf_).T.astype("<f2").tobytes()
@@ -79,19 +80,19 @@ class TextEncoding(BaseModel, frozen=True):
         found = tokens(text[: self.longest], self.token, dict(self.unspaced))
         return list(map(digest, found)) if self.is_masked else found
 
-    def counts(self, texts: Sequence[str]) -> sparse.csr_matrix:
-        """Tell which of the `words` each text has."""
+    def counts(self, texts: Sequence[list[str]]) -> sparse.csr_matrix:
+        """Tell which of the `words` each text has among its tokens."""
         return _counter(self).transform(texts) if self.words else sparse.csr_matrix((len(texts), 0))
 
     def encode(self, texts: Sequence[str]) -> np.ndarray:
         """Return numbers from 0 to 1, with the length first. Equal texts are worked out once."""
         distinct = list(dict.fromkeys(texts)) or [""]
         position = {text: at for at, text in enumerate(distinct)}
-        topics = self.counts(distinct) @ _directions(self)
+        topics = self.counts(cut := list(map(self.tokens, distinct))) @ _directions(self)
         vectors = [topics / np.linalg.norm(topics, axis=1, keepdims=True).clip(1e-12)]
         vectors += [self.encoder.embed(distinct)] if self.encoder else []
         length = np.log1p(list(map(len, distinct))) / np.log1p(self.longest)
-        scores = [self.scores.of(list(map(self.tokens, distinct)))] if self.scores else []
+        scores = [self.scores.of(cut)] if self.scores else []
         coded = np.column_stack([length.clip(max=1.5), 0.5 + np.hstack(vectors) / 2, *scores])
         return np.asarray(coded[[position[text] for text in texts]])
 
@@ -103,7 +104,7 @@ def characters(coded: np.ndarray) -> np.ndarray:
 
 @lru_cache(maxsize=8)
 def _counter(text: TextEncoding) -> CountVectorizer:
-    return CountVectorizer(analyzer=text.tokens, vocabulary=text.words, binary=True)
+    return CountVectorizer(analyzer=iter, vocabulary=text.words, binary=True)
 
 
 @lru_cache(maxsize=8)

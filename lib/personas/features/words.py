@@ -11,6 +11,7 @@ import pandas as pd
 _CHINESE_AND_JAPANESE = r"\u3040-\u30ff\u3400-\u9fff"
 _THAI_AND_ITS_NEIGHBOURS = r"\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff"
 UNSPACED = {_CHINESE_AND_JAPANESE: 2, _THAI_AND_ITS_NEIGHBOURS: 3}
+_IN_ASCII = r"[a-z_]+|[0-9]+|\S"  # what `token_pattern` comes to there, at a third of its cost
 
 
 @cache
@@ -22,9 +23,9 @@ def token_pattern() -> str:
 
 def tokens(text: str, pattern: str, unspaced: dict[str, int]) -> list[str]:
     """No dictionary says where the words of an unspaced run end, so all short pieces count."""
-    found = re.findall(pattern, text.lower())
     if text.isascii():
-        return found
+        return re.findall(_IN_ASCII if pattern == token_pattern() else pattern, text.lower())
+    found = re.findall(pattern, text.lower())
     for script, longest in unspaced.items():
         runs = set(re.findall(f"[{script}]+", text))
         found = [token for token in found if token not in runs]

@@ -100,7 +100,7 @@ class Topic:
     def of(
         cls, encoding: TextEncoding, texts: list[str], member: np.ndarray, quotes: bool
     ) -> "Topic":
-        counts = encoding.counts(texts)
+        counts = encoding.counts(list(map(encoding.tokens, texts)))
         inside, outside = (
             (counts[rows].sum(axis=0).A1 + 0.5) / (rows.sum() + 1) for rows in (member, ~member)
         )
