@@ -111,6 +111,12 @@ def rerun(run, run_arguments):
     return repeat
 
 
+@pytest.fixture(scope="session")
+def picking_run(rerun):
+    """The run in which any member may be picked, although the network has all of the weight."""
+    return rerun("picking", "--set", "select.rule=softmax_replay")
+
+
 @pytest.fixture
 def new_york(spark):
     from personas.spark import session

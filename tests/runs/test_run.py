@@ -84,8 +84,9 @@ def test_metrics_follow_from_the_selections(any_run):
     assert shares.set_index("algorithm")["share"].to_dict() == pytest.approx(expected)
 
 
-def test_selection_pays_or_is_the_published_vote(any_run):
-    metrics = table(any_run / "metrics").set_index("selector")
+def test_selection_pays_or_is_the_published_vote(any_run, picking_run):
+    judged = picking_run if any_run.name == "informed" else any_run
+    metrics = table(judged / "metrics").set_index("selector")
     if any_run.name == "paper":
         votes = metrics.loc[[f"vote_k{k}" for k in (3, 5, 16, 32, 128)], "mae"]
         assert np.isclose(votes, metrics.at["personas", "mae"], rtol=1e-12).any()

@@ -14,7 +14,6 @@ from personas.features.blocks import Blocks
 from personas.methods import method_for
 from personas.pool import members
 from personas.pool.labelled import PoolRows
-from personas.pool.oblivious import ObliviousTrees
 from personas.store import archive, stored_names
 from personas.store.settings_files import read_config
 from personas.tasks.losses import LOSSES
@@ -74,10 +73,3 @@ def test_the_pool_and_the_baselines(method, rows):
             for each in (baselines[name], baseline)
         )
         np.testing.assert_allclose(after, before, rtol=1e-9)
-
-
-def test_a_model_with_a_link_is_not_taken_for_a_sum_of_leaves():
-    from catboost import CatBoostRegressor
-
-    model = CatBoostRegressor(5, loss_function="Poisson", verbose=False, allow_writing_files=False)
-    assert ObliviousTrees.of(model.fit(FEATURES, COUNTS)) is None

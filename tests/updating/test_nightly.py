@@ -27,7 +27,10 @@ def nightly(run, tmp_path):
     return ("select", "--run", run, "--input", tmp_path / "new.csv", "--output", tmp_path / "out")
 
 
-def test_batches_append_replace_and_take_their_labels_later(spark, run, nightly, tmp_path, capsys):
+def test_batches_append_replace_and_take_their_labels_later(
+    spark, picking_run, nightly, tmp_path, capsys
+):
+    nightly = (*nightly, "--run", run := picking_run)
     with RunFolder.for_training(str(run)):  # which must not block selection
         assert "another training job" in refusal(capsys, "fit", "--run", run)
         personas(*nightly, "--where", FIRST, "--batch", "first", "--all-predictions")

@@ -67,22 +67,25 @@ def read(
 
 def replace(rows: pa.Table, location: str, where: tuple[str, str] | None = None) -> None:
     """In one commit, replace a table's rows, or only those `where` a column has this text."""
-    from deltalake import write_deltalake
-    from deltalake.exceptions import DeltaError
-
     # In hexadecimal, no text can be taken for more of the SQL.
     condition = where and f"{where[0]} = decode('{where[1].encode().hex()}', 'hex')"
     is_mapped = needs_mapping(pa.struct(rows.schema)) and not is_table(location)
+    options = {"predicate": condition, "configuration": MAPPING if is_mapped else None}
+    _write(rows, location, mode="overwrite", **options)
+
+
+def append(rows: pa.Table, location: str) -> None:
+    _write(rows, location, mode="append")
+
+
+def _write(rows: pa.Table, location: str, **options: Any) -> None:
+    from deltalake import write_deltalake
+    from deltalake.exceptions import DeltaError
+
     try:
-        write_deltalake(
-            _uri(location),
-            rows,
-            mode="overwrite",
-            predicate=condition,
-            configuration=MAPPING if is_mapped else None,
-        )
+        write_deltalake(_uri(location), rows, **options)
     except (DeltaError, OSError) as error:
-        raise Refused from error
+        raise Refused(f"only its writer can change {location}") from error
 
 
 def needs_mapping(kind: pa.DataType) -> bool:

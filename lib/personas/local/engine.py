@@ -42,7 +42,7 @@ def first(command: Callable[[Connect], Result]) -> Result:
     """Run a command in this process if its tables allow that, and otherwise on Spark."""
     try:
         return command(_connect)
-    except NeedsSpark as cause:
+    except (NeedsSpark, delta.Refused) as cause:
         log.info(f"Starting Spark, since {cause}")
     return command(spark.connect)
 
@@ -122,10 +122,13 @@ class LocalEngine(Engine):
             return self.spark.write(named, location, batch, partition)
 
     def merge(self, rows: Table, location: str, keys: Sequence[str]) -> None:
-        if self.is_table(location):
-            stored, new = (each.hashed("same", *keys) for each in (self.read(location), rows))
-            rows = stored.join(new.select("same"), ["same"], "anti").union(new).drop("same")
-        self.write(rows, location)
+        if not self.is_table(location):
+            return self.write(rows, location)
+        stored, new = (each.hashed("same", *keys) for each in (self.read(location), rows))
+        kept = stored.join(new.select("same"), ["same"], "anti")
+        if kept.count() == stored.count() and new.schema == stored.schema:
+            return delta.append(rows.collect(), location)
+        return self.write(kept.union(new).drop("same"), location)
 
     def delete_batch(self, location: str, batch: str | None) -> None:
         stored = self.read(location)

@@ -131,7 +131,8 @@ def _pictures(
         "pairs": (figures.pairs, shown.pairs, stages["pairs"]),
         "times": (figures.bars, seconds, "Seconds", "{:.0f}"),
     }
-    if len(met := shown.personas[shown.personas["size"] > 0]) > 1 and len(shown.usable) > 1:
+    met = shown.personas[shown.personas["errors"].map(len) > 0]  # a small one has no figures
+    if len(met) > 1 and len(shown.usable) > 1:
         plans["who_wins"] = (figures.who_wins, met, shown.usable)
     if shown.served.rows["estimate"].notna().any():
         plans["lift"] = (lift.lift, lift.by_tenth(shown.served.rows))
