@@ -48,26 +48,36 @@ class Mixture:
 def learn_both(
     first: Learner, second: Learn, parameters: dict[str, Any], problem: Problem
 ) -> Learnt:
-    """Held rows find the second's share and length. A refit has those among its parameters."""
-    own = {key: value for key, value in parameters.items() if key != SECOND}
+    """Fit a member in both of its settings. The held rows find the second's share and length."""
     if SECOND in parameters:
-        share, length = SecondSetting(**parameters[SECOND])
-        if other := second(first, length, problem):
-            mixed = (
-                other.model
-                if share == 1
-                else Mixture(first.learn(own, problem).model, other.model, share)
-            )
-            return Learnt(mixed)
-    usual = first.learn(own, problem)
+        return _refitted(first, second, parameters, problem)
+    usual = first.learn(parameters, problem)
     is_worth_trying = problem.rows >= _FEWEST_ROWS and problem.effort > LEAST_EFFORT
-    if own or not (problem.held and is_worth_trying and (other := second(first, None, problem))):
+    if parameters or not (problem.held and is_worth_trying):
+        return usual
+    if not (other := second(first, None, problem)):
         return usual
     share = _best_share(usual.model, other.model, problem)
-    model = {0.0: usual.model, 1.0: other.model}.get(
-        share, Mixture(usual.model, other.model, share)
-    )
+    model = _mixed(lambda: usual.model, other.model, share)
     return Learnt(model, usual.length, SecondSetting(share, other.length or 1))
+
+
+def _refitted(
+    first: Learner, second: Learn, parameters: dict[str, Any], problem: Problem
+) -> Learnt:
+    """Fit both with the share and the lengths that the folds have found."""
+    own = {key: value for key, value in parameters.items() if key != SECOND}
+    share, length = SecondSetting(**parameters[SECOND])
+    if not (other := second(first, length, problem)):
+        return first.learn(own, problem)
+    return Learnt(_mixed(lambda: first.learn(own, problem).model, other.model, share))
+
+
+def _mixed(first: Callable[[], Any], second: Any, share: float) -> Any:
+    """Leave out a model that has no share. The first is not even fitted then."""
+    if share == 1:
+        return second
+    return Mixture(first(), second, share) if share else first()
 
 
 def _best_share(first: Any, second: Any, problem: Problem) -> float:

@@ -6,6 +6,7 @@ from typing import Any
 
 from personas.ensemble.tuned_boosting import Refitted
 from personas.model.predictor import Predictor
+from personas.model.selector import Selector
 from personas.pool.boosted import CatBoostModel
 from personas.pool.fitted import Bag, Classifier, Regressor
 from personas.pool.generated.features import OnGeneratedFeatures
@@ -15,19 +16,17 @@ from personas.pool.second_settings import Mixture
 
 def without_catboost(predictor: Predictor) -> Predictor:
     """Convert the pool's member `catboost`, and any baseline that is served. The answers stay."""
-    convert = partial(
-        _as_arrays, max(each.identities for each in predictor.inputs.encoding.features)
-    )
-    models = {
-        name: convert(each) if name == "catboost" else each
-        for name, each in predictor.pool.models.items()
-    }
-    predictor = replace(predictor, pool=replace(predictor.pool, models=models))
-    return predictor.with_selector(
-        lambda own: replace(
-            own, decision=replace(own.decision, baseline=convert(own.decision.baseline))
-        )
-    )
+    codes = max(each.identities for each in predictor.inputs.encoding.features)
+    models = dict(predictor.pool.models)
+    if "catboost" in models:
+        models["catboost"] = _as_arrays(codes, models["catboost"])
+
+    def with_its_baseline(selector: Selector) -> Selector:
+        baseline = _as_arrays(codes, selector.decision.baseline)
+        return replace(selector, decision=replace(selector.decision, baseline=baseline))
+
+    pool = replace(predictor.pool, models=models)
+    return replace(predictor, pool=pool).with_selector(with_its_baseline)
 
 
 def _as_arrays(codes: int, part: Any) -> Any:
