@@ -188,11 +188,15 @@ class WithPool(Estimator):
     ) -> tuple[pd.DataFrame, np.ndarray]:
         """Return the selections for a checked `X`, and the estimates behind them."""
         asked = asked if asked and (asked.reasons is not None or asked.levels) else None
-        features, index = self._encoded(X), getattr(X, "index", None)
+        members, index = Pool(pool), getattr(X, "index", None)
         if len(X) == 0:  # which few estimators take
             shape = (0, len(task.classes)) if isinstance(task, Classification) else (0,)
             return pd.DataFrame(index=index), np.empty(shape)
-        members, raw = Pool(pool), pd.DataFrame(index=range(len(X)))
+        predictor = self.selector_ and Predictor(self.inputs_, members, self.selector_)
+        if asked and predictor:
+            predictor, features, raw = self._asked_for(asked, predictor, X)
+        else:
+            features, raw = self._encoded(X), pd.DataFrame(index=range(len(X)))
         with threads.for_rows(len(X)):
             if self.pool_:
                 idle = self.selector_.policy.idle if self.selector_ else ()
@@ -201,10 +205,7 @@ class WithPool(Estimator):
                 seen = features if self._given is None else X
                 own = [self._member(*each).predict(seen, task) for each in pool.items()]
                 predictions = np.stack(own, axis=1)
-        if self.selector_:
-            predictor = Predictor(self.inputs_, members, self.selector_)
-            if asked:
-                predictor, raw = self._asked_for(asked, predictor, X)
+        if predictor:
             served = predictor.serve(features, raw, predictions)
             table = predictor.table(served, features, raw)
             estimate = estimates(served)
@@ -221,8 +222,8 @@ class WithPool(Estimator):
 
     def _asked_for(
         self, asked: Constraints, predictor: Predictor, X: Any
-    ) -> tuple[Predictor, pd.DataFrame]:
-        """Return the predictor that adds reasons or quantiles, and the cells that reasons quote."""
+    ) -> tuple[Predictor, np.ndarray, pd.DataFrame]:
+        """Return the predictor that adds reasons or quantiles, and the rows as it needs them."""
         if asked.reasons and not self.pool_:
             raise SettingsError(
                 f"reasons need the built-in {self._pool_name}, or else personas.run"
@@ -231,7 +232,7 @@ class WithPool(Estimator):
         limits = asked.limits(predictor, lambda: (features, raw, len(X)))
         if limits.attribution:  # so that it is made only once
             self.selector_ = replace(predictor.selector, attribution=limits.attribution)
-        return replace(predictor, limits=limits), raw
+        return replace(predictor, limits=limits), features, raw
 
     def _member(self, name: str, estimator: Any) -> in_memory.Member:
         correction = Correction(*self.corrections_.get(name, ()))
