@@ -40,7 +40,8 @@ class LocalTable(Table):
             parts.append(part)
             if (rows := rows + len(part)) > MOST_ROWS or (size := size + part.nbytes) > MOST_BYTES:
                 raise NeedsSpark("a table is large")
-        return pa.concat_tables(parts).combine_chunks()
+        # The slice drops the empty first chunk, so that rows in one chunk are not copied.
+        return pa.concat_tables(parts).slice(0).combine_chunks()
 
     @property
     def schema(self) -> pa.Schema:

@@ -37,8 +37,14 @@ def maps_of(parsed: Parsed, columns: Sequence[Column]) -> dict[str, pa.Array]:
 
 def has(batch: pa.Table, columns: Sequence[Column]) -> np.ndarray:
     """Mark the rows that were stored with all of these cells, even as empty ones."""
-    found = (pc.map_lookup(batch[_MAPS[each.kind]], _title(each), "all") for each in columns)
-    return np.asarray(np.all([as_mask(each.is_valid()) for each in found], axis=0))
+    # One pass over the names, since a look-up for each column takes the square of the width.
+    is_whole = np.ones(len(batch), bool)
+    for kind, name in _MAPS.items():
+        maps = batch[name].combine_chunks()
+        titles = pa.array({_title(each) for each in columns if each.kind == kind}, pa.string())
+        so_far = np.cumsum(np.r_[0, as_mask(pc.is_in(maps.keys, titles))])
+        is_whole &= np.diff(so_far[np.asarray(maps.offsets)]) >= len(titles)
+    return is_whole
 
 
 def parsed(
