@@ -1,5 +1,6 @@
 """Search the FAISS index of train embeddings, alike for any size of batch."""
 
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,13 +9,13 @@ from typing import Any
 import faiss
 import numpy as np
 from faiss.contrib.inspect_tools import get_invlist
-from faiss.contrib.ivf_tools import add_preassigned, replace_ivf_quantizer
+from faiss.contrib.ivf_tools import replace_ivf_quantizer
 
 from personas import gpu
 from personas.neighbours import on_gpu
 from personas.neighbours.on_gpu import GpuSearch
 
-_FAISS: Any = faiss  # its type stubs lack the search parameters
+_FAISS: Any = faiss  # its type stubs are incomplete
 
 
 @dataclass(frozen=True)
@@ -57,14 +58,19 @@ class NeighbourIndex:
         return cls(faiss.deserialize_index(np.frombuffer(content, np.uint8)))
 
     def to_bytes(self) -> bytes:
-        return bytes(faiss.serialize_index(self.index))
+        buffer = io.BytesIO()  # `serialize_index` would hold three copies at once
+        faiss.write_index(self.index, _FAISS.PyCallbackIOWriter(buffer.write))
+        return buffer.getvalue()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.from_bytes, (self.to_bytes(),)
 
     def entries(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the positions of the rows that it holds, and their embeddings."""
         if not hasattr(self.index, "nlist"):
             return np.arange(self.index.ntotal), self.index.reconstruct_n(0, self.index.ntotal)
-        positions, embeddings, _ = self._listed()
-        return positions, embeddings
+        positions, codes = map(np.concatenate, zip(*self._lists(), strict=True))
+        return positions, codes.view(np.float32)
 
     def keeping(self, kept: np.ndarray) -> "NeighbourIndex":
         """Return a copy with only the rows of this mask, whose positions close up."""
@@ -72,12 +78,16 @@ class NeighbourIndex:
             return self
         if not hasattr(self.index, "nlist"):
             return NeighbourIndex.exact(self.entries()[1][kept])
-        (positions, embeddings, lists), copy = self._listed(), self.from_bytes(self.to_bytes())
-        copy.index.reset()
-        own = kept[positions]
-        closed_up = (kept.cumsum() - 1)[positions[own]]  # named, since FAISS keeps only a pointer
-        add_preassigned(copy.index, embeddings[own], lists[own], closed_up)
-        return copy
+        old, closed_up = self.index, kept.cumsum() - 1
+        centres = faiss.deserialize_index(faiss.serialize_index(old.quantizer))  # it may be mapped
+        new = _FAISS.IndexIVFFlat(centres, old.d, old.nlist)
+        new.nprobe = old.nprobe
+        for at, (positions, codes) in enumerate(self._lists()):
+            # Both have names, since FAISS is given only pointers to them.
+            own, own_codes = closed_up[positions[kept[positions]]], codes[kept[positions]]
+            new.ntotal += len(own)
+            new.invlists.add_entries(at, len(own), faiss.swig_ptr(own), faiss.swig_ptr(own_codes))
+        return NeighbourIndex(new)
 
     def extended(self, embeddings: np.ndarray, positions: np.ndarray) -> "NeighbourIndex":
         """Return a copy with more rows. In an exact index, their positions must run on."""
@@ -88,12 +98,9 @@ class NeighbourIndex:
             copy.add(embeddings)
         return NeighbourIndex(copy)
 
-    def _listed(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return an IVF index's positions and embeddings, and the list that each is in."""
-        lists = [get_invlist(self.index.invlists, at) for at in range(self.index.nlist)]
-        positions, codes = map(np.concatenate, zip(*lists, strict=True))
-        sizes = [len(own) for own, _ in lists]
-        return positions, codes.view(np.float32), np.repeat(np.arange(len(lists)), sizes)
+    def _lists(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield the positions in each list of an IVF index, and their embeddings as bytes."""
+        return (get_invlist(self.index.invlists, at) for at in range(self.index.nlist))
 
     def search_quickly(self, queries: np.ndarray, k: int) -> Neighbours:
         """Search an exact index, where it does no harm that rounding follows the batch."""

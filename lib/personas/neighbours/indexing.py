@@ -44,7 +44,8 @@ def build_index(
         return NeighbourIndex.exact(embeddings), facts
 
     kept = _without_surplus_duplicates(embeddings, k + 1)  # a train row also finds itself
-    given = embeddings[kept], kept, partial(_nearest_distances, queries, k)
+    embeddings = embeddings if len(kept) == rows else embeddings[kept]  # which is a copy
+    given = embeddings, kept, partial(_nearest_distances, queries, k)
     filled = _filled_on_gpu(device, *given) if has_gpu else None
     index, nearest = filled or _filled_by_workers(parallel_map, *given)
     built, farthest = NeighbourIndex(index), np.sort(nearest)[:, :k][:, -1:]

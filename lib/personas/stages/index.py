@@ -15,10 +15,12 @@ def perform(context: Context) -> Facts:
     fitted = indexing.fitted_selector(data, np.array(list(prices.values())))
     model, measurements = deciding.decided(data, fitted)
     measurements.keep(context)
-    stored = publishing.publish(context, model, prices, fitted.facts)
+    facts = fitted.facts
+    del fitted  # it holds a second index, of the train rows alone
+    stored = publishing.publish(context, model, prices, facts)
     decision = model.selector.decision
     decided = {"serves": decision.serves, "validation_losses": decision.losses}
-    return {"fell_back": model.selector.policy.pick is None, **decided, **stored, **fitted.facts}
+    return {"fell_back": model.selector.policy.pick is None, **decided, **stored, **facts}
 
 
 def _prices(context: Context) -> dict[str, float]:

@@ -53,9 +53,8 @@ def decided(data: RunData, fitted: Fitted) -> tuple[Predictor, Measurements]:
 
     def tested(selector: Selector) -> tuple[Totals, tuple[Predictor, Measurements]]:
         log.info(f"estimate serves {selector.decision.serves}")
-        trained = Predictor(inputs, pool, selector, decoder)
-        model = _completed(data, trained, horizon)
-        found = measure(context, selector)
+        found = measure(context, selector)  # first, so that its copy of the index is gone in time
+        model = _completed(data, Predictor(inputs, pool, selector, decoder), horizon)
         return found.charged, (model, found)
 
     return replace(fitted, selector=selector).tested(tested)

@@ -24,6 +24,7 @@ from personas.training.training_rows import RunData
 log = logging.getLogger(__name__)
 
 _ARRAYS = ("embedding", "errors", "leftover")
+_ROWS_AT_ONCE = 50_000
 
 
 def embed(rows: Table, space: Shared[Space], held: Relevelling | None = None) -> Table:
@@ -83,7 +84,20 @@ def collected(context: Context, embedded: Table) -> tuple[np.ndarray, IndexedRow
     drawn = embedded.with_text("row_id", "row_id").drawn("ticket", "row_id", salt="index")
     table = drawn.where("ticket", "<", share).collect()
     order = np.argsort(table["ticket"].to_numpy())
-    vectors, errors, residual = (matrix(table[name])[order] for name in _ARRAYS)
+    vectors, errors, residual = (_in_order(table[name], order) for name in _ARRAYS)
     weight = table["weight"].to_numpy()[order] if context.settings.data.is_weighted else None
     keys = ids.row_keys(table["row_id"], context.inputs.ids_are_numbers)[order]
-    return vectors, IndexedRows(errors, residual, weight, keys, table["label"].to_numpy()[order])
+    labels = table["label"].to_numpy()[order]
+    del table
+    pa.default_memory_pool().release_unused()  # or Arrow would keep as much again as the index
+    return vectors, IndexedRows(errors, residual, weight, keys, labels)
+
+
+def _in_order(column: pa.ChunkedArray, order: np.ndarray) -> np.ndarray:
+    """Return `matrix(column)[order]`, without holding a second copy of it on the way."""
+    ordered = np.empty((len(column), matrix(column[:1]).shape[1]), np.float32)
+    places = order.argsort()
+    for start in range(0, len(column), _ROWS_AT_ONCE):
+        part = slice(start, start + _ROWS_AT_ONCE)
+        ordered[places[part]] = matrix(column[part])
+    return ordered
