@@ -1,7 +1,7 @@
 """Search the FAISS index of train embeddings, alike for any size of batch."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -78,25 +78,36 @@ class NeighbourIndex:
             return self
         if not hasattr(self.index, "nlist"):
             return NeighbourIndex.exact(self.entries()[1][kept])
-        old, closed_up = self.index, kept.cumsum() - 1
-        centres = faiss.deserialize_index(faiss.serialize_index(old.quantizer))  # it may be mapped
-        new = _FAISS.IndexIVFFlat(centres, old.d, old.nlist)
-        new.nprobe = old.nprobe
-        for at, (positions, codes) in enumerate(self._lists()):
-            # Both have names, since FAISS is given only pointers to them.
-            own, own_codes = closed_up[positions[kept[positions]]], codes[kept[positions]]
-            new.ntotal += len(own)
-            new.invlists.add_entries(at, len(own), faiss.swig_ptr(own), faiss.swig_ptr(own_codes))
-        return NeighbourIndex(new)
+        closed_up = kept.cumsum() - 1
+        return self._with_lists(
+            (closed_up[positions[kept[positions]]], codes[kept[positions]])
+            for positions, codes in self._lists()
+        )
 
     def extended(self, embeddings: np.ndarray, positions: np.ndarray) -> "NeighbourIndex":
         """Return a copy with more rows. In an exact index, their positions must run on."""
-        copy = faiss.clone_index(self.index)
-        if hasattr(copy, "nlist"):
-            copy.add_with_ids(embeddings, positions)
-        else:
-            copy.add(embeddings)
-        return NeighbourIndex(copy)
+        if not hasattr(self.index, "nlist"):
+            return NeighbourIndex.exact(np.vstack([self.entries()[1], embeddings]))
+        more = self._with_lists([])
+        more.index.add_with_ids(embeddings, positions)
+        return self._with_lists(
+            (np.concatenate([old[0], new[0]]), np.vstack([old[1], new[1]]))
+            for old, new in zip(self._lists(), more._lists(), strict=True)
+        )
+
+    def _with_lists(self, lists: Iterable[tuple[np.ndarray, np.ndarray]]) -> "NeighbourIndex":
+        """Return an IVF index with the same centres, and these `_lists`.
+
+        Each is filled in one step. A list that FAISS grows row by row takes up to twice the memory.
+        """
+        old = self.index
+        centres = faiss.deserialize_index(faiss.serialize_index(old.quantizer))  # it may be mapped
+        new = _FAISS.IndexIVFFlat(centres, old.d, old.nlist)
+        new.nprobe = old.nprobe
+        for at, (positions, codes) in enumerate(lists):
+            new.ntotal += len(positions)
+            new.invlists.add_entries(at, len(positions), *map(faiss.swig_ptr, (positions, codes)))
+        return NeighbourIndex(new)
 
     def _lists(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield the positions in each list of an IVF index, and their embeddings as bytes."""

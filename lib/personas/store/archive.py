@@ -21,9 +21,18 @@ from pydantic import BaseModel
 from personas.neighbours.index import NeighbourIndex
 from personas.store import stored_names
 
+_OF_BOOSTERS = {  # by name, so that neither library has to be imported
+    "lightgbm.basic.Booster": "lightgbm",
+    "catboost.core.CatBoostRegressor": "cbm",
+    "catboost.core.CatBoostClassifier": "cbm",
+}
 
-def pack(value: Any, files: dict[str, bytes], name: str = "part") -> Any:
-    """Return the tree, and add the files that it names to `files`, each called after its field."""
+
+def pack(value: Any, files: dict[str, Any], name: str = "part") -> Any:
+    """Return the tree, and add the parts that need a file to `files`, each named after its field.
+
+    `write` turns them into bytes. That comes later, so that they need not all be copied at once.
+    """
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if type(value) is list:
@@ -37,9 +46,8 @@ def pack(value: Any, files: dict[str, bytes], name: str = "part") -> Any:
         if isinstance(value, BaseModel):
             return {"kind": kind.name, "record": fields}
         return {"kind": kind.name, "fields": {at: pack(fields[at], files, at) for at in fields}}
-    suffix, content = _write(value)
     earlier = sum(file.split(".")[0].split("-")[0] == name for file in files)
-    files[file := f"{name}{f'-{earlier + 1}' if earlier else ''}.{suffix}"] = content
+    files[file := f"{name}{f'-{earlier + 1}' if earlier else ''}.{_suffix(value)}"] = value
     return {"file": file}
 
 
@@ -63,11 +71,11 @@ def unpack(tree: Any, load: Callable[[str], Any]) -> Any:
 
 def dumps(value: Any) -> bytes:
     """Put the tree and its files in one zip file."""
-    files: dict[str, bytes] = {}
+    files: dict[str, Any] = {}
     files["tree.json"] = json.dumps(pack(value, files)).encode()
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
-        for name, content in files.items():
-            archive.writestr(zipfile.ZipInfo(name), content)
+        for name, part in files.items():
+            archive.writestr(zipfile.ZipInfo(name), write(name, part))
     return buffer.getvalue()
 
 
@@ -104,21 +112,32 @@ def _catboost_model(content: bytes) -> Any:
         return (CatBoostClassifier if has_classes else CatBoostRegressor)().load_model(file.name)
 
 
-def _write(value: Any) -> tuple[str, bytes]:
-    buffer, kind = io.BytesIO(), f"{type(value).__module__}.{type(value).__name__}"
-    if isinstance(value, np.ndarray):
-        np.save(buffer, value, allow_pickle=False)
-        return "npy", buffer.getvalue()
-    if isinstance(value, pa.Table):
-        with pa.ipc.new_stream(buffer, value.schema) as stream:
-            stream.write(value)
-        return "arrow", buffer.getvalue()
-    if isinstance(value, NeighbourIndex):
-        return "faiss", value.to_bytes()
-    if kind == "lightgbm.basic.Booster":
-        return "lightgbm", value.model_to_string().encode()
-    if kind in ("catboost.core.CatBoostRegressor", "catboost.core.CatBoostClassifier"):
-        with tempfile.TemporaryDirectory() as folder:
-            value.save_model(f"{folder}/model")
-            return "cbm", Path(folder, "model").read_bytes()
-    return "pkl", cloudpickle.dumps(value)
+def write(name: str, part: Any) -> bytes:
+    """Return the content of the file with this name. A JSON or zip file's is given as it is."""
+    buffer = io.BytesIO()
+    match name.rpartition(".")[2]:
+        case "npy":
+            np.save(buffer, part, allow_pickle=False)
+        case "arrow":
+            with pa.ipc.new_stream(buffer, part.schema) as stream:
+                stream.write(part)
+        case "faiss":
+            return bytes(part.to_bytes())
+        case "lightgbm":
+            return bytes(part.model_to_string(), "utf-8")
+        case "cbm":
+            with tempfile.TemporaryDirectory() as folder:
+                part.save_model(f"{folder}/model")
+                return Path(folder, "model").read_bytes()
+        case "pkl":
+            cloudpickle.dump(part, buffer)
+        case _:
+            return bytes(part)
+    return buffer.getvalue()
+
+
+def _suffix(value: Any) -> str:
+    for kind, suffix in {np.ndarray: "npy", pa.Table: "arrow", NeighbourIndex: "faiss"}.items():
+        if isinstance(value, kind):
+            return suffix
+    return _OF_BOOSTERS.get(f"{type(value).__module__}.{type(value).__name__}", "pkl")

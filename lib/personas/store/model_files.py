@@ -81,7 +81,7 @@ def _write(
     models: str,
     predictor: Predictor,
     facts: dict[str, Any],
-    contents: dict[str, bytes],
+    contents: dict[str, Any],
     shared: dict[str, StoredFile],
 ) -> str:
     """Add the columns and the overlay to what is packed, and write the files, the manifest last."""
@@ -100,10 +100,11 @@ def _write(
         "late_keys": archive.pack(late_keys, contents, "late_keys"),
         "shared_files": list(shared),
     }
-    written["files"] = {
-        file: (shared.get(file) or StoredFile.create(f"{models}/{name}/{file}", content)).digest
-        for file, content in contents.items()
-    }
+
+    def create(file: str) -> StoredFile:
+        return StoredFile.create(f"{models}/{name}/{file}", archive.write(file, contents[file]))
+
+    written["files"] = {file: (shared.get(file) or create(file)).digest for file in contents}
     written["checksum"] = _checksum(written)
     files.write(f"{models}/{name}/model.json", json.dumps(written, indent=1).encode())
     _remove_unused_shared_files(models)
