@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 Connect = Callable[..., Engine]  # takes a command's source, and then its other locations
 Result = TypeVar("Result")
 
-_MOST_INPUT_BYTES = 64 << 20
+_MOST_INPUT_BYTES = 256 << 20
 _SMALL_TYPES = {"b": pa.bool_(), "i": pa.int64(), "f": pa.float64()}
 
 

@@ -17,6 +17,7 @@ from personas.ingest.schema import plain
 from personas.local.casts import NeedsSpark, cast, hashable
 
 MOST_ROWS, MOST_BYTES = 500_000, 512 << 20  # of any table that is held in memory
+_BATCH_BYTES = 32 << 20  # a step may return many times what it is given
 
 
 @dataclass(frozen=True)
@@ -157,7 +158,7 @@ class LocalTable(Table):
         """As on Spark, a step gets the batches of the step before uncut, so groups stay whole."""
         if self.is_from_a_step:
             return self.parts()
-        size = self.BATCH_ROWS
+        size = min(self.BATCH_ROWS, 1 + _BATCH_BYTES * len(self.rows) // (1 + self.rows.nbytes))
         return (self.rows.slice(at, size) for at in range(0, len(self.rows), size))
 
     def _then(self, function: Callable[..., pa.Table], *others: Self) -> Self:
