@@ -102,12 +102,19 @@ def _might_be_no_row(
         pc.greater(size, MAX_CELL_CHARACTERS),
         pc.match_substring_regex(first, TOTAL),
         pc.match_substring_regex(line, rf"^[{JOINT}\x1f -]*$"),
-        pc.match_substring_regex(line, layout.line_end),
+        pc.match_substring_regex(line, _three_wide_lines(layout)),
     ]
     for known in (layout.header_line, *layout.preamble):
         for cells, text in [pair for pair in zip(columns, known, strict=False) if pair[1]][:1]:
             marks.append(pc.equal(pc.utf8_trim(cells, '\ufeff" '), text.strip('"')))
     return as_mask(reduce(pc.or_, marks))
+
+
+def _three_wide_lines(layout: Layout) -> str:
+    """Return a pattern that matches every record which `_has_swallowed_rows`, and few others."""
+    end, separator = (rf"\x{{{ord(each):x}}}" for each in (layout.line_end, layout.separator))
+    cells = min(len(layout.header) - 1, 20)  # a longer pattern would be slow
+    return f"({end}([^{end}{separator}]*{separator}){{{cells}}}[^{end}]*){{3}}"
 
 
 def _has_words(typed: list[pa.Array], count: int) -> np.ndarray:
