@@ -46,7 +46,8 @@ def again(first, tmp_path, caplog):
 
 
 def fitted(caplog):
-    names = re.findall(r"Fitting on [\d,]+ rows: (.*)", caplog.text)
+    # Not `caplog.text`: once PySpark has made a logger, that turns pytest's lines into JSON.
+    names = re.findall(r"Fitting on [\d,]+ rows: (.*)", "\n".join(caplog.messages))
     caplog.clear()
     return names
 
