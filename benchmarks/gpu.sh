@@ -13,7 +13,8 @@ status=0
 part() { "$@" || status=1; }
 
 part nvidia-smi --query-gpu=name,driver_version --format=csv,noheader
-part python -m pytest -n0 -m gpu tests/embedding tests/neighbours/test_index.py tests/pool/test_members.py
+# Only the files that have such tests, since others import Spark or Delta.
+part python -m pytest -n0 -m gpu $(grep -rl "mark.gpu" tests --include "test_*.py")
 part python benchmarks/trainer.py --device cuda
 part python benchmarks/neighbours.py --device auto
 if (($#)); then part python benchmarks/large_in_memory.py "$@"; fi

@@ -20,6 +20,7 @@ _MOST_LEVELS = 2**17  # of one category. The rarest beyond these share the code 
 _JUDGED_ROWS = 100_000
 _BANDS = 16
 _PRIOR_ROWS = 10
+_THIN_ROWS = 100
 _LEAST_EXPLAINED = 0.002  # of the label's variance
 _PAIRED, _FEWEST_PAIRED_LEVELS = 4, 8
 
@@ -44,6 +45,10 @@ class Category:
     @property
     def is_pair(self) -> bool:
         return len(self.positions) > 1
+
+    def is_thin(self, rows: int) -> bool:
+        """Tell whether, in a table of so many rows, its levels have under 100 each on average."""
+        return rows < _THIN_ROWS * len(self.keys)
 
     def codes(self, features: np.ndarray) -> np.ndarray:
         """Return each row's level, counted from 1. A rare or unseen level is 0."""

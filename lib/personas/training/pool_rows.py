@@ -17,8 +17,7 @@ from personas.features.rows import Rows
 from personas.ingest.packing import bytes_column
 from personas.pool.in_time.outlook import Outlook
 from personas.pool.labelled import PoolRows
-from personas.pool.large import stream
-from personas.pool.large.screening import useful_columns, useful_generated_features
+from personas.pool.large import screening, stream
 from personas.pool.large.stream import RowStream
 from personas.tasks.splits import HASH_BLOCKS, HELD, fold_of
 from personas.training.context import Context
@@ -98,16 +97,21 @@ def row_stream(context: Context, sample: PoolRows, outlook: Outlook) -> RowStrea
         label_centre=centre,
     )
     first = next(rows.without(stream.HELD).shares())
-    if columns := useful_columns(first, blocks, classes := len(context.inputs.classes)):
+    if columns := screening.useful_columns(first, blocks, classes := len(context.inputs.classes)):
         log.info(f"{len(columns)} of the {width} features do as well as all, and the rest are left")
         first, blocks = first._replace(inputs=first.inputs[:, columns]), blocks.only(columns)
-    if generated := useful_generated_features(first, blocks, classes):
+    if generated := screening.useful_generated_features(first, blocks, classes):
         log.info(f"gradient_boosting also gets {len(generated)} generated features, which pay here")
+    categories = find_categories(first.inputs, first.target, blocks, settings.has_classes)
+    count = rows.without(stream.HELD).rows
+    if mislead := screening.thin_categories_mislead(first, categories, count, classes):
+        log.info("gradient_boosting does better without splits on the thin categories")
     return replace(
         rows,
         columns=columns,
         generated=generated,
-        categories=find_categories(first.inputs, first.target, blocks, settings.has_classes),
+        categories=categories,
+        thin_categories_mislead=mislead,
         share_rows=settings.pool.share_rows
         or min(caps.SHARE_ROWS, caps.SHARE_CELLS // (blocks.width + len(generated or ()))),
     )

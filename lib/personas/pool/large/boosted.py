@@ -18,13 +18,12 @@ from personas.features.categories import with_levels
 from personas.pool import boosting
 from personas.pool.boosted import CatBoost, CatBoostModel, LightGBM, Plateau
 from personas.pool.generated.features import OnGeneratedFeatures
-from personas.pool.large.screening import WIDTHS
+from personas.pool.large.screening import LEVEL_SPLITS, WIDTHS
 from personas.pool.large.stream import RowStream
 from personas.pool.problem import Learnt, Problem, Sample
 from personas.tasks.losses import AbsoluteError
 
 _ROWS_A_LEAF, _FEWEST_LEAVES, _MOST_LEAVES = 2_000, 63, 1_023
-_ROWS_A_PAIRED_LEVEL = 100  # with fewer, splits on a pair double the time and gain nothing
 _MOST_LEVELS = 2**14  # LightGBM keeps a histogram of them for every leaf
 _TRIED_COLUMNS = 30
 _PATIENCE = 40
@@ -47,10 +46,11 @@ def learn_lightgbm(parameters: dict[str, Any], problem: Problem, stream: RowStre
 
     settings = _lightgbm_settings(problem, stream) | parameters
     rounds = settings.pop(LightGBM.length_parameter)
+    # Splits on a thin pair would double the time and gain nothing.
     categories = tuple(
         replace(each, keys=each.keys[:_MOST_LEVELS])
         for each in stream.categories
-        if not each.is_pair or len(each.keys) * _ROWS_A_PAIRED_LEVEL <= stream.rows
+        if not (each.is_thin(stream.rows) and (each.is_pair or stream.thin_categories_mislead))
     )
     generated = stream.generated
     width = problem.train.inputs.shape[1] + len(generated or ())
@@ -96,9 +96,7 @@ def _lightgbm_settings(problem: Problem, stream: RowStream) -> dict[str, Any]:
         "min_child_samples": 20,
         "max_bin": 1_023 if columns <= _TRIED_COLUMNS else 255,
         "colsample_bytree": 1 if needs_all else float(np.clip(_TRIED_COLUMNS / columns, 0.3, 0.7)),
-        "max_cat_threshold": 96,
-        "cat_smooth": 50,
-        "cat_l2": 50,
+        **LEVEL_SPLITS,
         "subsample": 1,
     }
 

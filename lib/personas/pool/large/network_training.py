@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim import Optimizer
 
 from personas import gpu
 from personas.embedding.encoder import Binning
@@ -23,6 +24,9 @@ from personas.pool.problem import Learnt, Problem, Sample
 _BATCH_ROWS, _SMALL_BATCH_ROWS, _MANY_ROWS = 1_024, 512, 400_000
 _RATE, _CURVE_RATE = 0.004, 8  # a bin or a level sees few rows, so it learns that much faster
 _ROWS_A_BIN = 100
+# The levels' vectors decay at this many rows over the table's, and at 1 at most. A smaller table
+# is gone through more often, and the network would learn the luck of each level by heart.
+_DECAY_ROWS = 150_000
 _CHANNELS, _WIDE_CHANNELS, _WIDE_COLUMNS = 8, 2, 40
 _CHECKS, _PATIENCE = 20, 5
 _STEPS_AN_AVERAGING, _AVERAGED = 10, 10
@@ -55,9 +59,8 @@ def _train(settings: NetworkSettings, problem: Problem, stream: RowStream) -> Le
     effort = problem.effort * (gpu.EFFORT if network.log_scale.is_cuda else 1)
     rounds = min(passes(stream.rows, effort), settings.max_iter or math.inf)
     steps = settings.steps or math.ceil(rounds * stream.rows / size)
-    averages = _steps(
-        network, islice(_batches(stream, binning, size), steps), steps, settings, problem
-    )
+    batches = islice(_batches(stream, binning, size), steps)
+    averages = _steps(network, _optimiser(network, settings, stream.rows), batches, steps, problem)
     if problem.held is None:
         *_, last = averages
         return Learnt(LargeNetwork(binning, last.export()))
@@ -98,20 +101,26 @@ def _batches(stream: RowStream, binning: Binning, size: int) -> Iterator[_Rows]:
                 yield _Rows(*(part[chosen] for part in rows))
 
 
+def _optimiser(network: CurveNetwork, settings: NetworkSettings, rows: int) -> Optimizer:
+    rate, curves = settings.learning_rate_init or _RATE, dict(network.curves.named_parameters())
+    decay = min(_DECAY_ROWS / rows, 1)
+    groups: list[dict[str, Any]] = [
+        {"params": [curves.pop("vectors")], "lr": _CURVE_RATE * rate, "weight_decay": decay},
+        {"params": list(curves.values()), "lr": _CURVE_RATE * rate},
+        {"params": [*network.shortcut.parameters(), *network.hidden.parameters()]},
+    ]
+    return torch.optim.AdamW(groups, rate, weight_decay=settings.alpha, fused=True)
+
+
 def _steps(
     network: CurveNetwork,
+    optimiser: Optimizer,
     batches: Iterator[_Rows],
     steps: int,
-    settings: NetworkSettings,
     problem: Problem,
 ) -> Iterator[CurveNetwork]:
     """Train on the batches, and yield a moving average of the weights after each."""
-    rate, average = settings.learning_rate_init or _RATE, copy.deepcopy(network)
-    groups: list[dict[str, Any]] = [
-        {"params": list(network.curves.parameters()), "lr": _CURVE_RATE * rate},
-        {"params": [*network.shortcut.parameters(), *network.hidden.parameters()]},
-    ]
-    optimiser = torch.optim.AdamW(groups, rate, weight_decay=settings.alpha, fused=True)
+    average = copy.deepcopy(network)
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimiser, lambda step: min(10 * (step + 1) / steps, 1, 1.1 * (1 - step / steps))
     )

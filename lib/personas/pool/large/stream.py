@@ -36,6 +36,7 @@ class RowStream:
     label_scale: float = 1
     columns: list[int] | None = None  # the features to take, if not all
     generated: GeneratedFeatures | None = None  # from those, for LightGBM
+    thin_categories_mislead: bool = False  # LightGBM then takes them as plain numbers
 
     @property
     def rows(self) -> int:
