@@ -91,3 +91,11 @@ def test_no_number_of_cores_shortens_the_longest_fit_and_its_refit(work):
     slow = Probe(ByRows(Seconds(500, 0), Seconds(500, 0)), 1, 1)
     work = replace(work, probes=PROBES | {"lasso": slow}, cores=64)
     assert forecast.to_verdict(settings(), work) > 2 * 500
+
+
+def test_on_a_large_table_the_network_comes_before_a_large_index():
+    usual = forecast.to_verdict(settings(), LARGE)
+    plans = [plan(settings(), LARGE, usual * part / 80).overrides for part in range(20, 50)]
+    without = [each for each in plans if "mlp" not in each.get("pool.algorithms", ["mlp"])]
+    assert 0 < len(without) < len(plans)
+    assert max(each["index.max_rows"] for each in without) <= 400_000

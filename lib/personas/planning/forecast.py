@@ -22,6 +22,7 @@ from personas.methods.neighbour_learning import space_weights, training_on
 from personas.planning import strong_members
 from personas.planning.probe import Probe, Seconds
 from personas.pool.built_in import BOOSTED, STRONG
+from personas.pool.large.screening import JUDGED_ROWS
 from personas.pool.large.stream import FOLDS
 from personas.pool.network import SMALL_ROWS
 from personas.pool.second_settings import LEAST_EFFORT
@@ -127,9 +128,14 @@ def _pool(settings: Settings, work: Workload) -> float:
     scoring = sum(train * each.a_train_row + work.held * each.a_held_row for each in members)
     weighed = min(work.validation, caps.WEIGHED_ROWS) + 2 * caps.PROBE_ROWS
     on_driver = weighed * sum(each.a_held_row for each in members)
-    streaming = settings.is_large(work.train) * work.pace * (5 + 0.1 * work.cells(work.train))
+    streaming = settings.is_large(work.train) * work.pace * _streaming(work)
     others = _own_boosting(settings, work) + _outlook(settings, work)
     return fitting + scoring / work.cores + on_driver + streaming + others
+
+
+def _streaming(work: Workload) -> float:
+    """Count the shuffle of a large table into shards, and the quick models that screen it."""
+    return 5 + 0.1 * work.cells(work.train) + 1.5 * work.cells(min(work.train, JUDGED_ROWS))
 
 
 def _outlook(settings: Settings, work: Workload) -> float:
@@ -243,7 +249,7 @@ def _serving(settings: Settings, work: Workload) -> float:
     indexed = min(work.train, settings.index.max_rows)
     a_look_up = _a_look_up(settings, work)
     shared = 0.9 * work.cells(work.train) * work.is_on_spark + 2 * work.test * a_look_up
-    on_driver = 2 * min(work.validation, caps.VALIDATION_ROWS) * a_look_up + 1.5e-5 * indexed
+    on_driver = 2 * min(work.validation, caps.VALIDATION_ROWS) * a_look_up + 2.5e-5 * indexed
     return 20 * work.is_on_spark + on_driver + shared / work.cores
 
 

@@ -26,6 +26,8 @@ _REPORT = "report"  # time is kept for it
 _FIRST = "gradient_boosting"  # the best for its cost
 _SLOW = ("catboost", "mlp")
 _NO_ENCODER = {"learnt": 0, "anchor": 0, "features": 1}
+# Every test row measures its distance to all rows of a small index, so that must be very small.
+_LEAST_WHEN_LARGE = {"pool.max_rows": caps.SMALL_TABLE_ROWS, "index.max_rows": 5_000}
 _GRIDS = {"catboost": {"depth": [4, 6, 8]}, "gradient_boosting": {"colsample_bytree": [0.4, 0.8]}}
 _CUTS = {
     "pool.effort": "the members' rounds beyond {:.0%} of the usual limit",
@@ -99,7 +101,6 @@ def _least(settings: Settings, work: Workload) -> Step:
     return {
         **{_WITH + name: name in kept for name in names},
         **({} if learns_from_pairs else {"train.space": _NO_ENCODER}),
-        **({"pool.max_rows": caps.SMALL_TABLE_ROWS} if settings.is_large(work.train) else {}),
         _REPORT: False,
         "pool.effort": 0.04,
         "pool.folds": 3,
@@ -110,6 +111,7 @@ def _least(settings: Settings, work: Workload) -> Step:
         "index.max_rows": 20_000,
         "pairs.count": 50_000,
         "evaluate.rivals": [],
+        **(_LEAST_WHEN_LARGE if settings.is_large(work.train) else {}),
     }
 
 
