@@ -7,13 +7,13 @@ import pandas as pd
 import pytest
 
 from personas.features.blocks import Blocks
-from personas.features.categories import find_categories
+from personas.features.categories import Category, find_categories
 from personas.pool.built_in import STRONG
 from personas.pool.candidates import Candidate
 from personas.pool.generated.features import GeneratedFeatures
 from personas.pool.generated.formulas import NO_OPERATION, SUBTRACT, Formulas, Units
 from personas.pool.labelled import PoolRows
-from personas.pool.large.screening import useful_columns
+from personas.pool.large.screening import thin_categories_mislead, useful_columns
 from personas.pool.large.stream import HELD, RowStream, packed
 from personas.pool.problem import Sample
 from personas.store import archive
@@ -127,3 +127,42 @@ def test_lightgbm_learns_on_generated_features_beside_its_categories():
     )
     ours, plain = (miss(archive.loads(archive.dumps(each)), label) for each in models)
     assert ours < 0.8 * plain
+
+
+def aircraft(effect, count=30_000):
+    """Return features and a noisy label, in which each of 400 levels has its own effect."""
+    rng = np.random.default_rng(0)
+    level, numbers = rng.integers(400, size=count), rng.random((count, 2))
+    label = np.sin(6 * numbers.sum(axis=1)) + effect * rng.normal(size=400)[level]
+    features = np.column_stack([numbers, level / 400]).astype(np.float32)
+    return features, label + rng.normal(size=count)
+
+
+@pytest.mark.parametrize(
+    ("effect", "times", "mislead"), [(0, 1, True), (1, 1, False), (0, 9, False)]
+)
+def test_trees_leave_a_category_only_if_it_is_thin_and_says_nothing(effect, times, mislead):
+    features, label = aircraft(effect)
+    rows, categories = Sample(features, label, None), [Category.fit(features, (2,))]
+    assert thin_categories_mislead(rows, categories, times * len(label), 0) == mislead
+
+
+def on_aircraft(name, categories, **options):
+    features, label = aircraft(0)
+    fold, blocks = np.arange(len(label)) % 2, Blocks((0, 1), (), {2: 400})
+    shard, found = packed(features, label, None, fold), (Category.fit(features, (2,)),)
+    rows = RowStream(lambda: iter([shard]), {0: 15_000}, found * categories, 10**6, **options)
+    member = Candidate(name, {}, replace(STRONG[name], effort=EFFORT[name])).on(rows)
+    model = member.fit(PoolRows(features, label, fold, blocks, 0)[:2_000], Regression()).model
+    return np.abs(model.predict(features[1::2]) - label[1::2]).mean()
+
+
+def test_lightgbm_does_not_split_on_categories_that_mislead():
+    plain = on_aircraft("gradient_boosting", categories=False)
+    assert on_aircraft("gradient_boosting", True, thin_categories_mislead=True) == plain
+
+
+def test_decay_keeps_the_network_from_learning_the_luck_of_each_level(monkeypatch):
+    decayed = on_aircraft("mlp", categories=True)
+    monkeypatch.setattr("personas.pool.large.network_training._DECAY_ROWS", 0)
+    assert decayed < 0.98 * on_aircraft("mlp", categories=True)

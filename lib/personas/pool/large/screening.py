@@ -19,10 +19,11 @@ from personas.pool.generated.search import Search
 from personas.pool.problem import Problem, Sample
 from personas.tasks.losses import LogLoss, SquaredError
 
+JUDGED_ROWS = 200_000
 WIDTHS = (24, 48, 96)  # that are tried, where that drops a third of the columns or more
 LEVEL_SPLITS = {"max_cat_threshold": 96, "cat_smooth": 50, "cat_l2": 50}  # LightGBM's
 
-_JUDGED_ROWS, _ROUNDS = 200_000, 100
+_ROUNDS = 100
 _TREES = {"learning_rate": 0.2, "num_leaves": 63, "max_bin": 127, "lambda_l2": 1}
 _TOLERANCE = 1.5  # standard errors, by which fewer columns may do worse
 # Of all that the columns gain. Where the label has no noise, two fits differ by that much by luck,
@@ -40,7 +41,7 @@ def useful_columns(rows: Sample, blocks: Blocks, classes: int) -> list[int] | No
     every = list(range(blocks.width))
     if not (widths := [each for each in WIDTHS if 1.5 * each <= blocks.width]):
         return None
-    rows = rows.only(slice(_JUDGED_ROWS))
+    rows = rows.only(slice(JUDGED_ROWS))
     losses, gains = _on_columns(rows, every, blocks, classes)
     needed = max(int((gains > _NEGLIGIBLE * gains.sum()).sum()), 1)
     for width in [needed] * (needed < widths[0]) + widths:
@@ -60,7 +61,7 @@ def useful_generated_features(
     """
     if blocks.directions or not blocks.ranges:  # a formula would not keep an order
         return None
-    rows, loss = rows.only(slice(_JUDGED_ROWS)), LogLoss() if classes else SquaredError()
+    rows, loss = rows.only(slice(JUDGED_ROWS)), LogLoss() if classes else SquaredError()
     searched = rows.only(~_held(len(rows.target)))
     problem = Problem(searched, None, loss, classes, 0, blocks.categories, ranges=blocks.ranges)
     if not (generated := Search(problem, may_use_label=False).best(_GENERATED)[0]):
@@ -84,7 +85,7 @@ def thin_categories_mislead(
     thick = [each for each in categories if not each.is_thin(count)]
     if not (thin := [each for each in categories if each.is_thin(count) and not each.is_pair]):
         return False
-    rows = rows.only(slice(_JUDGED_ROWS))
+    rows = rows.only(slice(JUDGED_ROWS))
     with_them, without = (
         _trial(rows, each, classes, **LEVEL_SPLITS)[0] for each in ([*thick, *thin], thick)
     )
