@@ -196,3 +196,13 @@ def test_a_search_uses_the_gpu_that_its_task_was_given(gpu_double, monkeypatch):
         with gpu.given(number):
             search.search(QUERIES, 3)
     assert [call.args[1] for call in gpu_double.call_args_list] == [2, 3]
+
+
+@pytest.mark.parametrize("settings", [IndexSettings(), IVF])
+def test_an_extended_index_holds_the_old_rows_and_the_new_and_leaves_its_parent(settings, reopened):
+    parent = reopened(build_index(VECTORS[:5_000], QUERIES, 16, settings, "cpu")[0])
+    extended = parent.extended(VECTORS[5_000:], np.arange(5_000, 6_000))
+    positions, embeddings = extended.entries()
+    np.testing.assert_array_equal(embeddings[positions.argsort()], VECTORS)
+    np.testing.assert_array_equal(extended.search(VECTORS, 1).positions[:, 0], np.arange(6_000))
+    assert parent.index.ntotal == 5_000

@@ -134,3 +134,11 @@ def test_a_group_stays_whole_although_it_is_longer_than_a_batch(monkeypatch):
     rows = LocalTable.of(pa.table({"key": np.arange(100) % 3})).grouped("key")
     sizes = rows.map(lambda batch: batch.group_by("key").aggregate([([], "count_all")]))
     assert sorted(sizes.collect()["count_all"].to_pylist()) == [33, 33, 34]
+
+
+def test_wide_rows_reach_a_step_in_batches_of_bounded_size(monkeypatch):
+    monkeypatch.setattr("personas.local.table._BATCH_BYTES", 10_000)
+    rows = LocalTable.of(pa.table({"text": ["x" * 1_000] * 100}))
+    sizes = rows.map(lambda batch: {"rows": [len(batch)]}, {"rows": pa.int64()}).collect()["rows"]
+    assert sum(sizes.to_pylist()) == 100
+    assert max(sizes.to_pylist()) <= 11

@@ -1,9 +1,11 @@
 """Search the FAISS index of train embeddings, alike for any size of batch."""
 
+import copy
 import io
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import starmap
 from typing import Any
 
 import faiss
@@ -44,11 +46,11 @@ class NeighbourIndex:
         is_beyond = getattr(mapped, "nprobe", 0) > on_gpu.LIMIT
         if is_beyond or not on_gpu.is_usable(device, is_required=False):
             return cls(mapped)
-        copy = faiss.read_index(path)
-        if hasattr(copy, "nlist"):  # a GPU takes no graph of centres, and needs none
-            drop_graph(copy)
+        own = faiss.read_index(path)
+        if hasattr(own, "nlist"):  # a GPU takes no graph of centres, and needs none
+            drop_graph(own)
         try:
-            return cls(mapped, GpuSearch(on_gpu.to_gpu(copy), device))
+            return cls(mapped, GpuSearch(on_gpu.to_gpu(own), device))
         except on_gpu.FAULTS as error:
             gpu.give_up("FAISS", error, device)
             return cls(mapped)
@@ -63,6 +65,7 @@ class NeighbourIndex:
         return buffer.getvalue()
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle it without its copy on a GPU, which belongs to this process."""
         return self.from_bytes, (self.to_bytes(),)
 
     def entries(self) -> tuple[np.ndarray, np.ndarray]:
@@ -79,10 +82,12 @@ class NeighbourIndex:
         if not hasattr(self.index, "nlist"):
             return NeighbourIndex.exact(self.entries()[1][kept])
         closed_up = kept.cumsum() - 1
-        return self._with_lists(
-            (closed_up[positions[kept[positions]]], codes[kept[positions]])
-            for positions, codes in self._lists()
-        )
+
+        def shortened(positions: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            stays = kept[positions]
+            return closed_up[positions[stays]], codes[stays]
+
+        return self._with_lists(starmap(shortened, self._lists()))
 
     def extended(self, embeddings: np.ndarray, positions: np.ndarray) -> "NeighbourIndex":
         """Return a copy with more rows. In an exact index, their positions must run on."""
@@ -101,7 +106,7 @@ class NeighbourIndex:
         Each is filled in one step. A list that FAISS grows row by row takes up to twice the memory.
         """
         old = self.index
-        centres = faiss.deserialize_index(faiss.serialize_index(old.quantizer))  # it may be mapped
+        centres = copy.deepcopy(NeighbourIndex(old.quantizer)).index  # the old may be mapped
         new = _FAISS.IndexIVFFlat(centres, old.d, old.nlist)
         new.nprobe = old.nprobe
         for at, (positions, codes) in enumerate(lists):

@@ -10,6 +10,7 @@ import pickle
 import tempfile
 import zipfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,10 +29,13 @@ _OF_BOOSTERS = {  # by name, so that neither library has to be imported
 }
 
 
-def pack(value: Any, files: dict[str, Any], name: str = "part") -> Any:
+Contents = dict[str, Callable[[], bytes]]  # by the name of a file, what makes its bytes
+
+
+def pack(value: Any, files: Contents, name: str = "part") -> Any:
     """Return the tree, and add the parts that need a file to `files`, each named after its field.
 
-    `write` turns them into bytes. That comes later, so that they need not all be copied at once.
+    Their bytes are made later, so that the parts need not all be copied at once.
     """
     if value is None or isinstance(value, bool | int | float | str):
         return value
@@ -47,7 +51,9 @@ def pack(value: Any, files: dict[str, Any], name: str = "part") -> Any:
             return {"kind": kind.name, "record": fields}
         return {"kind": kind.name, "fields": {at: pack(fields[at], files, at) for at in fields}}
     earlier = sum(file.split(".")[0].split("-")[0] == name for file in files)
-    files[file := f"{name}{f'-{earlier + 1}' if earlier else ''}.{_suffix(value)}"] = value
+    suffix = _suffix(value)
+    file = f"{name}{f'-{earlier + 1}' if earlier else ''}.{suffix}"
+    files[file] = partial(_WRITERS[suffix], value)
     return {"file": file}
 
 
@@ -71,11 +77,11 @@ def unpack(tree: Any, load: Callable[[str], Any]) -> Any:
 
 def dumps(value: Any) -> bytes:
     """Put the tree and its files in one zip file."""
-    files: dict[str, Any] = {}
-    files["tree.json"] = json.dumps(pack(value, files)).encode()
+    files: Contents = {}
+    files["tree.json"] = json.dumps(pack(value, files)).encode
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
-        for name, part in files.items():
-            archive.writestr(zipfile.ZipInfo(name), write(name, part))
+        for name, content in files.items():
+            archive.writestr(zipfile.ZipInfo(name), content())
     return buffer.getvalue()
 
 
@@ -112,28 +118,31 @@ def _catboost_model(content: bytes) -> Any:
         return (CatBoostClassifier if has_classes else CatBoostRegressor)().load_model(file.name)
 
 
-def write(name: str, part: Any) -> bytes:
-    """Return the content of the file with this name. A JSON or zip file's is given as it is."""
-    buffer = io.BytesIO()
-    match name.rpartition(".")[2]:
-        case "npy":
-            np.save(buffer, part, allow_pickle=False)
-        case "arrow":
-            with pa.ipc.new_stream(buffer, part.schema) as stream:
-                stream.write(part)
-        case "faiss":
-            return bytes(part.to_bytes())
-        case "lightgbm":
-            return bytes(part.model_to_string(), "utf-8")
-        case "cbm":
-            with tempfile.TemporaryDirectory() as folder:
-                part.save_model(f"{folder}/model")
-                return Path(folder, "model").read_bytes()
-        case "pkl":
-            cloudpickle.dump(part, buffer)
-        case _:
-            return bytes(part)
+def _of_array(array: np.ndarray) -> bytes:
+    np.save(buffer := io.BytesIO(), array, allow_pickle=False)
     return buffer.getvalue()
+
+
+def _of_table(table: pa.Table) -> bytes:
+    with pa.ipc.new_stream(buffer := io.BytesIO(), table.schema) as stream:
+        stream.write(table)
+    return buffer.getvalue()
+
+
+def _of_catboost(model: Any) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        model.save_model(f"{folder}/model")
+        return Path(folder, "model").read_bytes()
+
+
+_WRITERS: dict[str, Callable[[Any], bytes]] = {
+    "npy": _of_array,
+    "arrow": _of_table,
+    "faiss": NeighbourIndex.to_bytes,
+    "lightgbm": lambda booster: booster.model_to_string().encode(),
+    "cbm": _of_catboost,
+    "pkl": cloudpickle.dumps,
+}
 
 
 def _suffix(value: Any) -> str:

@@ -46,9 +46,10 @@ def save(models: str, predictor: Predictor, seen: Seen, facts: dict[str, Any]) -
     if existing := _saved_already(models, facts["origin"]):
         return existing
     predictor = without_rare_values(predictor)
-    trained, contents = predictor.as_trained(), {}
+    trained = predictor.as_trained()
+    contents: archive.Contents = {}
     if predictor.measured:  # in one file, since serving never reads it
-        contents[_MEASURED] = archive.dumps(predictor.measured())
+        contents[_MEASURED] = partial(archive.dumps, predictor.measured())
     parts = {
         "pool": trained.pool,
         "selector": trained.selector,
@@ -81,13 +82,13 @@ def _write(
     models: str,
     predictor: Predictor,
     facts: dict[str, Any],
-    contents: dict[str, Any],
+    contents: archive.Contents,
     shared: dict[str, StoredFile],
 ) -> str:
     """Add the columns and the overlay to what is packed, and write the files, the manifest last."""
     name, overlay = str(max(map(int, versions(models)), default=0) + 1), predictor.overlay
-    contents = dict.fromkeys(shared, b"") | contents  # so that no new file takes such a name
-    contents["columns.json"] = predictor.inputs.model_dump_json(indent=1).encode()
+    contents = dict.fromkeys(shared, bytes) | contents  # so that no new file takes such a name
+    contents["columns.json"] = predictor.inputs.model_dump_json(indent=1).encode
     late_keys = overlay.indexed.keys if isinstance(overlay, Overlay) else None
     written = {
         "format": FORMAT,
@@ -102,7 +103,7 @@ def _write(
     }
 
     def create(file: str) -> StoredFile:
-        return StoredFile.create(f"{models}/{name}/{file}", archive.write(file, contents[file]))
+        return StoredFile.create(f"{models}/{name}/{file}", contents[file]())
 
     written["files"] = {file: (shared.get(file) or create(file)).digest for file in contents}
     written["checksum"] = _checksum(written)

@@ -84,7 +84,8 @@ def collected(context: Context, embedded: Table) -> tuple[np.ndarray, IndexedRow
     drawn = embedded.with_text("row_id", "row_id").drawn("ticket", "row_id", salt="index")
     table = drawn.where("ticket", "<", share).collect()
     order = np.argsort(table["ticket"].to_numpy())
-    vectors, errors, residual = (_in_order(table[name], order) for name in _ARRAYS)
+    places = order.argsort()
+    vectors, errors, residual = (_placed(table[name], places) for name in _ARRAYS)
     weight = table["weight"].to_numpy()[order] if context.settings.data.is_weighted else None
     keys = ids.row_keys(table["row_id"], context.inputs.ids_are_numbers)[order]
     labels = table["label"].to_numpy()[order]
@@ -93,11 +94,11 @@ def collected(context: Context, embedded: Table) -> tuple[np.ndarray, IndexedRow
     return vectors, IndexedRows(errors, residual, weight, keys, labels)
 
 
-def _in_order(column: pa.ChunkedArray, order: np.ndarray) -> np.ndarray:
-    """Return `matrix(column)[order]`, without holding a second copy of it on the way."""
-    ordered = np.empty((len(column), matrix(column[:1]).shape[1]), np.float32)
-    places = order.argsort()
+def _placed(column: pa.ChunkedArray, places: np.ndarray) -> np.ndarray:
+    """Return the column as a matrix with its rows at these places, and never hold a second copy."""
+    first = matrix(column[:1])
+    placed = np.empty((len(column), first.shape[1]), first.dtype)
     for start in range(0, len(column), _ROWS_AT_ONCE):
         part = slice(start, start + _ROWS_AT_ONCE)
-        ordered[places[part]] = matrix(column[part])
-    return ordered
+        placed[places[part]] = matrix(column[part])
+    return placed
