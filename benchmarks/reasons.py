@@ -3,8 +3,7 @@
     python benchmarks/reasons.py RUN TABLE.csv
 
 The exact values come from every coalition of the columns and a sample of the table's rows, so the
-run is checked only if it has ten columns or fewer.
- The time is that of `predict` on the whole table.
+run is checked only if it has ten columns or fewer. The time is that of `predict` on all its rows.
 """
 
 import math
