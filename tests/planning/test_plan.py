@@ -98,4 +98,4 @@ def test_on_a_large_table_the_network_comes_before_a_large_index():
     plans = [plan(settings(), LARGE, usual * part / 80).overrides for part in range(20, 50)]
     without = [each for each in plans if "mlp" not in each.get("pool.algorithms", ["mlp"])]
     assert 0 < len(without) < len(plans)
-    assert max(each["index.max_rows"] for each in without) <= 400_000
+    assert max(each["index.max_rows"] for each in without) < LARGE.train / 2
