@@ -1,6 +1,5 @@
 """Search the FAISS index of train embeddings, alike for any size of batch."""
 
-import copy
 import io
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -106,7 +105,8 @@ class NeighbourIndex:
         Each is filled in one step. A list that FAISS grows row by row takes up to twice the memory.
         """
         old = self.index
-        centres = copy.deepcopy(NeighbourIndex(old.quantizer)).index  # the old may be mapped
+        # A copy, since the old centres may be mapped from a file.
+        centres = self.from_bytes(NeighbourIndex(old.quantizer).to_bytes()).index
         new = _FAISS.IndexIVFFlat(centres, old.d, old.nlist)
         new.nprobe = old.nprobe
         for at, (positions, codes) in enumerate(lists):

@@ -78,7 +78,8 @@ def unpack(tree: Any, load: Callable[[str], Any]) -> Any:
 def dumps(value: Any) -> bytes:
     """Put the tree and its files in one zip file."""
     files: Contents = {}
-    files["tree.json"] = json.dumps(pack(value, files)).encode
+    tree = pack(value, files)
+    files["tree.json"] = lambda: json.dumps(tree).encode()
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
         for name, content in files.items():
             archive.writestr(zipfile.ZipInfo(name), content())

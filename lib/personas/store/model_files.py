@@ -87,8 +87,9 @@ def _write(
 ) -> str:
     """Add the columns and the overlay to what is packed, and write the files, the manifest last."""
     name, overlay = str(max(map(int, versions(models)), default=0) + 1), predictor.overlay
-    contents = dict.fromkeys(shared, bytes) | contents  # so that no new file takes such a name
-    contents["columns.json"] = predictor.inputs.model_dump_json(indent=1).encode
+    # The shared files are listed first, so that no new file takes one of their names.
+    contents = {file: stored.read for file, stored in shared.items()} | contents
+    contents["columns.json"] = lambda: predictor.inputs.model_dump_json(indent=1).encode()
     late_keys = overlay.indexed.keys if isinstance(overlay, Overlay) else None
     written = {
         "format": FORMAT,
