@@ -8,7 +8,7 @@ them. The label is a number, and 40,000 random rows each are held out to validat
 
 import argparse
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -26,6 +26,7 @@ from personas.pool.built_in import STRONG
 from personas.pool.candidates import Candidate
 from personas.pool.fitting import PoolFitter
 from personas.pool.labelled import PoolRows
+from personas.pool.large.screening import misleading_categories
 from personas.pool.large.stream import FOLDS, HELD, RowStream, packed
 from personas.tasks.examples import Validation, by_fold
 from personas.tasks.splits import HASH_BLOCKS
@@ -58,6 +59,9 @@ def scored(parts, task, has_categories=True):
         found if has_categories else (),
         caps.SHARE_ROWS,
     )
+    tried = next(stream.shares()).only(slice(caps.SCREENING_ROWS))
+    misleading = misleading_categories(tried, stream.categories, stream.rows, classes=0)
+    stream = replace(stream, misleading=misleading)
     members = [Candidate(name, {}, STRONG[name]).on(stream) for name in MEMBERS]
     sample = train[: caps.SMALL_TABLE_ROWS]
     fitted = PoolFitter(task).cross_fit(members, sample, range(FOLDS), validation).values()

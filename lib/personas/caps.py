@@ -22,6 +22,7 @@ SHARE_ROWS = 10_000_000  # of that stream, which one task boosts on at once
 SHARE_CELLS = 150_000_000  # a task then needs about 3 GB
 LEVEL_ROWS = 3_000_000  # in which the levels of a large table's categories are counted
 LEVEL_CELLS = 50_000_000
+SCREENING_ROWS = 200_000  # on which a quick model settles what the strong members learn from
 LARGE_STOPPING_ROWS = 20_000  # on which a fit on the stream stops early
 STOPPING_ROWS = 10_000  # on which a pool with a split of its own stops early
 GRID_ROWS = 10_000  # if these cannot tell grid points apart, no more folds are tried

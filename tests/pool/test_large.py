@@ -1,6 +1,7 @@
 """The strong members, as they learn from a stream of all rows."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from personas.pool.candidates import Candidate
 from personas.pool.generated.features import GeneratedFeatures
 from personas.pool.generated.formulas import NO_OPERATION, SUBTRACT, Formulas, Units
 from personas.pool.labelled import PoolRows
-from personas.pool.large.screening import thin_categories_mislead, useful_columns
+from personas.pool.large.screening import misleading_categories, useful_columns
 from personas.pool.large.stream import HELD, RowStream, packed
 from personas.pool.problem import Sample
 from personas.store import archive
@@ -27,31 +28,26 @@ TOWNS = [TRIPS[name].factorize()[0] / 10 for name in ("start", "end")]
 FEATURES = np.column_stack([*TOWNS, TRIPS["shop"] / 200, TRIPS["load"]]).astype(np.float32)
 FARE = TRIPS["fare"].to_numpy()
 FOLD = np.where(np.arange(len(FARE)) < 12_000, np.arange(len(FARE)) % 2, HELD)
+CATEGORIES = find_categories(FEATURES, FARE, BLOCKS, has_classes=False)
 EFFORT = {"mlp": 1, "catboost": 0.03, "gradient_boosting": 0.1}
 
 
-def stream(label=FARE, weight=None, share_rows=10**6, generated=None):
-    shards = np.array_split(
-        packed(FEATURES, label, 1 + 0 * FARE if weight is None else weight, FOLD), 7
-    )
-    categories = find_categories(FEATURES, FARE, BLOCKS, has_classes=False)
-    mean = None if weight is None else weight.mean()
-    return RowStream(
-        lambda: iter(shards),
-        dict(enumerate(np.bincount(FOLD))),
-        categories,
-        share_rows,
-        mean,
-        generated=generated,
-    )
+def stream_of(rows, categories, share_rows=10**6, **options):
+    shards = np.array_split(packed(rows.features, rows.label, rows.weight, rows.fold), 7)
+    mean = None if rows.weight is None else rows.weight.mean()
+    fold_rows = dict(enumerate(np.bincount(rows.fold)))
+    return RowStream(lambda: iter(shards), fold_rows, categories, share_rows, mean, **options)
+
+
+def member(name, stream):
+    return Candidate(name, {}, replace(STRONG[name], effort=EFFORT[name])).on(stream)
 
 
 def fitted(name, task, label=FARE, weight=None, **options):
     """Fit on the train rows, of which only 300 are at hand."""
     rows = PoolRows(FEATURES, label, FOLD, BLOCKS, 0, weight=weight)
-    member = Candidate(name, {}, replace(STRONG[name], effort=EFFORT[name]))
-    member = member.on(stream(label, weight, **options)).without(HELD)
-    return member.fit(rows[:300], task, rows[12_000:12_500]).model
+    train = stream_of(rows, CATEGORIES, **options).without(HELD)
+    return member(name, train).fit(rows[:300], task, rows[12_000:12_500]).model
 
 
 def miss(model, label=FARE):
@@ -60,7 +56,8 @@ def miss(model, label=FARE):
 
 @pytest.mark.parametrize("share_rows", [100, 2_999, 6_000, 10**6])
 def test_shares_are_equal_and_hold_each_row_of_their_folds_once(share_rows):
-    shares = list(stream(share_rows=share_rows).without(0, HELD).shares())
+    stream = stream_of(PoolRows(FEATURES, FARE, FOLD, BLOCKS, 0), CATEGORIES, share_rows)
+    shares = list(stream.without(0, HELD).shares())
     sizes = [len(each.target) for each in shares]
     assert len(shares) == -(-6_000 // share_rows)
     assert max(sizes) <= min(share_rows, min(sizes) + 1)
@@ -129,12 +126,12 @@ def test_lightgbm_learns_on_generated_features_beside_its_categories():
     assert ours < 0.8 * plain
 
 
-def aircraft(effect, count=30_000):
-    """Return features and a noisy label, in which each of 400 levels has its own effect."""
+def aircraft(effect, levels=400, count=30_000):
+    """Return features and a noisy label, in which each level has its own effect."""
     rng = np.random.default_rng(0)
-    level, numbers = rng.integers(400, size=count), rng.random((count, 2))
-    label = np.sin(6 * numbers.sum(axis=1)) + effect * rng.normal(size=400)[level]
-    features = np.column_stack([numbers, level / 400]).astype(np.float32)
+    level, numbers = rng.integers(levels, size=count), rng.random((count, 2))
+    label = np.sin(6 * numbers.sum(axis=1)) + effect * rng.normal(size=levels)[level]
+    features = np.column_stack([numbers, level / levels]).astype(np.float32)
     return features, label + rng.normal(size=count)
 
 
@@ -144,25 +141,26 @@ def aircraft(effect, count=30_000):
 def test_trees_leave_a_category_only_if_it_is_thin_and_says_nothing(effect, times, mislead):
     features, label = aircraft(effect)
     rows, categories = Sample(features, label, None), [Category.fit(features, (2,))]
-    assert thin_categories_mislead(rows, categories, times * len(label), 0) == mislead
+    assert len(misleading_categories(rows, categories, times * len(label), 0)) == mislead
 
 
-def on_aircraft(name, categories, **options):
-    features, label = aircraft(0)
-    fold, blocks = np.arange(len(label)) % 2, Blocks((0, 1), (), {2: 400})
-    shard, found = packed(features, label, None, fold), (Category.fit(features, (2,)),)
-    rows = RowStream(lambda: iter([shard]), {0: 15_000}, found * categories, 10**6, **options)
-    member = Candidate(name, {}, replace(STRONG[name], effort=EFFORT[name])).on(rows)
-    model = member.fit(PoolRows(features, label, fold, blocks, 0)[:2_000], Regression()).model
+def on_aircraft(name, has_category=True, misleads=False, levels=400):
+    """Return the error of a member that has learnt from half of the rows."""
+    features, label = aircraft(0, levels)
+    rows = PoolRows(features, label, np.arange(len(label)) % 2, Blocks((0, 1), (), {2: levels}), 0)
+    found = (Category.fit(features, (2,)),) if has_category else ()
+    half = stream_of(rows, found, misleading=found if misleads else ()).without(1)
+    model = member(name, half).fit(rows[:2_000], Regression()).model
     return np.abs(model.predict(features[1::2]) - label[1::2]).mean()
 
 
-def test_lightgbm_does_not_split_on_categories_that_mislead():
-    plain = on_aircraft("gradient_boosting", categories=False)
-    assert on_aircraft("gradient_boosting", True, thin_categories_mislead=True) == plain
+@pytest.mark.parametrize("levels", [400, 100])  # a refit has more rows, and may find it not thin
+def test_no_fit_of_lightgbm_splits_on_a_category_that_misleads(levels):
+    error = partial(on_aircraft, "gradient_boosting", levels=levels)
+    assert error(misleads=True) == error(has_category=False) != error()
 
 
 def test_decay_keeps_the_network_from_learning_the_luck_of_each_level(monkeypatch):
-    decayed = on_aircraft("mlp", categories=True)
+    decayed = on_aircraft("mlp")
     monkeypatch.setattr("personas.pool.large.network_training._DECAY_ROWS", 0)
-    assert decayed < 0.98 * on_aircraft("mlp", categories=True)
+    assert decayed < 0.98 * on_aircraft("mlp")

@@ -22,7 +22,6 @@ from personas.methods.neighbour_learning import space_weights, training_on
 from personas.planning import strong_members
 from personas.planning.probe import Probe, Seconds
 from personas.pool.built_in import BOOSTED, STRONG
-from personas.pool.large.screening import JUDGED_ROWS
 from personas.pool.large.stream import FOLDS
 from personas.pool.network import SMALL_ROWS
 from personas.pool.second_settings import LEAST_EFFORT
@@ -135,7 +134,7 @@ def _pool(settings: Settings, work: Workload) -> float:
 
 def _streaming(work: Workload) -> float:
     """Count the shuffle of a large table into shards, and the quick models that screen it."""
-    return 5 + 0.1 * work.cells(work.train) + 1.5 * work.cells(min(work.train, JUDGED_ROWS))
+    return 5 + 0.1 * work.cells(work.train) + 1.5 * work.cells(min(work.train, caps.SCREENING_ROWS))
 
 
 def _outlook(settings: Settings, work: Workload) -> float:

@@ -12,6 +12,7 @@ import pyarrow as pa
 from personas import caps
 from personas.engine import matching
 from personas.errors import InputError
+from personas.features.blocks import Blocks
 from personas.features.categories import find_categories
 from personas.features.rows import Rows
 from personas.ingest.packing import bytes_column
@@ -96,22 +97,29 @@ def row_stream(context: Context, sample: PoolRows, outlook: Outlook) -> RowStrea
         mean_weight=None if sample.weight is None else float(sample.weight.mean()),
         label_centre=centre,
     )
-    first = next(rows.without(stream.HELD).shares())
-    if columns := screening.useful_columns(first, blocks, classes := len(context.inputs.classes)):
-        log.info(f"{len(columns)} of the {width} features do as well as all, and the rest are left")
+    return _screened(context, rows, blocks)
+
+
+def _screened(context: Context, rows: RowStream, blocks: Blocks) -> RowStream:
+    """Settle on train rows which columns, generated features and categories the members get."""
+    settings, classes = context.settings, len(context.inputs.classes)
+    train = rows.without(stream.HELD)
+    first, tried = next(train.shares()), slice(caps.SCREENING_ROWS)
+    if columns := screening.useful_columns(first.only(tried), blocks, classes):
+        log.info(f"{len(columns)} of the {blocks.width} features do as well as all, and are kept")
         first, blocks = first._replace(inputs=first.inputs[:, columns]), blocks.only(columns)
-    if generated := screening.useful_generated_features(first, blocks, classes):
+    sample = first.only(tried)
+    if generated := screening.useful_generated_features(sample, blocks, classes):
         log.info(f"gradient_boosting also gets {len(generated)} generated features, which pay here")
     categories = find_categories(first.inputs, first.target, blocks, settings.has_classes)
-    count = rows.without(stream.HELD).rows
-    if mislead := screening.thin_categories_mislead(first, categories, count, classes):
+    if misleading := screening.misleading_categories(sample, categories, train.rows, classes):
         log.info("gradient_boosting does better without splits on the thin categories")
     return replace(
         rows,
         columns=columns,
         generated=generated,
         categories=categories,
-        thin_categories_mislead=mislead,
+        misleading=misleading,
         share_rows=settings.pool.share_rows
         or min(caps.SHARE_ROWS, caps.SHARE_CELLS // (blocks.width + len(generated or ()))),
     )

@@ -46,11 +46,12 @@ def learn_lightgbm(parameters: dict[str, Any], problem: Problem, stream: RowStre
 
     settings = _lightgbm_settings(problem, stream) | parameters
     rounds = settings.pop(LightGBM.length_parameter)
+    misleading = {each.positions for each in stream.misleading}
     # Splits on a thin pair would double the time and gain nothing.
     categories = tuple(
         replace(each, keys=each.keys[:_MOST_LEVELS])
         for each in stream.categories
-        if not (each.is_thin(stream.rows) and (each.is_pair or stream.thin_categories_mislead))
+        if each.positions not in misleading and not (each.is_pair and each.is_thin(stream.rows))
     )
     generated = stream.generated
     width = problem.train.inputs.shape[1] + len(generated or ())

@@ -103,10 +103,10 @@ def _batches(stream: RowStream, binning: Binning, size: int) -> Iterator[_Rows]:
 
 def _optimiser(network: CurveNetwork, settings: NetworkSettings, rows: int) -> Optimizer:
     rate, curves = settings.learning_rate_init or _RATE, dict(network.curves.named_parameters())
-    decay = min(_DECAY_ROWS / rows, 1)
+    curve_rate, decay = _CURVE_RATE * rate, min(_DECAY_ROWS / rows, 1)
     groups: list[dict[str, Any]] = [
-        {"params": [curves.pop("vectors")], "lr": _CURVE_RATE * rate, "weight_decay": decay},
-        {"params": list(curves.values()), "lr": _CURVE_RATE * rate},
+        {"params": [curves.pop("vectors")], "lr": curve_rate, "weight_decay": decay},
+        {"params": list(curves.values()), "lr": curve_rate},
         {"params": [*network.shortcut.parameters(), *network.hidden.parameters()]},
     ]
     return torch.optim.AdamW(groups, rate, weight_decay=settings.alpha, fused=True)

@@ -19,7 +19,6 @@ from personas.pool.generated.search import Search
 from personas.pool.problem import Problem, Sample
 from personas.tasks.losses import LogLoss, SquaredError
 
-JUDGED_ROWS = 200_000
 WIDTHS = (24, 48, 96)  # that are tried, where that drops a third of the columns or more
 LEVEL_SPLITS = {"max_cat_threshold": 96, "cat_smooth": 50, "cat_l2": 50}  # LightGBM's
 
@@ -41,7 +40,6 @@ def useful_columns(rows: Sample, blocks: Blocks, classes: int) -> list[int] | No
     every = list(range(blocks.width))
     if not (widths := [each for each in WIDTHS if 1.5 * each <= blocks.width]):
         return None
-    rows = rows.only(slice(JUDGED_ROWS))
     losses, gains = _on_columns(rows, every, blocks, classes)
     needed = max(int((gains > _NEGLIGIBLE * gains.sum()).sum()), 1)
     for width in [needed] * (needed < widths[0]) + widths:
@@ -61,7 +59,7 @@ def useful_generated_features(
     """
     if blocks.directions or not blocks.ranges:  # a formula would not keep an order
         return None
-    rows, loss = rows.only(slice(JUDGED_ROWS)), LogLoss() if classes else SquaredError()
+    loss = LogLoss() if classes else SquaredError()
     searched = rows.only(~_held(len(rows.target)))
     problem = Problem(searched, None, loss, classes, 0, blocks.categories, ranges=blocks.ranges)
     if not (generated := Search(problem, may_use_label=False).best(_GENERATED)[0]):
@@ -74,22 +72,21 @@ def useful_generated_features(
     return generated if _surely(plain - better) > _LEAST_GAIN * plain.mean() else None
 
 
-def thin_categories_mislead(
+def misleading_categories(
     rows: Sample, categories: Sequence[Category], count: int, classes: int
-) -> bool:
-    """Tell whether trees do better without the categories that are thin in `count` rows.
+) -> list[Category]:
+    """Return the categories that are thin in `count` rows, if trees do better without them.
 
     An aircraft says little about a flight's delay, yet among thousands of aircraft some set always
     fits the noise. Trees then spend their splits on such sets, and learn nothing else.
     """
     thick = [each for each in categories if not each.is_thin(count)]
     if not (thin := [each for each in categories if each.is_thin(count) and not each.is_pair]):
-        return False
-    rows = rows.only(slice(JUDGED_ROWS))
+        return []
     with_them, without = (
         _trial(rows, each, classes, **LEVEL_SPLITS)[0] for each in ([*thick, *thin], thick)
     )
-    return _surely(with_them - without) > 0
+    return thin if _surely(with_them - without) > 0 else []
 
 
 def _surely(differences: np.ndarray) -> float:

@@ -1,7 +1,7 @@
 """Give a task every row of a large table, a shard or a share at a time."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -36,7 +36,7 @@ class RowStream:
     label_scale: float = 1
     columns: list[int] | None = None  # the features to take, if not all
     generated: GeneratedFeatures | None = None  # from those, for LightGBM
-    thin_categories_mislead: bool = False  # LightGBM then takes them as plain numbers
+    misleading: Sequence[Category] = ()  # of the categories; LightGBM takes these as plain numbers
 
     @property
     def rows(self) -> int:
