@@ -18,7 +18,7 @@ Choose = Callable[[pd.DataFrame, pd.DataFrame, pd.DataFrame], pd.DataFrame]
 
 @dataclass(frozen=True)
 class Result:
-    """Each figure is a mean over all instances, solved or not.
+    """Hold a scenario's results. Each is a mean over all instances, solved or not.
 
     The single best is chosen on each training fold.
     """

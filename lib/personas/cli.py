@@ -96,7 +96,7 @@ def _tell(error: BaseException) -> None:
 
 
 class _Answered(Exception):
-    """`--help` or `--version` has been printed."""
+    """Signal that `--help` or `--version` has been printed."""
 
 
 class _Parser(argparse.ArgumentParser):

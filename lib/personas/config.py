@@ -208,7 +208,10 @@ class NormalizeSettings(Section):
 
 
 class Margins(Section):
-    """These are quantiles of squared distances between random rows, unless they are `absolute`."""
+    """Set the distances at which two rows count as close, and as far apart.
+
+    These are quantiles of squared distances between random rows, unless they are `absolute`.
+    """
 
     close: Weight = 0.35
     far: Weight = 0.6
@@ -261,7 +264,7 @@ class TrainSettings(Section):
 
 
 class Training(TrainSettings):
-    """These are the settings for training, with a method's own values where the user set none."""
+    """Hold the settings for training, with a method's own values where the user set none."""
 
     min_steps: int
     learning_rate: float
@@ -408,7 +411,10 @@ class Settings(Section):
     @model_validator(mode="before")
     @classmethod
     def _implied(cls, tree: Any) -> Any:
-        """A performance table is routed, and a label with an exposure is a count."""
+        """Add the defaults that follow from other settings.
+
+        A performance table is routed, and a label with an exposure is a count.
+        """
         data = tree.get("data")
         if isinstance(data, dict) and (data.get("costs") or data.get("scores")):
             return {"method": "route", **tree}

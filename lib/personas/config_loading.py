@@ -20,7 +20,7 @@ _NAME_CLASSES = ("select.positive", "select.payoff")
 
 
 class _Loader(yaml.SafeLoader):
-    """PyYAML alone takes `1e-4` for text."""
+    """Read YAML, with `1e-4` as a number. PyYAML alone takes it for text."""
 
 
 _Loader.add_implicit_resolver(
@@ -31,7 +31,10 @@ _Loader.add_implicit_resolver(
 def load_settings(
     text: str | bytes = "", overrides: Iterable[str] = (), flags: Mapping[str, Any] | None = None
 ) -> Settings:
-    """`text` is YAML, `overrides` are `key.path=value`, and `flags` maps key paths to values."""
+    """Build the settings from their three sources, of which the later wins.
+
+    `text` is YAML, `overrides` are `key.path=value`, and `flags` maps key paths to values.
+    """
     try:
         tree = _parse(text) or {}
     except yaml.YAMLError as error:

@@ -15,24 +15,24 @@ class PersonasError(Exception):
 
 
 class SettingsError(PersonasError, ValueError):
-    """A setting or argument has to change."""
+    """Report that a setting or argument has to change."""
 
 
 class InputError(PersonasError, ValueError):
-    """The input table has to change, or be described by a setting."""
+    """Report that the input table has to change, or be described by a setting."""
 
 
 class RunError(PersonasError):
-    """The run folder is not in the state that the command needs."""
+    """Report that the run folder is not in the state that the command needs."""
 
 
 class OutputError(PersonasError, OSError):
-    """A result cannot be stored."""
+    """Report that a result cannot be stored."""
 
 
 class DriftError(PersonasError):
-    """New rows are further from the validation rows than the user allows."""
+    """Report that new rows are further from the validation rows than the user allows."""
 
 
 class SetupError(PersonasError):
-    """The machine or the Spark session lacks something."""
+    """Report that the machine or the Spark session lacks something."""

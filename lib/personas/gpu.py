@@ -124,7 +124,10 @@ def on_lent_gpu(library: str, fit: Callable[[int | None], Result]) -> Result:
 
 
 def _torch_fault() -> str | None:
-    """A binary runs on later cards of its major version, and `compute` code on all later ones."""
+    """Say why PyTorch cannot use the GPU, or return None if it can.
+
+    A binary runs on later cards of its major version, and `compute` code on all later ones.
+    """
     import torch
 
     if not torch.cuda.is_available():

@@ -79,5 +79,8 @@ def _free_cores() -> int:
 
 @lru_cache(maxsize=1)
 def _loaded_libraries(modules: int) -> ThreadpoolController:
-    """Finding them takes milliseconds, so it is done again only when the `modules` have grown."""
+    """Return the controller of the loaded libraries' thread pools.
+
+    Finding them takes milliseconds, so it is done again only when the `modules` have grown.
+    """
     return ThreadpoolController()

@@ -28,7 +28,7 @@ Location = str | os.PathLike[str]
 
 
 class Options(TypedDict, total=False):
-    """These are the further flags of `personas select`. `payoff` is `select.payoff`."""
+    """List the further flags of `personas select`, as keywords. `payoff` is `select.payoff`."""
 
     threshold: float | None
     positive: Any

@@ -1,1 +1,1 @@
-"""First estimates from trees, whose residuals the neighbours correct."""
+"""Make first estimates with trees, whose residuals the neighbours correct."""

@@ -1,4 +1,4 @@
-"""The base model for classes gives first probabilities, for a row's neighbours to correct.
+"""Give first probabilities of the classes, for a row's neighbours to correct.
 
 The pool's log-probabilities are added up with learnt weights. Boosted trees then learn, from the
 features and the pool's answers, where that sum is off.
@@ -55,7 +55,7 @@ class ClassBaseModel:
     def expect(
         self, features: np.ndarray, predictions: np.ndarray | None, fold: np.ndarray | None = None
     ) -> np.ndarray:
-        """Each class's probability. Only train rows have a `fold`."""
+        """Return each class's probability. Only train rows have a `fold`."""
         assert predictions is not None
         inputs, scores = self._inputs(features, predictions)
         if self.models:

@@ -1,4 +1,4 @@
-"""The base model for performance tables, which have no label and often only hundreds of rows."""
+"""Estimate regrets in a performance table, which has no label and often only hundreds of rows."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,9 @@ _CARRIED = 1e-3  # a weight at which a target is predicted but steers no split
 
 
 def contrasts(regrets: np.ndarray, single_best: SingleBest) -> tuple[np.ndarray, np.ndarray]:
-    """Each algorithm against its row's mean: as it is, and on a log scale.
+    """Return each algorithm's regret less its row's mean, as it is and on a log scale.
+
+    A few timeouts dominate the first. The second lets the many ordinary rows count too.
 
     A few timeouts rule the first. The second lets the many ordinary rows speak too.
     """
@@ -34,7 +36,10 @@ class CostBaseModel:
 
     @classmethod
     def fit_linear(cls, train: Examples, single_best: SingleBest) -> "CostBaseModel":
-        """For text, whose many dense features each say a little. Trees do badly on those."""
+        """Fit a ridge regression, for text.
+
+        Trees do badly on many features that each say a little.
+        """
         level, features = train.errors.mean(axis=1, keepdims=True), train.features.astype(float)
         strengths = len(train) * features.var(axis=0).mean() * np.logspace(-3, 2, 16)
         weight = train.weight / train.weight.mean()
@@ -68,7 +73,7 @@ class CostBaseModel:
     def expect(
         self, features: np.ndarray, predictions: np.ndarray | None, fold: np.ndarray | None = None
     ) -> np.ndarray:
-        """Each algorithm's expected regret."""
+        """Return each algorithm's expected regret."""
         if self.linear is not None:
             return np.asarray(features @ self.linear[:-1] + self.linear[-1])
         estimates = [forest.predict(features) for forest in self.forests]

@@ -18,7 +18,10 @@ _PLENTY_OF_ROWS = 250_000  # with these, the mean of the folds' trees is hardly 
 
 @dataclass(frozen=True)
 class Ensemble:
-    """The trees see the features and the members' answers, so they can shift weight row by row."""
+    """Hold the members' weights, and the trees that correct their weighted mean.
+
+    The trees see the features and the members' answers, so they can shift weight row by row.
+    """
 
     weights: np.ndarray  # by member
     shown: np.ndarray  # the positions of the members that the trees see
@@ -80,7 +83,10 @@ class Ensemble:
 
 
 def _aim(loss: NumberLoss) -> dict[str, Any]:
-    """For the median, Huber's loss learns sooner than the absolute error, which then judges it."""
+    """Return LightGBM's settings for this loss.
+
+    For the median, Huber's loss learns sooner than the absolute error, which then judges it.
+    """
     if isinstance(loss, AbsoluteError):
         return _ROBUST | {"metric": "l1"}
     return _TREES | (loss.lightgbm if isinstance(loss, Pinball) else {"objective": "l2"})

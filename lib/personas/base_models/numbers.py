@@ -25,7 +25,7 @@ _JUDGED_ROWS = 30_000
 
 @dataclass(frozen=True)
 class NumberBaseModel:
-    """`route` may not see the predictions, so this imitates each regressor's offset from the best.
+    """Estimate each regressor's residual without running it, by imitating its offset from the best.
 
     It also boosts the best's residual, and its second model is a forest on all the residuals. A
     stored `informed` model may have one that sees the predictions, and boosts the label as well.
@@ -79,7 +79,10 @@ class NumberBaseModel:
     def expect(
         self, features: np.ndarray, predictions: np.ndarray | None, fold: np.ndarray | None = None
     ) -> np.ndarray:
-        """The expected `label - prediction` of each regressor. Only train rows have a `fold`."""
+        """Return the expected `label - prediction` of each regressor.
+
+        Only train rows have a `fold`.
+        """
         one = self._first(features, predictions, fold)
         if not self.second_weight:  # trees are most of the cost of placing a row
             return one

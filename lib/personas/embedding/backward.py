@@ -10,10 +10,13 @@ _WARM_UPS = 3
 
 
 class Backward:
-    """A call overwrites the gradients of the module's parameters, and returns the loss."""
+    """Run a module's backward pass. A call overwrites its gradients, and returns the loss."""
 
     def __init__(self, module: nn.Module, replays: bool) -> None:
-        """Only a module whose inputs keep their shapes can be replayed."""
+        """Wrap a module.
+
+        With `replays` it runs as a CUDA graph, so its inputs must keep their shapes.
+        """
         self.module, self.replays = module, replays
         self.graph: torch.cuda.CUDAGraph | None = None
 

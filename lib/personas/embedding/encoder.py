@@ -45,7 +45,10 @@ class Binning:
         return np.cumsum([0, *(len(each.keys) + 1 for each in self.categories)])
 
     def transform(self, inputs: np.ndarray) -> np.ndarray:
-        """`inputs` may be just the leading columns."""
+        """Return each number's place among its bins, and then each category's level.
+
+        `inputs` may be just the leading columns.
+        """
         places = np.empty(inputs.shape[::-1], np.float32)
         for position, column in enumerate(np.ascontiguousarray(inputs.T)):
             places[position] = np.interp(column, *self._knots[position])

@@ -54,7 +54,10 @@ def crps(outcomes: Tensor, weights: Tensor, truth: Tensor, tilt: float = 0) -> T
 
 
 def scoring_rule(loss: Loss) -> ScoringRule:
-    """The rule scores the whole distribution, and leans to the part that the loss asks for."""
+    """Return the function by which the encoder's neighbours are scored in training.
+
+    The rule scores the whole distribution, and leans to the part that the loss asks for.
+    """
     if not isinstance(loss, NumberLoss):
         return _surprise
     return _with_mean if loss.quantile is None else partial(crps, tilt=2 * loss.quantile - 1)

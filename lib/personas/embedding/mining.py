@@ -31,7 +31,10 @@ class EncoderSpec:
 
 @dataclass(frozen=True)
 class BatchPlan:
-    """Batches come in turns: a random one for all encoders, then a mined one for each."""
+    """Say which rows go into each batch of a round.
+
+    Batches come in turns: a random one for all encoders, then a mined one for each.
+    """
 
     encoders: list[Encoder]
     centres: list[np.ndarray]  # by encoder, one for each turn
@@ -48,7 +51,10 @@ class BatchPlan:
         turns: int,
         seed: list[int],
     ) -> "BatchPlan":
-        """`sample` has the inputs of some of the `population` rows that batches are drawn from."""
+        """Plan a round of batches, with random rows as the centres of the mined ones.
+
+        `sample` has the inputs of some of the `population` rows that batches are drawn from.
+        """
         rng = np.random.default_rng(seed)
         centres = [each.embed(sample[rng.integers(len(sample), size=turns)]) for each in encoders]
         salts = rng.integers(2**63, size=turns * (1 + len(encoders)), dtype=np.uint64)

@@ -49,7 +49,10 @@ class FineCurves(nn.Module):
     def __init__(
         self, binning: Binning, channels: int, unseen: Sequence[int] = (), stretching: float = 0
     ) -> None:
-        """With `stretching`, each column also learns a scale, so many times as fast as the rest."""
+        """Start the curves and the levels' vectors.
+
+        With `stretching`, each column also learns a scale, so many times as fast as the rest.
+        """
         super().__init__()
         self.columns, bins = len(binning.edges), binning.edges.shape[1] - 1
         self.width = self.columns * channels + len(binning.categories) * _LEVEL_CHANNELS
@@ -98,7 +101,10 @@ def _bent(places: Tensor, heights: Tensor) -> Tensor:
 
 
 class Network(nn.Module):
-    """With `targets`, the encoder is binned and a linear head predicts them from the embedding."""
+    """Hold the encoder in PyTorch, for training.
+
+    With `targets`, the encoder is binned and a linear head predicts them from the embedding.
+    """
 
     def __init__(self, columns: int, layers: list[int], targets: int) -> None:
         super().__init__()

@@ -63,7 +63,10 @@ class PairObjective(Objective):
 
 
 def batch_pairs(settings: Training, pairs: int, device: torch.device) -> int:
-    """A GPU gets batches as large as still leave `min_steps`, since small ones keep it waiting."""
+    """Return the number of pairs in a batch.
+
+    A GPU gets batches as large as still leave `min_steps`, since small ones keep it waiting.
+    """
     roomy = int(settings.epochs * pairs / settings.min_steps) if device.type == "cuda" else 0
     return settings.batch_pairs or min(max(roomy, _SMALL_BATCH), _LARGE_BATCH)
 

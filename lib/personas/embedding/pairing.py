@@ -33,7 +33,10 @@ _LARGEST_BUCKET = 1_000
 def make_pairs(
     train: Table, rows: int, settings: PairSettings, seed: int, scratch: Scratch
 ) -> tuple[Table, dict[str, Any]]:
-    """`train` has `row_id`, `features` and `performance`. `draw` numbers the pairs of a kind."""
+    """Draw equally many pairs of each kind, and return them with facts about the draw.
+
+    `train` has `row_id`, `features` and `performance`. `draw` numbers the pairs of a kind.
+    """
     probe = _candidates(train, rows, caps.PROBE_PAIRS, f"probe {seed}", seed)
     probed = probe.select(*_DISTANCES).collect()
     by_performance, by_features = (column.to_numpy() for column in probed.columns)
@@ -131,7 +134,10 @@ def _measured(pairs: pa.Table) -> dict[str, Any]:
 def _present(
     amounts: dict[str, Any], is_strict: bool, by_performance: np.ndarray, by_features: np.ndarray
 ) -> dict[str, Any]:
-    """Under quantile margins, a kind is missing by the table's nature and not by a mistake."""
+    """Return the amounts of the kinds of pair that occur, or refuse margins that leave one out.
+
+    Under quantile margins, a kind is missing by the table's nature and not by a mistake.
+    """
     missing = [kind for kind, amount in amounts.items() if not amount]
     if missing and (is_strict or len(missing) == len(amounts)):
         performance, features = (

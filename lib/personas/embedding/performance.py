@@ -18,7 +18,10 @@ def vectors(
     label_bounds: tuple[float, float],
     mean_error: float,
 ) -> np.ndarray:
-    """`errors` and the result have the shape (rows, algorithms). The last two are of train rows."""
+    """Return each row's performance vector.
+
+    `errors` and the result have the shape (rows, algorithms). The last two are of train rows.
+    """
     if formula == "error":
         return errors
     if formula == "regret":

@@ -50,7 +50,10 @@ class AllRows:
 
 
 class RealNeighbours(Objective):
-    """A batch holds rows' positions: in each line a query, and then its neighbours."""
+    """Train an encoder on each row's nearest neighbours in the whole table.
+
+    A batch holds rows' positions: in each line a query, and then its neighbours.
+    """
 
     has_fixed_shapes, stops_early = True, False
 

@@ -54,7 +54,7 @@ class Runtime:
 
 
 class Objective(nn.Module, ABC):
-    """An objective is a network together with its loss.
+    """Pair a network with its loss. Calling it on `arguments` gives the loss of one step.
 
     Calling it on `arguments` gives the loss of one step.
     """

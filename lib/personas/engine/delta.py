@@ -25,7 +25,7 @@ _KEEPS_THE_ROWS = re.compile("OPTIMIZE|VACUUM|TBLPROPERTIES|COMPUTE STATS|UPGRAD
 
 
 class Refused(Exception):
-    """A write has lost a race, or the table has a feature that only Spark's writer knows."""
+    """Signal that a write has lost a race, or needs a feature that only Spark's writer knows."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def read(
 
 
 def replace(rows: pa.Table, location: str, where: tuple[str, str] | None = None) -> None:
-    """In one commit, replace a table's rows, or only those `where` a column has this text."""
+    """Replace a table's rows in one commit, or only those `where` a column has this text."""
     # In hexadecimal, no text can be taken for more of the SQL.
     condition = where and f"{where[0]} = decode('{where[1].encode().hex()}', 'hex')"
     is_mapped = needs_mapping(pa.struct(rows.schema)) and not is_table(location)

@@ -28,7 +28,10 @@ class Opened(NamedTuple):
 
 
 class Engine(ABC):
-    """A location is a path or a catalog name. Spark starts only when something needs it."""
+    """Open and write tables.
+
+    A location is a path or a catalog name. Spark starts only when something needs it.
+    """
 
     @property
     @abstractmethod
@@ -76,7 +79,7 @@ class Engine(ABC):
 
     @abstractmethod
     def merge(self, rows: Table, location: str, keys: Sequence[str]) -> None:
-        """In one commit, replace the rows that have these keys and add the others."""
+        """Replace the rows that have these keys and add the others, in one commit."""
 
     @abstractmethod
     def delete_batch(self, location: str, batch: str | None) -> None:

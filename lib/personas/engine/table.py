@@ -23,7 +23,9 @@ ROWS: Figure = ("count", "*")
 
 
 class Table(ABC):
-    """A table is lazy: nothing is computed until it is collected, stashed or written.
+    """Stand for rows of any number.
+
+    Nothing is computed until they are collected, stashed or written.
 
     Where rows are put in order, `-name` means descending, and null is the lowest value.
     """

@@ -1,1 +1,1 @@
-"""The baselines that compete with selection, and the decision on what is served."""
+"""Weigh the members, fit the baselines, and decide what is served."""

@@ -1,4 +1,4 @@
-"""What a sceptic would try in place of per-row selection. Their settings are fixed."""
+"""Fit the simpler approaches that per-row selection has to beat. Their settings are fixed."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -47,7 +47,7 @@ def baseline_names(settings: Settings, task: Task) -> list[str]:
 
 @dataclass(frozen=True)
 class RawNeighbours:
-    """The lowest mean error among the nearest rows in standardised features."""
+    """Pick the algorithm with the lowest mean error among the nearest rows in scaled features."""
 
     centre: np.ndarray
     spread: np.ndarray
@@ -112,7 +112,7 @@ class Average:
 
 @dataclass(frozen=True)
 class Stack:
-    """Boosted trees on the features and the predictions."""
+    """Predict with boosted trees on the features and the members' predictions."""
 
     model: Any
     single_best: SingleBest

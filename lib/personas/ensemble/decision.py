@@ -44,7 +44,7 @@ class Decision:
 
     @property
     def stakes(self) -> Stakes:
-        """For classes, the `constant` is their shares."""
+        """Return how a class is chosen. For classes, the `constant` holds their shares."""
         shares = np.empty(0) if self.constant is None else self.constant.ravel()
         return self.given_stakes or Stakes.usual(shares)
 

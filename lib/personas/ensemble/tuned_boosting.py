@@ -21,7 +21,7 @@ _SEARCH_ROWS = 40_000
 
 @dataclass(frozen=True)
 class Refitted:
-    """This is a built-in algorithm that has learnt from more rows than the pool."""
+    """Predict with a built-in algorithm that has learnt from more rows than the pool."""
 
     model: Regressor | Classifier
 
@@ -48,7 +48,10 @@ def tuned_boosting(
     winner: str | None = None,
     outlook: Outlook | None = None,
 ) -> Fitting[Refitted]:
-    """The held rows stop each fit, and choose between them unless the pool has shown the `winner`.
+    """Plan the fits of the baseline `tuned_boosting`.
+
+    The held rows stop each fit, and choose between them unless the pool has shown the `winner`.
+    Only the better is fitted on every row.
 
     Only the better meets every row.
     """

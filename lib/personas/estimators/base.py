@@ -13,7 +13,10 @@ _FITTED = {"inputs_", "selector_", "pool_"}
 
 
 class Estimator(BaseEstimator):
-    """A pickle holds the fitted parts as a model folder does, so that it outlives this code."""
+    """Give the estimators a stable form when they are pickled.
+
+    A pickle holds the fitted parts as a model folder does, so that it outlives this code.
+    """
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())

@@ -48,7 +48,7 @@ class WithPool(Estimator):
     corrections_: dict[str, tuple[float, float | None]]
 
     def __getstate__(self) -> dict[str, Any]:
-        """The built-in members are in `pool_`, and are not pickled a second time."""
+        """Return the state to pickle, without a second copy of the built-in members in `pool_`."""
         state = super().__getstate__()
         return state | {f"{self._pool_name}_": None} if getattr(self, "pool_", None) else state
 

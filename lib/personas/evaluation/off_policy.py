@@ -23,7 +23,10 @@ _FEWEST_OUTCOMES, _NAMED = 10, 3
 
 @dataclass(frozen=True)
 class Log:
-    """The first three are by row and algorithm. A result that was not logged is NaN."""
+    """Hold a router's logged results, from which another router's value is estimated.
+
+    The first three are by row and algorithm. A result that was not logged is NaN.
+    """
 
     results: np.ndarray
     guesses: np.ndarray

@@ -26,7 +26,7 @@ def holds_classes(values: pa.Array, kind: str) -> bool:
 
 
 def markers_among(classes: Sequence[str]) -> tuple[str, ...]:
-    """The classes that would count as empty in another column."""
+    """Return the classes that would count as empty in another column."""
     tidy = cells.tidy(pa.array(classes, pa.string()), cells.EMPTY_MARKERS[1:]).to_pylist()
     return tuple(name for name in tidy if name in cells.EMPTY_MARKERS)
 

@@ -1,4 +1,4 @@
-"""Duplicates are rows with equal features. Parted between splits, one would give the other away."""
+"""Keep rows with equal features in one split, since one would give the other away."""
 
 import sys
 

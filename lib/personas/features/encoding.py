@@ -33,7 +33,7 @@ Part = Literal["value", "month", "weekday", "hour", "text"]
 
 
 class Feature(BaseModel, frozen=True):
-    """This is one column of the matrix: a number, a code, a date, or part of a date or text."""
+    """Describe one column of the matrix: a number, a code, a date, or part of a date or text."""
 
     column: Column
     part: Part = "value"
@@ -57,7 +57,7 @@ class Feature(BaseModel, frozen=True):
         return np.where(np.isnan(values), MISSING, coded)
 
     def _codes(self, text: pa.Array) -> np.ndarray:
-        """Rare and unseen levels share the code after the last.
+        """Return each cell's code. Rare and unseen levels share the code after the last.
 
         In a long tail, one earlier row of a level says much about the next. So there each lies a
         little beyond that code, by a hash that CatBoost can match.

@@ -67,7 +67,7 @@ class InputRecord(BaseModel, frozen=True):
         return [name for name in self.table.names if normalise(name) != normalise(label or "")]
 
     def with_own_identity(self) -> "InputRecord":
-        """Rows are then told apart by what the model reads, and by nothing else."""
+        """Return a copy that tells rows apart by what the model reads, and by nothing else."""
         read = {column.name for column in self.needed}
         return self.model_copy(
             update={"identity": tuple(filter(read.__contains__, self.table.names))}
@@ -89,12 +89,15 @@ class InputRecord(BaseModel, frozen=True):
         return replace(hints, learnt={there[name]: learnt[name] for name in learnt.keys() & there})
 
     def csv_settings(self, given: CsvSettings) -> CsvSettings:
-        """Where training had numbers for names, a line of them is no sign of a missing header."""
+        """Return the settings by which to read a file of new rows.
+
+        Where training had numbers for names, a line of them is no sign of a missing header.
+        """
         is_known = given.header is None and any(name[:1].isdigit() for name in self.table.names)
         return given.model_copy(update={"header": True} if is_known else {})
 
     def schema_for(self, sample: pa.Table, hints: Hints) -> Schema:
-        """`sample` has the remembered names."""
+        """Return the schema of new rows. Their `sample` has the column names of training."""
         return adapt_schema(self.learnt, self.needed, sample, replace(hints, types=self.types))
 
     def cells_of(self, frame: pd.DataFrame) -> pa.Table:

@@ -71,7 +71,10 @@ def _folds(words: Sequence[list[str]], count: int) -> np.ndarray:
 
 
 def _directions(results: np.ndarray) -> np.ndarray:
-    """A gap counts as the algorithm's usual result, and a few extreme ones as less extreme."""
+    """Return each row's results along their first principal components.
+
+    A gap counts as the algorithm's usual result, and a few extreme ones as less extreme.
+    """
     known = np.ma.masked_invalid(results)
     known = known.clip(*np.quantile(known.compressed(), [0.01, 0.99]))
     centred = (known - known.mean(axis=0)).filled(0)

@@ -22,7 +22,10 @@ def token_pattern() -> str:
 
 
 def tokens(text: str, pattern: str, unspaced: dict[str, int]) -> list[str]:
-    """No dictionary says where the words of an unspaced run end, so all short pieces count."""
+    """Cut a text into its words.
+
+    No dictionary says where the words of an unspaced run end, so all short pieces count.
+    """
     if text.isascii():
         return re.findall(_IN_ASCII if pattern == token_pattern() else pattern, text.lower())
     found = re.findall(pattern, text.lower())

@@ -131,7 +131,10 @@ def create(location: str, content: bytes) -> bool:
 
 
 def _is_a_conflict(error: OSError) -> bool:
-    """S3 answers 409 while another request for the same key is under way, and asks for a retry."""
+    """Tell whether a failed write should be tried again.
+
+    S3 answers 409 while another request for the same key is under way, and asks for a retry.
+    """
     response = getattr(error.__cause__, "response", None) or {}
     status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
     return status == 409 or error.errno == errno.EBUSY or "conflict" in str(error).lower()
@@ -196,7 +199,7 @@ def _is_local(filesystem: Any) -> bool:
 
 @dataclass(frozen=True)
 class Slot:
-    """A slot is a place for bytes that should outlive the process."""
+    """Name a place for bytes that should outlive the process."""
 
     location: str
 

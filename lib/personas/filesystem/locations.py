@@ -46,7 +46,10 @@ def for_spark_reader(location: str) -> str:
 
 
 def is_on_disk(location: str) -> bool:
-    """A Databricks volume has a bare path too, but behaves as the object store behind it."""
+    """Tell whether a location is on an ordinary disk.
+
+    A Databricks volume has a bare path too, but behaves as the object store behind it.
+    """
     return location.startswith("/") and not (_on_databricks() and location.startswith(_VOLUMES))
 
 

@@ -196,7 +196,7 @@ def _minutes_and_seconds(text: pa.Array) -> pa.Array:
 
 
 def on_24_hours(hour: np.ndarray, half: np.ndarray) -> np.ndarray:
-    """`half` is `am`, `pm` or neither."""
+    """Convert hours to the 24-hour clock. `half` is `am`, `pm` or neither."""
     return np.select([half == "am", half == "pm"], [hour % 12, hour % 12 + 12], hour)
 
 

@@ -51,7 +51,10 @@ def _described(
     places: list[int | None],
     text: str,
 ) -> pa.Table:
-    """Only the few records that might not be rows are looked at one by one."""
+    """Return the records as `LINES`, each with its kind.
+
+    Only the few records that might not be rows are looked at one by one.
+    """
     layout, count = part.layout, len(columns[0])
     line = pc.binary_join_element_wise(*("" if at is None else columns[at] for at in places), JOINT)
     is_doubtful = _might_be_no_row(columns, line, len(places), layout)

@@ -35,7 +35,10 @@ class Part:
 
     @classmethod
     def all_of(cls, location: str, layout: Layout, settings: CsvSettings) -> list["Part"]:
-        """Only an uncompressed UTF-8 file can be read from its middle."""
+        """Cut a file into the parts that tasks can read side by side.
+
+        Only an uncompressed UTF-8 file can be read from its middle.
+        """
         size = max(files.size(location), 1)
         can_seek = is_utf8(settings) and not infer_compression(location)
         offsets = range(0, size, PART_BYTES if can_seek else size)

@@ -52,7 +52,10 @@ def _lines(file: TextIO, layout: Layout) -> Iterator[_Line]:
 def _is_header(
     line: _Line, below: _Line, layout: Layout, values: dict[int, set[str]], rows: int
 ) -> bool:
-    """`values` has what each column held in the `rows` above."""
+    """Tell whether a line is the header of a second table.
+
+    `values` has what each column held in the `rows` above.
+    """
     has_names = names_columns(line.cells, layout.typed)
     if not (rows and (has_names or line.follows_a_gap)):
         return False

@@ -43,7 +43,10 @@ _COMPACT = (  # with what each is spelt out as
 
 @cells.cached_for_few_cells
 def to_days(values: pa.Array, order: str = "month_first", /) -> pa.Array:
-    """`order` is `month_first`, `day_first`, `year_first` or a strptime format."""
+    """Return dates as days since 1970.
+
+    `order` is `month_first`, `day_first`, `year_first` or a strptime format.
+    """
     if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
         seconds = values.cast(pa.timestamp("s"), safe=False).cast(pa.int64())
     else:

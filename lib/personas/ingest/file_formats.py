@@ -18,7 +18,10 @@ _REFUSED = {
 
 
 def format_of(location: str, settings: CsvSettings) -> Literal["parquet", "json", "csv"]:
-    """`json` has one object a line. A format that cannot be read is refused by name."""
+    """Name a file's format.
+
+    `json` has one object a line. A format that cannot be read is refused by name.
+    """
     filesystem, path = files.locate(location)
     if filesystem.cat_file(path, 0, 4) == b"PAR1":
         return "parquet"

@@ -25,7 +25,10 @@ def digest(text: str) -> str:
 
 
 def masked(levels: Sequence[str]) -> list[str]:
-    """A level that is a number also gets that number's hash, so that `2134` finds `02134`."""
+    """Replace levels by their hashes.
+
+    A level that is a number also gets that number's hash, so that `2134` finds `02134`.
+    """
     numbers = cells.as_number(pa.array(levels, pa.string())).to_pylist()
     return [
         level

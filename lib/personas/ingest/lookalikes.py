@@ -23,7 +23,10 @@ def are_codes(filled: pa.Array) -> bool:
 
 
 def _would_merge(filled: pa.Array) -> bool:
-    """`0117` and `117` would become one number, and so would two long codes that end apart."""
+    """Tell whether reading these cells as numbers would make two different ones equal.
+
+    `0117` and `117` would become one number, and so would two long codes that end apart.
+    """
     digits = filled.filter(pc.match_substring_regex(filled, r"^\d+$"))
     is_odd = pc.match_substring_regex(digits, r"^0\d|^\d{17}")
     if cells.count(is_odd) <= _PADDED_SHARE * len(filled):
@@ -33,7 +36,10 @@ def _would_merge(filled: pa.Array) -> bool:
 
 
 def _are_sizes(distinct: pa.Array) -> bool:
-    """`6M` and `2T` are sizes if such values are few, and `12B` is a seat if there is a `12A`."""
+    """Tell whether cells that look like amounts are codes.
+
+    `6M` and `2T` are sizes if such values are few, and `12B` is a seat if there is a `12A`.
+    """
 
     def count(pattern: str) -> int:
         return cells.count(pc.match_substring_regex(distinct, pattern))

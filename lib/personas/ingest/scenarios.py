@@ -21,7 +21,7 @@ _FOLDS = 10
 
 @dataclass(frozen=True)
 class Scenario:
-    """Every table has one row an instance. Repetitions are averaged."""
+    """Hold an ASlib scenario. Its tables have one row an instance, with repetitions averaged."""
 
     name: str
     measure: str

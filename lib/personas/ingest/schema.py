@@ -17,7 +17,10 @@ Kind = Literal["number", "date", "category"]
 
 
 class Column(BaseModel, frozen=True):
-    """A column has one value in each row. An array column of length n makes n of these."""
+    """Describe a column with one value in each row.
+
+    An array column of length n makes n of these.
+    """
 
     name: str
     slot: str  # its name in parsed tables, safe in Spark and Parquet whatever the user's is

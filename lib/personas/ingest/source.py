@@ -19,7 +19,9 @@ from personas.ingest.spellings import Hints
 
 @dataclass(frozen=True)
 class Source:
-    """Its columns are called `c0`, `c1` and so on, so that no user's name reaches Spark's parser.
+    """Hold the rows of a user's table, and the names of its columns.
+
+    Its columns are called `c0`, `c1` and so on, so that no user's name reaches Spark's parser.
 
     A text file has them all in one `LINE`, since Spark pays for each cell that it moves.
     """

@@ -111,12 +111,15 @@ def peek_names(location: str, settings: CsvSettings) -> list[str] | None:
 
 
 def _is_table(location: str) -> bool:
-    """A catalog name counts even if nothing has it, since it cannot be a file."""
+    """Tell whether a location is a Delta or catalog table.
+
+    A catalog name counts even if nothing has it, since it cannot be a file.
+    """
     return catalog.is_name(location) or delta.is_table(location)
 
 
 def _data_files(location: str) -> list[str]:
-    """Spark leaves empty part files beside the full ones."""
+    """List the files that hold rows. Spark leaves empty part files beside the full ones."""
     stamps = list_files(location)
     return [name for name, stamp in stamps.items() if not stamp.startswith("0 ")] or list(stamps)
 

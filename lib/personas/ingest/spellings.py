@@ -101,7 +101,10 @@ def _has_year_first(column: Column, values: pa.Array, learnt: str | None) -> boo
 
 
 def _examine(column: Column, values: pa.Array, learnt: str | None) -> _Finding:
-    """A few stray cells count as unreadable. They never change how the others are read."""
+    """Find the spelling of numbers or dates that a column's cells show.
+
+    A few stray cells count as unreadable. They never change how the others are read.
+    """
     choices = _CHOICES[column.kind]
     readings = {choice: _READERS[column.kind](values, choice) for choice in choices}
     only = {
@@ -135,7 +138,10 @@ def _ambiguous(name: str, kind: str, cell: str | None) -> InputError:
 
 
 def _refuse_excel_serials(column: Column, filled: pa.Array, spelling: str | None) -> None:
-    """Spreadsheets count days from 1900 or from 1904, and other programs from 1960 or 1970."""
+    """Refuse a column of dates that also holds counts of days.
+
+    Spreadsheets count days from 1900 or from 1904, and other programs from 1960 or 1970.
+    """
     is_serial = pc.match_substring_regex(filled, _EXCEL_SERIAL)
     serials, others = filled.filter(is_serial), filled.filter(pc.invert(is_serial))
     if column.kind == "date":

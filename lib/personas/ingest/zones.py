@@ -50,5 +50,5 @@ def now_local(name: str, trained: str) -> InputError:
 
 
 def _are_whole_days(values: pa.Array) -> bool:
-    """Many programs write a plain date as midnight in UTC."""
+    """Tell whether all times are midnight. Many programs write a plain date as midnight in UTC."""
     return not (dates.to_days(values).drop_null().to_numpy() % 1).any()

@@ -15,7 +15,7 @@ _PLAIN = (
 
 
 class NeedsSpark(Exception):
-    """The work cannot be done in this process. The message says why."""
+    """Signal that the work cannot be done in this process. The message says why."""
 
 
 def as_spark_reads(kind: pa.DataType) -> pa.DataType:

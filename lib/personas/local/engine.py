@@ -48,7 +48,10 @@ def first(command: Callable[[Connect], Result]) -> Result:
 
 
 def _connect(source: str | None = None, *others: str | None) -> Engine:
-    """A platform's session, or the user's own, is always used."""
+    """Return the local engine for a small input on the disk, and otherwise Spark's.
+
+    A platform's session, or the user's own, is always used.
+    """
     engine, locations = spark.connect(source, *others), filter(None, (source, *others))
     if not (all(map(is_on_disk, locations)) and engine.would_start_locally):
         return engine
@@ -74,7 +77,7 @@ class LocalEngine(Engine):
         return False
 
     def prove_shared(self, folder: str) -> None:
-        """There is only one process."""
+        """Do nothing, since there is only one process."""
 
     def heartbeat(self) -> AbstractContextManager[None]:
         return nullcontext()

@@ -101,7 +101,10 @@ class LocalTable(Table):
         return self
 
     def join(self, other: Self, keys: Sequence[str], how: str) -> Self:
-        """Arrow's own join refuses lists and maps, so pandas joins the rows' positions."""
+        """Join two tables on these keys.
+
+        Arrow's own join refuses lists and maps, so pandas joins the rows' positions.
+        """
 
         def joined(left: pa.Table, right: pa.Table) -> pa.Table:
             group = _groups(pa.concat_tables([left.select(keys), right.select(keys)]), keys)
@@ -155,7 +158,10 @@ class LocalTable(Table):
         return self._then(lambda own: _in_order(own, order).slice(0, min(rows, len(own))))
 
     def _batches(self) -> Iterable[pa.Table]:
-        """As on Spark, a step gets the batches of the step before uncut, so groups stay whole."""
+        """Return the batches to hand to the next step.
+
+        As on Spark, a step gets the batches of the step before uncut, so groups stay whole.
+        """
         if self.is_from_a_step:
             return self.parts()
         size = min(self.BATCH_ROWS, 1 + _BATCH_BYTES * len(self.rows) // (1 + self.rows.nbytes))

@@ -154,7 +154,10 @@ def _asked(
 
 
 def _expected_losses(trial: Trial, *by_row: np.ndarray) -> np.ndarray:
-    """`by_row` is the estimate, the pick, and the pick's prediction."""
+    """Return each row's expected loss.
+
+    `by_row` is the estimate, the pick, and the pick's prediction.
+    """
     starts = np.cumsum([len(near.features) for near in trial.chunks[:-1]], dtype=int)
     parts = zip(trial.chunks, *(np.split(each, starts) for each in by_row), strict=True)
     return np.concatenate(

@@ -1,4 +1,4 @@
-"""`informed` also sees the pool's predictions, so it can blend as well as pick.
+"""Define `informed`, which also sees the pool's predictions, and so can blend as well as pick.
 
 1. The members' weighted mean is the first estimate, and a few trees learn where that is off.
 2. An encoder is trained so that a row's neighbours predict its label, or that estimate's residual.
@@ -44,7 +44,7 @@ _PULL = 2  # towards the usual mix, in rows' worth of loss, since validation row
 
 
 class Informed(Method):
-    """This is `informed` for a label that is a number.
+    """Define `informed` for a number. The spread of the replayed labels also gives an interval.
 
     The spread of the replayed labels also gives an interval.
     """
@@ -82,7 +82,10 @@ class Informed(Method):
 
     @property
     def _least_share(self) -> float:
-        """Corrections are added, so a low rate needs a limit to keep it from reaching 0."""
+        """Return the share of an estimate that the corrections must leave.
+
+        Corrections are added, so a low rate needs a limit to keep it from reaching 0.
+        """
         return _LEAST_SHARE if isinstance(self.task.loss, Deviance) else 0
 
 
@@ -141,7 +144,7 @@ def _correction(trial: Trial) -> Correction:
 
 
 class InformedForClasses(Method):
-    """This is `informed` for classes.
+    """Define `informed` for classes. The encoder brings a class's rows together, and they vote.
 
     The encoder brings rows of a class together, and their votes are replayed.
     """
@@ -172,7 +175,10 @@ class InformedForClasses(Method):
     def _on_all_rows(
         self, data: TrainingData, space: Space, checkpoint: Checkpoint | None
     ) -> Learnt:
-        """Of two classes, learn from residuals, as for a number.
+        """Learn the space of a large table.
+
+        Two classes are learnt from residuals, as a number is. A vote would mostly repeat what
+        members of all rows already know.
 
         A vote would mostly repeat what members of all rows already know.
         """

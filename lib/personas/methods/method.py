@@ -21,7 +21,7 @@ Learnt = tuple[Space, Facts]
 
 @dataclass(frozen=True)
 class Method(ABC):
-    """A method learns a space, and settles how a row's neighbours in it choose an algorithm."""
+    """Learn a space, and settle how a row's neighbours in it choose an algorithm."""
 
     task: Task
     settings: Settings

@@ -137,7 +137,10 @@ def candidates(
 
 
 def training_on(method: Method, rows: int) -> Training:
-    """A small table is learnt sooner, so it gets fewer steps unless the user set their number."""
+    """Return the settings for training on so many rows.
+
+    A small table is learnt sooner, so it gets fewer steps unless the user set their number.
+    """
     training = training_settings(method)
     if method.settings.train.min_steps:
         return training

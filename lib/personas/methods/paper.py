@@ -1,4 +1,4 @@
-"""This is the method of Tyrrell, Bergman, Jones and Beel (2020).
+"""Define `paper`, the method of Tyrrell, Bergman, Jones and Beel (2020).
 
 1. Every algorithm is scored on every row, and a row's errors become its performance vector.
 2. Two rows are a positive pair if those vectors are close, and a negative pair if they are far.

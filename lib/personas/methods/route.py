@@ -1,4 +1,4 @@
-"""`route` picks from the features alone, so only the chosen algorithm has to run.
+"""Define `route`, which picks from the features alone, so that only one algorithm has to run.
 
 1. A base model estimates from the features how each algorithm will err.
 2. An encoder learns where algorithms err alike.
@@ -35,7 +35,7 @@ _SHARE_DOUBT = 0.2  # how far from the usual share a table's best one is thought
 
 
 class Route(Method):
-    """This is `route` for a label that is a number.
+    """Define `route` for a number. Neighbours replay each algorithm's signed residual.
 
     Neighbours replay each algorithm's signed residual.
     """
@@ -66,7 +66,7 @@ def _pick_losses(near: OfNumbers, rule: NeighbourRule, rows: Examples) -> np.nda
 
 
 class RouteByErrors(Method):
-    """This is `route` for classes and performance tables, which have no residual.
+    """Define `route` for classes and performance tables. Neighbours average their errors.
 
     Neighbours average errors.
     """

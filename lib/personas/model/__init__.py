@@ -1,1 +1,1 @@
-"""A trained model predicts and explains without Spark or torch."""
+"""Predict and explain with a trained model, without Spark or torch."""

@@ -40,7 +40,7 @@ class Corrector:
         weight: np.ndarray,
         loss: Loss,
     ) -> "Corrector | None":
-        """`inputs` is the rows' `evidence`. None if they are too few to learn from."""
+        """Fit the trees on the rows' `evidence`, or return None if the rows are too few."""
         import lightgbm
 
         if len(label) < 2 * _ROWS_A_LEAF or (isinstance(loss, Deviance) and not label.any()):

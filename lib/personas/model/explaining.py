@@ -66,7 +66,10 @@ class Case:
     def explained(
         self, version: str, description: str, known: pd.DataFrame, features: np.ndarray
     ) -> Explanation:
-        """`known` has some neighbours' `row_id`, `key` and `label`, and `features` the rest."""
+        """Put the explanation together.
+
+        `known` has some neighbours' `row_id`, `key` and `label`, and `features` the rest.
+        """
         novelty, rule = self.predictor.selector.novelty, self.predictor.selector.policy.pick
         algorithms = self._algorithms()
         neighbours = self._neighbours(known)

@@ -14,7 +14,10 @@ from personas.pool.pool import Pool
 
 @dataclass(frozen=True)
 class Measured:
-    """Only these parts can be judged on held-out rows. None stands for the part that is served."""
+    """Keep the parts of a model as they were before it learnt from the held-out rows.
+
+    Only these parts can be judged on held-out rows. None stands for the part that is served.
+    """
 
     pool: Pool | None
     neighbours: tuple[NeighbourIndex, IndexedRows] | None  # if it has an index of its own

@@ -155,7 +155,7 @@ class Predictor:
         return np.asarray(losses.filled(losses.max() if losses.count() else np.inf))
 
     def regrets(self, features: np.ndarray, raw: pd.DataFrame, errors: np.ndarray) -> np.ndarray:
-        """For a performance table, return the one of each row's `errors` that is served."""
+        """Return the one of each row's `errors` that is served, for a performance table."""
         chosen = np.concatenate([np.asarray(each.source) for each in self.serve(features, raw)])
         return np.asarray(errors[np.arange(len(chosen)), chosen])
 
@@ -215,7 +215,10 @@ class Predictor:
     def corrected(
         self, near: Neighbourhoods, served: Served, corrector: Corrector | None
     ) -> Served:
-        """The corrected estimate is also the blend, and the interval goes with it."""
+        """Apply what late labels have taught to the answers.
+
+        The corrected estimate is also the blend, and the interval goes with it.
+        """
         if corrector is None:
             return served
         selector, selection = self.selector, served.selection
@@ -299,7 +302,10 @@ class Predictor:
         return Served(selection, *picked, blend, estimate, source, expected, cost, schedules)
 
     def _explored(self, near: Neighbourhoods, served: Served, tickets: np.ndarray) -> Served:
-        """What is drawn is both the pick and the estimate, so that the selection is a log."""
+        """Draw each row's algorithm, and record the chance that it had.
+
+        What is drawn is both the pick and the estimate, so that the selection is a log.
+        """
         limits, scheduler, rows = self.limits, self.selector.scheduler, np.arange(len(tickets))
         assert limits.exploration
         offers = self.selector.offers_near(near).without(limits.excluded)

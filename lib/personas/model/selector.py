@@ -139,7 +139,10 @@ class Selector:
         return Offers(np.vstack([p.regrets for p in parts]), np.vstack([p.costs for p in parts]))
 
     def offers_near(self, near: Neighbourhoods) -> Offers:
-        """Without prices, everything is free."""
+        """Return each algorithm's expected regret and cost on these rows.
+
+        Without prices, everything is free.
+        """
         rule = self.budgeting.rule if self.budgeting else self.policy.for_offers
         regrets = near.expected_errors(rule, self.policy)
         costs = self.budgeting.costs(near.features) if self.budgeting else np.zeros(regrets.shape)

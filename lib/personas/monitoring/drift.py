@@ -53,7 +53,10 @@ class Drift:
 
 
 def measure(answered: Table, predictor: Predictor, recent_loss: float | None) -> Drift:
-    """`answered` has each row's answers, `content`, `features`, and any `raw` and `row_id`."""
+    """Compare a batch with the validation rows.
+
+    `answered` has each row's answers, `content`, `features`, and any `raw` and `row_id`.
+    """
     sums = answered.cast({"unusual": pa.int32()}).aggregate(
         ["algorithm"],
         rows=ROWS,

@@ -31,7 +31,7 @@ _NO_TOPIC = 0.5  # what a text without a known word is coded as
 
 @dataclass(frozen=True)
 class Breakage:
-    """A breakage places a damaged column in the inputs, and marks the rows that have the damage."""
+    """Name a damaged column and its place in the inputs, and mark the rows that have the damage."""
 
     title: str
     place: list[int] | str  # the positions of its features, or its slot among the raw columns
@@ -61,14 +61,17 @@ class Monitor:
         return self.raw.to_pandas().reindex(range(len(self.label)))
 
     def with_errors(self, validation: Examples) -> "Monitor":
-        """A performance table has no label to try a damaged row against, so it needs these."""
+        """Return a copy that holds validation rows with each algorithm's errors.
+
+        A performance table has no label to try a damaged row against, so it needs these.
+        """
         rows = validation[: len(self.label)]
         return replace(
             self, features=rows.features, label=rows.label, weight=rows.weight, errors=rows.errors
         )
 
     def without_rare_text(self) -> "Monitor":
-        """A cell that few of the rows share becomes empty."""
+        """Return a copy in which the text that few of the rows share is empty."""
 
         def shared(column: pa.ChunkedArray) -> pa.ChunkedArray:
             if not cells.is_text(column):
@@ -156,7 +159,10 @@ def _says_nothing(text: np.ndarray) -> np.ndarray:
 def _damaged_like(
     own: np.ndarray, batch: np.ndarray, is_damaged: np.ndarray, like: np.ndarray
 ) -> np.ndarray:
-    """Damage these rows alike. A wholly changed column keeps its order, as in another unit."""
+    """Damage these rows as the batch is damaged.
+
+    A wholly changed column keeps its order, as it would in another unit.
+    """
     if is_damaged.all():
         ranks = rankdata(np.nan_to_num(own[:, 0]), "ordinal") - 0.5
         like = batch[:, 0].argsort()[(ranks / len(own) * len(batch)).astype(int)]

@@ -15,7 +15,10 @@ _WILD_SHARE, _WILD_FACTOR = 0.2, 20
 
 @dataclass(frozen=True)
 class LateOutcomes:
-    """The last four are by row and algorithm, with NaN where there is none."""
+    """Hold the results and costs that came after training.
+
+    The last four are by row and algorithm, with NaN where there is none.
+    """
 
     names: list[str]  # the trained algorithms first
     features: np.ndarray

@@ -79,7 +79,10 @@ def _against_the_pool(
     overall_rankings: dict[str, list[str]],
     task: Task,
 ) -> dict[str, np.ndarray]:
-    """Where the single best is silent the next best stands in, as it would in use."""
+    """Return the losses of the pick, the single best and the oracle on labelled rows.
+
+    Where the single best is silent the next best stands in, as it would in use.
+    """
     names = pd.Index([field.name for field in predictions.type])
     answers = np.stack([_answers(each, task) for each in predictions.flatten()], axis=1)
     losses, at = pd.DataFrame(task.loss(label[:, None], answers)), np.arange(len(rows))

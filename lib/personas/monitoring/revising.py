@@ -68,7 +68,7 @@ def revised(model: Predictor, late: LateOutcomes, settings: Settings) -> Predict
 def _revision(
     trained: Selector, late: LateOutcomes, settings: Settings
 ) -> tuple[Revision, np.ndarray]:
-    """Also return the rows that each algorithm's outcomes are worth."""
+    """Fit the revision. Also return how many rows each algorithm's outcomes are worth."""
     errors, count = trained.indexed.errors, trained.indexed.errors.shape[1]
     best = as_costs(np.asarray(trained.indexed.labels), settings)
     levels = (best + errors.mean(axis=1)).astype(np.float32)
@@ -170,7 +170,10 @@ def _supported_slopes(
 
 
 def _budgeting(model: Predictor, late: LateOutcomes) -> Budgeting:
-    """A price that has changed beyond the noise is taken as it now is."""
+    """Revise the model of costs by the late outcomes.
+
+    A price that has changed beyond the noise is taken as it now is.
+    """
     trained = model.selector.budgeting
     assert trained
     ratios, error = price_ratios(trained, late)

@@ -44,7 +44,10 @@ def validation_weight(weight: np.ndarray, period: np.ndarray | None) -> float:
 
 @dataclass(frozen=True)
 class ScoreWindow:
-    """A score is the least threshold at which a row's interval or set would hold its label."""
+    """Hold the conformal scores of validation and late rows, by which an update calibrates.
+
+    A score is the least threshold at which a row's interval or set would hold its label.
+    """
 
     trained: float  # the threshold that training set
     validation: np.ndarray  # the scores of some validation rows

@@ -86,7 +86,7 @@ class _Screen:
         )
 
     def _other_unit(self) -> str | None:
-        """The labels are of another size than both the known ones and these rows' estimates."""
+        """Notice labels of another size than both the known ones and these rows' estimates."""
         label, estimate = map(np.abs, self.answered)
         given, known = label[label > 0], np.abs(self.known[self.known != 0][:_JUDGED_ROWS])
         if min(len(given), len(known)) < _FEWEST_ROWS or not estimate.any():
@@ -135,7 +135,10 @@ class _Screen:
         return "broken columns: " + ", ".join(dict.fromkeys(each.title for each in broken))
 
     def _swapped_columns(self) -> str | None:
-        """Two columns of like range show nothing by themselves, but swapping them back does."""
+        """Notice two columns that have changed places.
+
+        Two columns of like range show nothing by themselves, but swapping them back does.
+        """
         if not self.is_costly:
             return None
         rows, encoding = self.sample[:_SWAPPED_ROWS], self.model.inputs.encoding
@@ -172,7 +175,7 @@ class _Screen:
         return f"the columns {one} and {other} look swapped: the labels fit once that is undone"
 
     def _unrelated_labels(self) -> str | None:
-        """The model would do as well if the labels were shuffled, as after a wrong join."""
+        """Notice that the model would do as well on shuffled labels, as after a wrong join."""
         if not self.is_costly:
             return None
         monitor, trained = self.monitor, self.model.as_measured()

@@ -40,7 +40,10 @@ _LEAST_GAIN, _CONFIDENCE = 0.01, 0.95  # that the corrector must show
 def updated(
     model: Predictor, late: LateRows, withdrawn: np.ndarray, settings: IndexSettings
 ) -> Predictor:
-    """`withdrawn` has the keys of rows that no longer hold, besides those that `late` replaces."""
+    """Return the trained model with an overlay of these late rows.
+
+    `withdrawn` has the keys of rows that no longer hold, besides those that `late` replaces.
+    """
     base, late = model.as_trained(), late[np.argsort(late.keys, kind="stable")]
     replaced = np.isin(np.asarray(base.selector.indexed.keys), np.r_[late.keys, withdrawn])
     if replaced.all() and len(late) < 2 * _FOLDS:
@@ -139,7 +142,10 @@ class _Replay:
         return weight * recency(self.fold, len(self.chunks) if without is None else without)
 
     def neighbour_share(self) -> float:
-        """Once the world has moved, late neighbours may know what the ensemble does not."""
+        """Return the share of the neighbours' correction that the late rows support.
+
+        Once the world has moved, late neighbours may know what the ensemble does not.
+        """
         policy, rows = self.model.selector.policy, self.rows
         if policy.blend is None or policy.neighbour_share == 1:
             return policy.neighbour_share
@@ -221,7 +227,10 @@ class _Replay:
         return float((losses @ weight + usual) / ((expected @ weight + usual) or 1)) or 1
 
     def _relief(self, losses: np.ndarray, expected: np.ndarray) -> float:
-        """One hard period raises the expected loss for long after it has passed."""
+        """Return the factor, at most 1, by which the newest rows' loss is below what was expected.
+
+        One hard period raises the expected loss for long after it has passed.
+        """
         weight = self.rows.weight * self.rows.newest(RECENT_ROWS)
         if self.period is None or np.count_nonzero(weight) < RECENT_ROWS:
             return 1

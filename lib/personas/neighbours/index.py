@@ -189,7 +189,10 @@ def _probing(lists: int, among: Any) -> Any:
 
 @contextmanager
 def _direct_distances() -> Iterator[None]:
-    """FAISS gives large batches to BLAS, which rounds differently: picks would follow batches."""
+    """Make FAISS compute distances without BLAS, inside this block.
+
+    FAISS gives large batches to BLAS, which rounds differently: picks would follow batches.
+    """
     threshold = faiss.cvar.distance_compute_blas_threshold
     faiss.cvar.distance_compute_blas_threshold = 2**31 - 1
     try:

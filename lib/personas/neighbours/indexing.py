@@ -91,7 +91,10 @@ def _filled_on_gpu(
 def _filled_by_workers(
     parallel_map: ParallelMap, embeddings: np.ndarray, positions: np.ndarray, measure: _Measure
 ) -> tuple[Any, np.ndarray]:
-    """FAISS's own k-means and `add` would leave the executors idle."""
+    """Build an IVF index, with the costly steps spread over the workers.
+
+    FAISS's own k-means and `add` would leave the executors idle.
+    """
     sample, centres = _first_centres(embeddings)
     for _ in range(_ROUNDS):
         lists = parallel_map(partial(_nearest_centres, _graph(centres)), _parts(sample))
@@ -134,6 +137,9 @@ def _nearest_distances(queries: np.ndarray, k: int, embeddings: np.ndarray) -> n
 
 
 def _without_surplus_duplicates(embeddings: np.ndarray, most: int) -> np.ndarray:
-    """Equal rows would fill one list, and a search would scan them all to return the first."""
+    """Return the positions of the rows to index, with at most so many for each embedding.
+
+    Equal rows would fill one list, and a search would scan them all to return the first.
+    """
     point = pd.util.hash_pandas_object(pd.DataFrame(embeddings), index=False)
     return np.flatnonzero(point.groupby(point, sort=False).cumcount() < most)

@@ -223,7 +223,10 @@ class OfNumbers(Neighbourhoods):
         return self.loss.best_estimate(*self._likely_labels(picked, policy))
 
     def _likely_labels(self, picked: Picked, policy: Policy) -> Weighted:
-        """The pick's prediction turns its replayed residuals into labels."""
+        """Return the labels that a row's neighbours suggest, and their weights.
+
+        The pick's prediction turns its replayed residuals into labels.
+        """
         (choice, prediction), (nearest, sample) = picked, self._replay(policy.widest)
         expected, residual = self.placed.expected, self.indexed.replayed
         base_estimate = prediction + expected[np.arange(len(choice)), choice % expected.shape[1]]

@@ -15,7 +15,10 @@ _ODD_DISAGREEMENT = 2  # times the largest on validation rows
 
 
 class Novelty(BaseModel, frozen=True):
-    """The encoder puts a value beyond the learnt range at its edge, so ranges are watched too."""
+    """Tell which rows are unlike those that the model has seen.
+
+    The encoder puts a value beyond the learnt range at its edge, so ranges are watched too.
+    """
 
     watched: tuple[int, ...] = ()  # the features that are plain numbers
     nearest: int = 5

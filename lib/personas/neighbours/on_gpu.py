@@ -37,7 +37,10 @@ class GpuSearch:
         return None
 
     def _in_parts(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-        """cuBLAS rounds by the shape of a product, so every part gets the same shape."""
+        """Search on the GPU, in parts that are padded to one size.
+
+        cuBLAS rounds by the shape of a product, so every part gets the same shape.
+        """
         parts = len(range(0, len(queries), self.queries))
         padded = np.resize(queries, (parts, self.queries, queries.shape[1]))
         found = zip(*(self.index.search(each, k) for each in padded), strict=True)
@@ -46,7 +49,10 @@ class GpuSearch:
 
 
 def is_usable(device: str, is_required: bool) -> bool:
-    """The CPU's build of FAISS needs no trial, unless a GPU is required of it."""
+    """Tell whether FAISS can use a GPU.
+
+    The CPU's build of FAISS needs no trial, unless a GPU is required of it.
+    """
     may_have_one = hasattr(faiss, "StandardGpuResources") or (is_required and device == "cuda")
     return may_have_one and gpu.is_usable("FAISS", device, is_required)
 

@@ -22,7 +22,9 @@ class Basis:
 
 @dataclass(frozen=True)
 class Revision:
-    """Each algorithm is a mix of the trained ones, plus a bias, plus what varies by row.
+    """Revise a router's expected regrets by late outcomes.
+
+    Each algorithm is a mix of the trained ones, plus a bias, plus what varies by row.
 
     A trained algorithm's mix is itself. All are in regret, so each mix adds up to 1.
     """

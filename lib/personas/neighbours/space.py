@@ -43,7 +43,7 @@ class Placed:
 
 @dataclass(frozen=True)
 class Space:
-    """The embedding is up to three parts side by side, each with its own scale.
+    """Place rows in the embedding, which has up to three parts, each with its own scale.
 
     They are the encoder's output, the base model's estimates, and the features along a few axes.
     The last keeps similar rows close, which pays where the label varies faster than models follow.

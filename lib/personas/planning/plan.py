@@ -79,7 +79,10 @@ def plan(settings: Settings, work: Workload, seconds: float) -> Plan:
 
 
 def too_short(limit: float, least: float) -> SettingsError:
-    """The limit that it names has some room, so that it is taken although the pace varies."""
+    """Return the error that refuses a time limit.
+
+    The limit that it names has some room, so that it is taken although the pace varies.
+    """
     return SettingsError(
         f"a time limit of {limit:g} s is too short for any model here; "
         f"give at least {5 * math.ceil(1.15 * least / 5)} s"

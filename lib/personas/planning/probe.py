@@ -94,7 +94,7 @@ def probes(fits: PoolFitter, grid: list[Candidate], rows: PoolRows) -> dict[str,
 
 
 def _probe(rows: PoolRows, task: Task, points: list[Candidate]) -> Probe:
-    """A grid's two ends stand for it all."""
+    """Time small fits of an algorithm. A grid's two ends stand for it all."""
     held, taught = rows[rows.fold == rows.fold[0]], rows[rows.fold != rows.fold[0]][:_MOST_ROWS]
     costs = [_cost(each, taught, held, task) for each in points[:: max(len(points) - 1, 1)]]
     return Probe(max(costs, key=lambda each: each.seconds(len(taught), 1)), len(points), pace())

@@ -62,7 +62,10 @@ class CatBoostModel:
 
 @dataclass(frozen=True)
 class CatBoost:
-    """For a number it aims at the mean, which it learns far sooner than the median."""
+    """Fit CatBoost.
+
+    For a number it aims at the mean, which it learns far sooner than the median.
+    """
 
     most_rounds: int = MOST_ROUNDS
     length_parameter: str = "iterations"
@@ -122,7 +125,7 @@ class CatBoost:
 
 @dataclass(frozen=True)
 class LightGBM:
-    """It aims at the run's own loss."""
+    """Fit LightGBM, for the run's own loss."""
 
     most_rounds: int = MOST_ROUNDS
     length_parameter: str = "n_estimators"
@@ -219,7 +222,10 @@ def _reweighted(
 
 
 def _rounds(most: int, problem: Problem) -> int:
-    """Where a few rows can be learnt by heart, the held loss would never stop falling."""
+    """Return the most rounds for this problem.
+
+    Where a few rows can be learnt by heart, the held loss would never stop falling.
+    """
     return math.ceil(min(most, 200 + 3 * problem.rows) * problem.effort)
 
 

@@ -79,7 +79,9 @@ def fit(
     held: np.ndarray | None = None,
     **by_row: np.ndarray,
 ) -> Any:
-    """Rows marked `held` are not learnt from. They stop the fit once it no longer helps them.
+    """Fit LightGBM.
+
+    Rows marked `held` are not learnt from. They stop the fit once it no longer helps them.
 
     `by_row` may have LightGBM's `weight` and `init_score`.
     """

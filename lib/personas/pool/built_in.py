@@ -43,7 +43,10 @@ STRONG = {
 
 
 def _sgd_aim(problem: Problem) -> dict[str, Any]:
-    """For the mean, a wide Huber loss is all but squared, and it cannot diverge."""
+    """Return the parameters that suit SGD to the loss.
+
+    For the mean, a wide Huber loss is all but squared, and it cannot diverge.
+    """
     return {} if isinstance(problem.loss, AbsoluteError | Pinball) else {"epsilon": 2}
 
 

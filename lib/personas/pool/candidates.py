@@ -28,7 +28,7 @@ _LEAST_SHARE = 0.15  # for which a setting is worth refitting and serving
 
 
 class Figures(NamedTuple):
-    """These figures are of a model on rows that it has not seen. Classes have only a `loss`."""
+    """Hold a model's figures on rows that it has not seen. Classes have only a `loss`."""
 
     loss: float
     mae: float = np.nan

@@ -40,7 +40,10 @@ class Linear:
 
     @classmethod
     def of_classes(cls, fitted: Any) -> "Linear":
-        """Of two classes, scikit-learn scores only the second."""
+        """Convert a fitted linear classifier, with one score for each class.
+
+        Of two classes, scikit-learn scores only the second.
+        """
         model = cls.of(fitted)
         if len(model.intercepts) > 1:
             return model
@@ -64,14 +67,20 @@ class Exponential:
 
 
 def with_link(learnt: Learnt, problem: Problem) -> Learnt:
-    """Under a loss for rates, a network has learnt the logarithm."""
+    """Make a fitted model answer in the label's own units.
+
+    Under a loss for rates, a network has learnt the logarithm.
+    """
     is_rate = isinstance(problem.loss, Deviance)
     return learnt._replace(model=Exponential(learnt.model)) if is_rate else learnt
 
 
 @dataclass(frozen=True)
 class NaiveBayes:
-    """Each class's log-density is linear in the inputs and their squares."""
+    """Hold Gaussian naive Bayes as a linear model.
+
+    Each class's log-density is linear in the inputs and their squares.
+    """
 
     linear: Linear
 
@@ -88,7 +97,7 @@ class NaiveBayes:
 
 @dataclass(frozen=True)
 class WeightedMedian:
-    """AdaBoost's answer is the weighted median of its trees' answers (Drucker, 1997)."""
+    """Hold AdaBoost, whose answer is the weighted median of its trees' (Drucker, 1997)."""
 
     trees: Forest
     weights: np.ndarray
@@ -108,6 +117,9 @@ class WeightedMedian:
 
 
 def class_forest(fitted: Any) -> Forest:
-    """Its leaves hold a share for every class, so single precision halves most of its size."""
+    """Convert a fitted forest of classes to arrays.
+
+    Its leaves hold a share for every class, so single precision halves most of its size.
+    """
     forest = Forest.of(fitted)
     return replace(forest, leaves=forest.leaves.astype(np.float32))

@@ -40,7 +40,10 @@ _LAST_DAY = pd.Timedelta.max.days  # pandas has no date later than 2262
 
 @dataclass(frozen=True)
 class CustomEstimator:
-    """It is fitted on the label as it is, and on `named` columns or else on scaled features."""
+    """Fit an estimator of the user's.
+
+    It is fitted on the label as it is, and on `named` columns or else on scaled features.
+    """
 
     estimator: Any
     positions: list[int] | None = None

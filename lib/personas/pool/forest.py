@@ -8,7 +8,10 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Forest:
-    """A node of 0 or more is a split. A negative one, `n`, is the leaf `~n`."""
+    """Hold decision trees as arrays.
+
+    A node of 0 or more is a split. A negative one, `n`, is the leaf `~n`.
+    """
 
     roots: np.ndarray
     feature: np.ndarray

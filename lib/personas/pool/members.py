@@ -33,7 +33,10 @@ def _regressors(settings: Settings) -> dict[str, Recipe]:
 
 
 def check(settings: Settings, models: Mapping[str, Any]) -> None:
-    """Before the table is read, its label may be of either kind."""
+    """Refuse a pool that could not be fitted.
+
+    Before the table is read, its label may be of either kind.
+    """
     for name, grid in settings.pool.grids.items():
         if (name in REGRESSORS) != (name in CLASSIFIERS):
             grid_points(name, grid, (_regressors(settings) | CLASSIFIERS)[name])

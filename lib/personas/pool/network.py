@@ -93,7 +93,7 @@ class NetworkModel:
 
 @dataclass(frozen=True)
 class NetworkSettings:
-    """These are the parameters of `mlp`. Those that scikit-learn's has go by its names."""
+    """Hold the parameters of `mlp`. Those that scikit-learn's has go by its names."""
 
     hidden_layer_sizes: tuple[int, ...] = (256, 128)
     learning_rate_init: float | None = None  # by the size of a batch

@@ -21,7 +21,10 @@ _SUMS_OF_LOGARITHMS = ("Poisson", "Tweedie")
 
 @dataclass(frozen=True)
 class ObliviousTrees:
-    """A tree asks one question at each level. The answers are the bits of a leaf's number."""
+    """Hold CatBoost's symmetric trees as arrays.
+
+    A tree asks one question at each level. The answers are the bits of a leaf's number.
+    """
 
     feature: np.ndarray  # (trees, depth), among the features and then the `derived` inputs
     border: np.ndarray
@@ -82,7 +85,10 @@ class ObliviousTrees:
 
 
 def _as_json(model: Any, codes: int) -> Any:
-    """CatBoost lists the hashes of the levels only if it is given rows that have them all."""
+    """Return a CatBoost model in its JSON form.
+
+    CatBoost lists the hashes of the levels only if it is given rows that have them all.
+    """
     from catboost import Pool
 
     rows = None

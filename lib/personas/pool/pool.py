@@ -29,7 +29,10 @@ class _Latecomer:
 
 @dataclass(frozen=True)
 class Pool:
-    """A model reads the encoded features, but a `FittedModel` reads the `raw` columns."""
+    """Hold the fitted algorithms by name.
+
+    A model reads the encoded features, but a `FittedModel` reads the `raw` columns.
+    """
 
     models: dict[str, Any]
     weights: np.ndarray | None = None  # in the ensemble

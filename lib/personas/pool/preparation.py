@@ -129,7 +129,10 @@ class Preparation:
 
 
 class PreparedModel(ABC):
-    """It predicts in two steps, since the first is the costlier and several models share it."""
+    """Prepare the features, and then predict from them.
+
+    It predicts in two steps, since the first is the costlier and several models share it.
+    """
 
     preparation: Preparation | NamedColumns
     positions: list[int] | None  # of the features that it reads, if not all
@@ -149,7 +152,10 @@ class PreparedModel(ABC):
 
 
 def _doubles(features: np.ndarray) -> np.ndarray:
-    """In single precision, a prediction would depend on the size of its batch."""
+    """Convert features to double precision.
+
+    In single precision, a prediction would depend on the size of its batch.
+    """
     return np.asfortranarray(features, np.float64)
 
 
@@ -163,7 +169,10 @@ def tamed(label: np.ndarray) -> np.ndarray:
 def _level_means(
     features: np.ndarray, label: np.ndarray, levels: dict[int, int]
 ) -> dict[int, np.ndarray]:
-    """scikit-learn's TargetEncoder is seeded differently in the versions that platforms ship."""
+    """Return the smoothed mean label of each category's levels.
+
+    scikit-learn's TargetEncoder is seeded differently in the versions that platforms ship.
+    """
     means = {}
     for position, count in levels.items():
         codes = level_codes(features[:, position], count)

@@ -35,7 +35,10 @@ class Perceptron:
 
 
 def as_forest(fitted: Any) -> Forest:
-    """A sum of boosted trees is the mean of the same trees, with other leaves."""
+    """Convert scikit-learn's gradient boosting to a forest.
+
+    A sum of boosted trees is the mean of the same trees, with other leaves.
+    """
     trees = Forest.of(SimpleNamespace(estimators_=fitted.estimators_.ravel()))
     step = fitted.learning_rate * len(trees.roots)
     return replace(trees, leaves=fitted.init_.constant_ + step * trees.leaves)

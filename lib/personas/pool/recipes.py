@@ -49,7 +49,10 @@ class Recipe:
     def fit(
         self, parameters: dict[str, Any], rows: PoolRows, task: Task, held: PoolRows | None = None
     ) -> Learnt:
-        """The `held` rows stop it early, unless the parameters fix its length."""
+        """Fit the algorithm with these parameters.
+
+        The `held` rows stop it early, unless the parameters fix its length.
+        """
         if self.length_parameter is None or self.length_parameter in parameters:
             held = None
         held = held and (held[: caps.LARGE_STOPPING_ROWS] if self.stream else held)

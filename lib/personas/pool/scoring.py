@@ -39,7 +39,7 @@ class GapFiller:
 
 @dataclass(frozen=True)
 class Scorer:
-    """This is the pandas UDF behind the table `errors`."""
+    """Score every algorithm on a batch. This is the pandas UDF behind the table `errors`."""
 
     pool: Shared[Pool]
     fold_pools: Shared[list[Pool]]  # each has not seen the train rows of its fold

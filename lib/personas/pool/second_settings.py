@@ -92,7 +92,10 @@ def _best_share(first: Any, second: Any, problem: Problem) -> float:
 def catboost_on_generated_features(
     learner: CatBoost, rounds: int | None, problem: Problem
 ) -> Learnt | None:
-    """The mean labels stand in for CatBoost's own statistics, which take longer."""
+    """Fit CatBoost with generated features, or return None if the search finds none.
+
+    The mean labels stand in for CatBoost's own statistics, which take longer.
+    """
     generated, inputs = Search(problem).best(_GENERATED)
     if not generated:
         return None

@@ -35,7 +35,7 @@ class Dealt:
         shares: SplitSettings,
         scratch: Scratch,
     ) -> Self:
-        """`count` is the number of usable rows."""
+        """Settle how rows are dealt to the splits. `count` is the number of usable rows."""
         dealt = cls(parsed, labelling, scratch)
         if "time" in labelling.slots and "group" in parsed.columns:
             # A group goes where its latest row does, so that training never sees the future.

@@ -27,7 +27,10 @@ def late_labels(engine: Engine, survey: Survey, run: RunFolder) -> Table | None:
 
 
 def without_constants(survey: Survey, late: Table) -> Survey:
-    """Empty in the late rows, a constant column would vary, and only tell which rows those are."""
+    """Leave out the constant columns that the late rows lack.
+
+    Empty in the late rows, a constant column would vary, and only tell which rows those are.
+    """
     stored = _stored_columns(late, survey).names
     lacked = (
         each for each in survey.candidates if each.name not in stored and each.element is None
@@ -37,7 +40,10 @@ def without_constants(survey: Survey, late: Table) -> Survey:
 
 
 def merged(parsed: Table, late: Table, survey: Survey, scratch: Scratch) -> Table:
-    """`parsed` is the training source, and `late` has rows of the table of late labels."""
+    """Merge the late labels into the training source.
+
+    `parsed` is the training source, and `late` has rows of the table of late labels.
+    """
     schema, stored = survey.schema, _stored_columns(late, survey)
     label, weight = survey.slot(survey.label), survey.weight and survey.slot(survey.weight)
     as_number, columns = ids.are_numbers(parsed), parsed.columns

@@ -56,7 +56,10 @@ class Prepared:
 def prepare(
     source: Source, settings: Settings, scratch: Scratch, run: RunFolder | None = None
 ) -> Prepared:
-    """Every refusal is raised here, before the caller writes anything. `run` has late labels."""
+    """Parse, split and encode a source.
+
+    Every refusal is raised here, before the caller writes anything. `run` has late labels.
+    """
     varying: dict[str, str] = {}
     if settings.data.algorithm:
         source, varying = reshape.widen(source, settings, scratch)

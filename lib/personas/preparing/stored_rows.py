@@ -18,7 +18,10 @@ _COLUMNS = (
 
 
 def stored_rows(dealt: Table, record: InputRecord) -> Table:
-    """From here on, `content` is the hash of the cells that the model reads."""
+    """Return the table `rows`.
+
+    From here on, `content` is the hash of the cells that the model reads.
+    """
     passed = [name for name in (*_COLUMNS, "number", "is_late") if name in dealt.columns]
     identifying = record.table.only(record.identifying(None))
 

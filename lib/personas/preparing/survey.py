@@ -34,7 +34,7 @@ _MARK_A_SELECTION = {"expected_loss", "remoteness", "persona"}
 
 @dataclass(frozen=True)
 class Survey:
-    """Names are the source's own."""
+    """Hold what a sample shows of a table's columns, under the source's own names."""
 
     schema: Schema
     seen: pa.Table  # the sample, parsed
@@ -208,7 +208,10 @@ def _has_classes(
     settings: Settings,
     run: RunFolder | None,
 ) -> bool:
-    """Text is classes, and so are two numbers, unless the settings or an earlier model say not."""
+    """Tell whether the label is classes.
+
+    Text is classes, and so are two numbers, unless the settings or an earlier model say not.
+    """
     if settings.loss or label not in schema.names:
         return settings.has_classes
     column = schema.column(label)

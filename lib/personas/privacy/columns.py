@@ -35,7 +35,10 @@ def _feature(feature: Feature, coded: np.ndarray) -> Feature:
     middle = feature.low + span * (np.median(coded) if len(coded) else 0.5)
 
     def rounded(end: float, code: int) -> float:
-        """The model has learnt on this scale, so its ends can move only a little."""
+        """Round one end of a column's range, unless five rows share it.
+
+        The model has learnt on this scale, so its ends can move only a little.
+        """
         if (coded == code).sum() >= levels.FEWEST_SHARING:
             return end
         return round(end, 2 - int(np.floor(np.log10(abs(end - middle) or span))))
@@ -46,7 +49,10 @@ def _feature(feature: Feature, coded: np.ndarray) -> Feature:
 
 
 def _text(encoding: TextEncoding, texts: Sequence[str]) -> TextEncoding:
-    """Words that are masked were kept however rare, so only those of five `texts` can stay."""
+    """Return a text's encoding without its rare words.
+
+    Words that are masked were kept however rare, so only those of five `texts` can stay.
+    """
     if not encoding.is_masked:
         return encoding
     rows_with = Counter(word for text in texts for word in set(encoding.tokens(text)))

@@ -74,7 +74,10 @@ def pooled(model: Predictor) -> Predictor:
 
 
 def _points(embeddings: np.ndarray, rows: IndexedRows, selector: Selector) -> np.ndarray:
-    """A schedule needs cells whose rows also have like runtimes, or a mean would hide them."""
+    """Return the points by whose nearness rows are pooled into cells.
+
+    A schedule needs cells whose rows also have like runtimes, or a mean would hide them.
+    """
     if not selector.scheduler:
         return embeddings
     runtimes = np.log1p(rows.errors + np.asarray(rows.labels)[:, None])

@@ -36,7 +36,9 @@ class ShapleyTables:
         background: np.ndarray,
         fewest_rows: int = 1,
     ) -> Self:
-        """A player that is absent takes the values of the `background` rows, each in turn.
+        """Tabulate the Shapley values of each tree's leaves.
+
+        A player that is absent takes the values of the `background` rows, each in turn.
 
         A leaf that fewer than `fewest_rows` of them reach counts as reached by none.
         """

@@ -18,7 +18,10 @@ def render(
     loss: str,
     settings: Settings,
 ) -> str:
-    """`drift` is the table of that name, and `late` has the figures for labels that have come."""
+    """Return the page that follows a model's batches.
+
+    `drift` is the table of that name, and `late` has the figures for labels that have come.
+    """
     batches = _by_batch(drift).reindex(
         columns=[*dict.fromkeys([*drift, "loss_ratio", "moved", "broken"])]
     )

@@ -45,7 +45,10 @@ def picture(draw: Callable[..., None], *arguments: Any) -> str:
 
 
 def comparison(axes: Axes, rows: pd.DataFrame) -> None:
-    """`rows` has `title`, `is_ours`, and `reduction` with its bounds."""
+    """Draw each selector's gain over the single best.
+
+    `rows` has `title`, `is_ours`, and `reduction` with its bounds.
+    """
     places = list_down(axes, rows["title"])
     rows = rows.fillna(dict.fromkeys(["reduction_low", "reduction_high"], rows["reduction"]))
     colours = np.where(rows["is_ours"], COLOURS[0], "#5b6570")

@@ -26,7 +26,10 @@ class Lead:
 
 
 def leads(shown: ReportData) -> list[Lead]:
-    """What is itself served is no comparison, and nor is a baseline that is the single best."""
+    """Return the estimate's lead over each alternative.
+
+    What is itself served is no comparison, and nor is a baseline that is the single best.
+    """
     titles = {
         "constant": "a guess that ignores the columns",
         "single_best": f"{shown.single_best}, the best single algorithm",

@@ -16,7 +16,7 @@ _ROWS = 8
 
 
 def render(root: str, version: str, verdict: str, tables: Mapping[str, pd.DataFrame]) -> str:
-    """`tables` has any of the `TABLES`."""
+    """Return a run's summary for a notebook. `tables` has any of the `TABLES`."""
     shown = {}
     for name, table in tables.items():
         rows = table[table["selector"].isin(_SELECTORS)] if name == "metrics" else table

@@ -78,7 +78,10 @@ def render(shown: ReportData, stages: dict[str, dict[str, Any]], settings: Setti
 
 
 def _members(shown: ReportData) -> pd.DataFrame:
-    """An algorithm could go only if nothing that is served, or advised, rests on it."""
+    """Return the table of members, and mark those that the pool could do without.
+
+    An algorithm could go only if nothing that is served, or advised, rests on it.
+    """
     pool = shown.regressors
     is_needed = pool["algorithm"].isin([shown.single_best, *shown.personas["best_algorithm"]])
     is_needed |= (pool["pick_rise"] >= _NEGLIGIBLE_RISE) | (shown.frontier is not None)

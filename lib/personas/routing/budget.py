@@ -66,7 +66,7 @@ class Offers:
 
 @dataclass(frozen=True)
 class Budgeting:
-    """A new row's cost is not known, so it is predicted.
+    """Predict each algorithm's cost on a new row.
 
     Part of it is in proportion to the texts' length, and so grows without end. Poisson regression
     gives the rest. It gets the mean right on cheap rows too, which is where a budget gets spent.
@@ -89,7 +89,7 @@ class Budgeting:
         costs: np.ndarray,
         lengths: tuple[int, ...] = (),
     ) -> "Budgeting":
-        """`costs` is NaN where an algorithm was not run."""
+        """Fit the model of costs. `costs` is NaN where an algorithm was not run."""
         size, count = _characters(features, lengths), costs.shape[1]
         spread = features.std(axis=0).clip(1e-3)
         spread[list(lengths)] = np.inf  # or the rest might fall as the length rises

@@ -29,7 +29,10 @@ class Outcomes:
 def trace(
     offers: Offers, outcomes: Outcomes, names: list[str], best: int, seed: int
 ) -> tuple[pd.DataFrame, str]:
-    """The table has a row for each budget, from the cheapest algorithm's cost to the dearest's."""
+    """Return the table of score against cost, and a sentence on what routing saves.
+
+    The table has a row for each budget, from the cheapest algorithm's cost to the dearest's.
+    """
     expected = offers.costs.mean(axis=0)
     budgets = np.unique(np.linspace(expected.min(), expected.max(), _BUDGETS))
     picks = [offers.ranking(offers.rate_for(budget))[:, 0] for budget in budgets]

@@ -90,7 +90,10 @@ class Batch:
         return self.within(budget + balance / self.rows, exploration, typical.rate_for(aim))
 
     def _spent(self, exploration: Exploration, least_rate: float, rate: float) -> float:
-        """Both the mean over all draws and this draw must fit. The first keeps the chances true."""
+        """Return the mean cost of the batch at this rate.
+
+        Both the mean over all draws and this draw must fit. The first keeps the chances true.
+        """
         offers, rate = self.offers, max(rate, least_rate)
         best = offers.charged(rate).argmin(axis=1)
         chances = exploration.scaled(offers, rate).chances(offers, rate, best)

@@ -25,7 +25,10 @@ _NEIGHBOURS = 32
 
 @dataclass(frozen=True)
 class Schedules:
-    """Both arrays have the shape (rows, turns). A turn of no seconds is unused."""
+    """Hold the solvers to run on each row, and for how long.
+
+    Both arrays have the shape (rows, turns). A turn of no seconds is unused.
+    """
 
     solvers: np.ndarray
     seconds: np.ndarray
@@ -51,7 +54,7 @@ class Schedules:
 
 @dataclass(frozen=True)
 class Scheduler:
-    """Times are shares of the cutoff."""
+    """Divide each row's time among solvers. Times are shares of the cutoff."""
 
     cutoff: float
     duels: Duels
@@ -74,7 +77,7 @@ class Scheduler:
         return np.asarray((expected + handicap).argsort(axis=1, kind="stable"))
 
     def schedules(self, near: Neighbourhoods, ranking: np.ndarray) -> Schedules:
-        """`ranking` has the solvers that may run, the pick first."""
+        """Return each row's schedule. `ranking` has the solvers that may run, the pick first."""
         nearest, weights = near.nearest(self.rule)
         known = near.indexed.errors[nearest] + np.asarray(near.indexed.labels)[nearest, None]
         needed = np.take_along_axis(known, ranking[:, None], axis=2) / self.cutoff

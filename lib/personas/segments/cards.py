@@ -25,7 +25,7 @@ class Cards:
     periods: list[str]  # with --time, the start of each block's period
 
     def figures(self, persona: int, best: int) -> dict[str, Any]:
-        """`best` was chosen without the test rows."""
+        """Return a persona's figures on the test rows. `best` was chosen without those."""
         own, single = self.groups[persona], self.single_best.best
         record = {"best_algorithm": self.names[best], "errors": {}, "confident": False}
         record |= {"differs": "", "holds": False, "by_period": {}}

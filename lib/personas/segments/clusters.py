@@ -52,7 +52,9 @@ def find_personas(
     seed: int,
     large: dict[int, int] | None = None,
 ) -> Personas:
-    """`columns` are the features that a reader can make sense of.
+    """Find the personas.
+
+    `columns` are the features that a reader can make sense of.
 
     `wanted` marks the algorithms that someone might use, however they fare in any one group.
     `large` has the number of levels of each category that is to be cut into sets.
@@ -92,7 +94,10 @@ def find_personas(
 
 
 def _is_steady(known: np.ndarray, later: np.ndarray) -> bool:
-    """Forward in time, a date or a slow column would cut out groups that never come again."""
+    """Tell whether a column's later values are spread as its known ones.
+
+    Forward in time, a date or a slow column would cut out groups that never come again.
+    """
     return bool(ks_2samp(known, later, method="asymp").statistic < _MOST_SHIFT)
 
 
@@ -171,7 +176,11 @@ def merge_alike(
 def _with_one_rule_each(
     groups: list[tuple[int, ...]], leaves: Leaves, size: Callable[[tuple[int, ...]], float]
 ) -> list[tuple[int, ...]]:
-    """Of the groups that need several rules, the largest stays as the rest. The others part."""
+    """Give every group but one a single rule.
+
+    The largest group that no single rule describes becomes "all other rows". Any other such group
+    is split.
+    """
     plain = [own for own in groups if leaves.has_rule(own)]
     if not (tangled := [own for own in groups if own not in plain]):
         return groups
@@ -182,7 +191,7 @@ def _with_one_rule_each(
 
 
 def confirmed(personas: Personas, validation: Embedded, single_best: SingleBest) -> Personas:
-    """The single best takes the place of a persona's winner that it beats on validation rows.
+    """Replace a persona's winner by the single best, where that is better on validation rows.
 
     Train rows were predicted by the folds' models, which need not rank as the served ones do.
     """

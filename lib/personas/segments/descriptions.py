@@ -70,7 +70,10 @@ Condition = Between | Among
 
 @dataclass(frozen=True)
 class Description:
-    """It holds where all the conditions of any one clause do. The rest is where none does."""
+    """Describe a persona by conditions on the columns.
+
+    It holds where all the conditions of any one clause do. The rest is where none does.
+    """
 
     clauses: tuple[tuple[Condition, ...], ...]
     is_rest: bool = False

@@ -49,7 +49,10 @@ def _without_small_levels(named: pd.Series, order: list[str]) -> pd.Series:
 
 
 def _values(column: Column, written: pd.Series, parsed: pd.Series) -> tuple[pd.Series, list[str]]:
-    """A value that few rows share could single a person out, so it is not named."""
+    """Return each row's value as its segment, and the segments' names in order.
+
+    A value that few rows share could single a person out, so it is not named.
+    """
     counts = parsed.value_counts().sort_index().sort_values(ascending=False, kind="stable")
     kept = counts.index[counts >= FEWEST_SHARING][:_MOST_LEVELS].sort_values()
     is_kept = parsed.isin(kept)
@@ -60,7 +63,10 @@ def _values(column: Column, written: pd.Series, parsed: pd.Series) -> tuple[pd.S
 
 
 def _bands(column: Column, written: pd.Series, parsed: pd.Series) -> tuple[pd.Series, list[str]]:
-    """Each band starts above a quantile, so that a value which most rows have gets its own."""
+    """Return each row's band of values, and the bands' names in order.
+
+    Each band starts above a quantile, so that a value which most rows have gets its own.
+    """
     values = parsed.dropna().to_numpy()
     distinct = np.unique(values)
     quantiles = np.quantile(values, np.arange(1, _BANDS) / _BANDS, method="lower")

@@ -25,7 +25,10 @@ _DESCRIBED_ROWS = 5_000
 
 @dataclass(frozen=True)
 class Profiler:
-    """A row's profile says how near to the best each algorithm comes among its neighbours."""
+    """Compute rows' profiles.
+
+    A row's profile says how near to the best each algorithm comes among its neighbours.
+    """
 
     k: int
     cushion: float  # it keeps errors that are all tiny from seeming far apart
@@ -41,7 +44,7 @@ class Profiler:
 
 @dataclass(frozen=True)
 class Personas:
-    """The personas are ordered from the largest down.
+    """Assign rows to personas, which are ordered from the largest down.
 
     A row belongs to the nearest of the `centres`.
 

@@ -25,7 +25,9 @@ class Difference(NamedTuple):
 
 @dataclass(frozen=True)
 class Group:
-    """`sums` has a row for each block: its weight, its shortfall, and each algorithm's error.
+    """Hold the totals of a group of rows.
+
+    `sums` has a row for each block: its weight, its shortfall, and each algorithm's error.
 
     The shortfall is how far labels lie above the single best's predictions, in its usual misses.
     """

@@ -99,7 +99,10 @@ def _selected(
 def _in_shadow(
     source: Source, request: Request, settings: Settings, scratch: Scratch
 ) -> Table | None:
-    """A challenger that cannot take the rows must not hold up the model that is served."""
+    """Return the challenger's selections, if there is one and it can take the rows.
+
+    A challenger that cannot take the rows must not hold up the model that is served.
+    """
     if request.shadow is None:
         return None
     try:
@@ -133,7 +136,10 @@ def _recent_loss(run: RunFolder, model: StoredFile, scratch: Scratch) -> float |
 
 
 def _check_budget(chosen: Table, budget: float | None) -> None:
-    """A large batch's rate comes from a sample, which a few very long rows could mislead."""
+    """Refuse selections whose mean expected cost is over the budget.
+
+    A large batch's rate comes from a sample, which a few very long rows could mislead.
+    """
     if budget is None:
         return
     spent = chosen.totals(spent=("mean", "expected_cost"))["spent"]

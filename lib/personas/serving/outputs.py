@@ -17,7 +17,10 @@ _ALWAYS_BESIDE = ("rows", "errors", "embeddings")
 
 
 def check_apart(source: str, output: str) -> None:
-    """Inside an input folder, an output would be read as data next time."""
+    """Refuse an output that overlaps the input.
+
+    Inside an input folder, an output would be read as data next time.
+    """
     if catalog.is_name(source) or catalog.is_name(output):
         overlaps = _same_name(source, output)
     else:
@@ -28,7 +31,10 @@ def check_apart(source: str, output: str) -> None:
 
 
 def check_outside_runs(engine: Engine, run: RunFolder, output: str) -> None:
-    """Only training writes a run's tables and models, be it this run or another."""
+    """Refuse an output that belongs to a run.
+
+    Only training writes a run's tables and models, be it this run or another.
+    """
     if any(contains(own, output) or _same_name(own, output) for own in run.own_locations()):
         raise RunError(f"{output} belongs to the run itself; choose another --output")
     if _is_in_a_run(engine, output):
@@ -63,13 +69,19 @@ def existing_columns(engine: Engine, output: str, needed: set[str], kind: str) -
 
 
 def mark(output: str) -> None:
-    """A first write that is killed leaves files and no commit. This shows whose they are."""
+    """Mark an output's folder as one of ours, before anything is written there.
+
+    A first write that is killed leaves files and no commit. This shows whose they are.
+    """
     if not (catalog.is_name(output) or files.exists(f"{output}/{_MARK}")):
         files.create(f"{output}/{_MARK}", b"")
 
 
 def in_turn(run: RunFolder, output: str) -> AbstractContextManager[None]:
-    """On S3, Delta lets one driver's commit overwrite another's, so writers must take turns."""
+    """Return a context in which no other job writes to this output on S3.
+
+    On S3, Delta lets one driver's commit overwrite another's, so writers must take turns.
+    """
     is_name = catalog.is_name(output)
     folder = f"{run.work}/turns/{files.stamp(output.casefold())}" if is_name else f"{output}/_turns"
     return claim.turn(folder, output) if folder.startswith("s3") else nullcontext()
@@ -112,7 +124,7 @@ def adopt_catalog_tables(engine: Engine, run: RunFolder) -> None:
 
 
 def _same_name(one: str, other: str) -> bool:
-    """A name may leave out its catalog."""
+    """Tell whether two catalog names mean one table. A name may leave out its catalog."""
     if not (catalog.is_name(one) and catalog.is_name(other)):
         return False
     parts = (name.replace("`", "").casefold().split(".")[::-1] for name in (one, other))

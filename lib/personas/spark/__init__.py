@@ -1,4 +1,4 @@
-"""This is the only code that imports pyspark."""
+"""Carry out the engine's work on Spark. No other code imports pyspark."""
 
 import os
 

@@ -1,4 +1,7 @@
-"""A column of a table has one type, yet an id is text in a CSV batch and a number in the next."""
+"""Fit a batch's columns to the types of a stored table.
+
+A column of a table has one type, yet an id is text in a CSV batch and a number in the next.
+"""
 
 from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame

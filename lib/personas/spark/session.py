@@ -52,7 +52,10 @@ PACKAGES = {
 
 
 def find_or_start(input_bytes: int = 0, locations: Sequence[str] = ()) -> SparkSession:
-    """The session is never stopped here, because it may belong to the caller."""
+    """Return the platform's or the user's session, or else start a local one.
+
+    The session is never stopped here, because it may belong to the caller.
+    """
     if active := SparkSession.getActiveSession():
         return active
     if _PROVIDED & os.environ.keys():
@@ -136,13 +139,19 @@ def _launched(options: SparkConf | None = None) -> SparkConf:
 
 
 def _download_lock() -> FileLock:
-    """Ivy does not lock its cache, so two first starts would spoil each other's downloads."""
+    """Return the lock to hold while Spark fetches its packages.
+
+    Ivy does not lock its cache, so two first starts would spoil each other's downloads.
+    """
     folder = Path.home() if os.access(Path.home(), os.W_OK) else Path(tempfile.gettempdir())
     return FileLock(folder / ".personas-ivy.lock")
 
 
 def _with_retries(master: str | None) -> str:
-    """A cluster tries a failed task again, but a local Spark does so only if its master says."""
+    """Return a local master that tries a failed task again.
+
+    A cluster tries a failed task again, but a local Spark does so only if its master says.
+    """
     local = re.fullmatch(r"local(?:\[(\d+|\*)])?", master or "local[*]")
     return f"local[{local[1] or 1},{_TASK_ATTEMPTS}]" if local else str(master)
 
@@ -173,7 +182,10 @@ def _packages() -> tuple[str, str]:
 
 
 def s3_options() -> dict[str, str]:
-    """Hadoop reads the keys from the environment as boto does, but not the endpoint."""
+    """Return the settings with which a local Spark reads S3.
+
+    Hadoop reads the keys from the environment as boto does, but not the endpoint.
+    """
     options = {"impl": "org.apache.hadoop.fs.s3a.S3AFileSystem"}
     if endpoint := os.environ.get("AWS_ENDPOINT_URL"):
         options |= {"endpoint": endpoint, "path.style.access": "true"}
@@ -217,7 +229,10 @@ def _under_spark_submit() -> SparkSession:
 
 @contextmanager
 def _output_sent_to(descriptor: int) -> Iterator[None]:
-    """A JVM started inside keeps writing there, which takes Ivy and log4j off the terminal."""
+    """Send the process's output to this file, inside the block.
+
+    A JVM started inside keeps writing there, which takes Ivy and log4j off the terminal.
+    """
     originals = {stream: os.dup(stream) for stream in (1, 2)}
     for stream in originals:
         os.dup2(descriptor, stream)

@@ -36,7 +36,10 @@ _IN_UTC: dict[str, Any] = (
 
 @dataclass(frozen=True)
 class SparkTable(Table):
-    """Steps in Python wait until Spark needs their result, and then run together in one UDF."""
+    """Implement `Table` on a Spark DataFrame.
+
+    Steps in Python wait until Spark needs their result, and then run together in one UDF.
+    """
 
     base: DataFrame
     steps: tuple[Step, ...] = ()
@@ -217,7 +220,10 @@ def _ordered(order: str) -> Column:
 
 
 def _arrow_type(kind: T.DataType) -> pa.DataType:
-    """A source may have a type that Arrow lacks. That matters only if its column is read."""
+    """Convert a Spark type to Arrow's, or to null if there is none.
+
+    A source may have a type that Arrow lacks. That matters only if its column is read.
+    """
     try:
         return to_arrow_type(kind, **_IN_UTC)
     except (PySparkException, TypeError):

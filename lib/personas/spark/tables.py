@@ -55,7 +55,7 @@ def write(
 
 
 def merge(frame: DataFrame, location: str, keys: Sequence[str]) -> None:
-    """In one commit, replace the rows that have these keys and add the others."""
+    """Replace the rows that have these keys and add the others, in one commit."""
     if not _exists(frame.sparkSession, location):
         write(frame, location)
         return
@@ -76,7 +76,7 @@ def merge(frame: DataFrame, location: str, keys: Sequence[str]) -> None:
 
 
 def delete_batch(spark: SparkSession, location: str, batch: str | None) -> None:
-    """Without a key, every row goes."""
+    """Delete the rows of a batch, or every row if no key is given."""
     if _exists(spark, location) and (batch is None or BATCH in read(spark, location).columns):
         _execute(
             spark, "DELETE FROM", location, "" if batch is None else f"WHERE {_in_batch(batch)}"
@@ -84,7 +84,7 @@ def delete_batch(spark: SparkSession, location: str, batch: str | None) -> None:
 
 
 def _commit(frame: DataFrame, location: str, batch: str | None, partition: str | None) -> None:
-    """It replaces what it writes, so that it is safe to repeat."""
+    """Write a table or one batch of it. That replaces what was there, so it is safe to repeat."""
     spark, is_name = frame.sparkSession, catalog.is_name(location)
     unmerged = _UNMERGED if partition else {}
     if not _exists(spark, location):
@@ -116,7 +116,10 @@ def _commit(frame: DataFrame, location: str, batch: str | None, partition: str |
 
 
 def _enable_features(spark: SparkSession, location: str, schema: T.StructType) -> None:
-    """Delta turns these on by itself only for a new table."""
+    """Turn on the Delta features that new columns need.
+
+    Delta turns these on by itself only for a new table.
+    """
     stored = read(spark, location).schema
     features: dict[str, str] = {}
     if _needs_mapping(schema) and not _needs_mapping(stored):

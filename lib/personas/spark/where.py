@@ -24,7 +24,10 @@ _WHOLE_ROW = "\x1frow"  # a name that no header has
 
 
 def filtered(source: Source, expression: str, hints: Hints) -> Source:
-    """In the expression, a text file's numbers and dates have their types."""
+    """Keep the rows for which a Spark SQL expression holds.
+
+    In the expression, a text file's numbers and dates have their types.
+    """
     spoken = expression.replace("``", "`")
     named = [n for n in source.names if re.search(rf"(?<!\w){re.escape(n)}(?!\w)", spoken, re.I)]
     typed = {name: F.col(f"c{source.names.index(name)}") for name in named}
@@ -70,7 +73,10 @@ def _with_types(
 
 
 def _exact(rows: DataFrame, text: Column, number: Column) -> Column:
-    """A double cannot tell long ids apart, so a column of those is read again from its text."""
+    """Return a column's numbers in a type that holds them exactly.
+
+    A double cannot tell long ids apart, so a column of those is read again from its text.
+    """
     digits = F.regexp_extract(text, r"^([-+]?\d{1,38})(\.0*)?$", 1)
     odd = F.count_if(number.isNotNull() & (digits == ""))
     largest, others = rows.agg(F.max(F.abs(number)), odd).collect()[0]

@@ -5,7 +5,9 @@ from zipimport import zipimporter
 
 
 def keep_zip_listings() -> None:
-    """Each task starts by invalidating Python's import caches.
+    """Stop a Python worker from reading pyspark's zip file again for every task.
+
+    Each task starts by invalidating Python's import caches.
 
     Before Python 3.13, that reads pyspark's zip file again for each of its packages, which takes
     longer than most tasks on a small table. A zip file that is added later is still found.

@@ -1,1 +1,1 @@
-"""Each file here is one stage. Each has a `perform`, which `personas.stage` declares."""
+"""Define the stages, one in each file. Each has a `perform`, which `personas.stage` declares."""

@@ -46,7 +46,10 @@ def perform(context: Context) -> Facts:
 
 
 def _was_chosen(point: Candidate, chosen: dict[str, Any]) -> bool:
-    """What was chosen also has the length at which it stopped, and that suits one size only."""
+    """Tell whether the run chose this point of an algorithm's grid.
+
+    What was chosen also has the length at which it stopped, and that suits one size only.
+    """
     own = chosen.get(point.algorithm)
     return own is not None and own | point.parameters == own
 

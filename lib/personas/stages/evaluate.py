@@ -82,7 +82,7 @@ def _caveat_on_time(context: Context, predictor: Predictor) -> str:
 
 
 def _by_period(context: Context, sums: pd.DataFrame) -> dict[str, dict[str, float]]:
-    """With --time, return each period's loss for what is served and for its baselines."""
+    """Return each period's loss for what is served and for its baselines, under --time."""
     if not (starts := context.current["prepare"].get("periods")):
         return {}
     shown = sums[sums["selector"].isin(["estimate", "single_best", "tuned_boosting"])]

@@ -47,7 +47,10 @@ def perform(context: Context) -> Facts:
 
 
 def _commit_seconds(context: Context) -> float:
-    """A small run is mostly small writes, whose time depends on the storage."""
+    """Time one small Delta commit.
+
+    A small run is mostly small writes, whose time depends on the storage.
+    """
     began = time.perf_counter()
     context.engine.write(
         context.engine.small_table(pd.DataFrame({"a": [0]})), context.scratch.place()

@@ -79,7 +79,10 @@ def _better_boosted_member(data: RunData) -> str | None:
 
 
 def _member_is_better(member: str, baselines: dict[str, Baseline], data: RunData) -> bool:
-    """One stretch of time can stop a fit too early, and then the mean of the folds does better."""
+    """Tell whether the pool's boosted member beats the baseline's own fit on validation rows.
+
+    One stretch of time can stop a fit too early, and then the mean of the folds does better.
+    """
     rows = data.tuning
     refitted = baselines["tuned_boosting"].answer(rows.features, rows.predictions).on(rows)
     own = rows.errors[:, data.context.algorithms.index(member)]

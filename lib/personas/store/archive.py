@@ -58,7 +58,7 @@ def pack(value: Any, files: Contents, name: str = "part") -> Any:
 
 
 def unpack(tree: Any, load: Callable[[str], Any]) -> Any:
-    """`load` gives what a file holds, by its name."""
+    """Rebuild a value from its tree. `load` gives what a file holds, by its name."""
     match tree:
         case list():
             return [unpack(each, load) for each in tree]

@@ -30,7 +30,7 @@ _PATIENCE_SECONDS = 3_600
 
 
 class _Taken(RunError):
-    """Another job holds the claim."""
+    """Signal that another job holds the claim."""
 
 
 @contextmanager
@@ -94,7 +94,7 @@ def claim(folder: str) -> Iterator[Callable[[], None]]:
 
 
 def holder(folder: str) -> str | None:
-    """Who holds a live claim, in words."""
+    """Say who holds a live claim, if anyone does."""
     return _alive(_latest(folder)[1])
 
 
@@ -120,7 +120,10 @@ def _alive(record: dict[str, Any]) -> str | None:
 
 
 def _await_a_sign_of_life(folder: str) -> None:
-    """A scheduler may retry at once, on another machine. Only time tells that the holder died."""
+    """Wait until another machine's claim is renewed, or has lapsed.
+
+    A scheduler may retry at once, on another machine. Only time tells that the holder died.
+    """
     _, first = _latest(folder)
     if (other := _alive(first)) and first["host"] != socket.gethostname():
         log.info(f"{folder} is claimed by {other}; waiting to see whether that job is alive")

@@ -30,7 +30,10 @@ def installed() -> dict[str, str]:
 
 
 def mismatch(recorded: dict[str, str], content: Callable[[], bytes]) -> str | None:
-    """Only a library whose pickles are in the content counts."""
+    """Say which library is too unlike the one that made this content, if any is.
+
+    Only a library whose pickles are in the content counts.
+    """
     for library, (module, parts) in _PICKLED.items():
         then, now = recorded.get(library), installed().get(library)
         differs = then and now and then.split(".")[:parts] != now.split(".")[:parts]

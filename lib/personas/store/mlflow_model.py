@@ -107,7 +107,7 @@ def _with_stakes(predictor: Predictor, asked: Constraints) -> Predictor:
 
 
 def _text_encoder(predictor: Predictor) -> SentenceEncoder | None:
-    """All of a model's texts share one."""
+    """Return the pretrained encoder that the model's texts share, if there is one."""
     return next((text.encoder for text in predictor.inputs.encoding.texts), None)
 
 
@@ -133,7 +133,10 @@ def _requirements(predictor: Predictor, models: Path) -> list[str]:
 
 
 def _signature(predictor: Predictor, asked: Constraints) -> Any:
-    """An input may have any type, since the model parses its cells as `select` does."""
+    """Return the export's MLflow signature.
+
+    An input may have any type, since the model parses its cells as `select` does.
+    """
     from mlflow.models import ModelSignature
     from mlflow.types import ParamSchema, ParamSpec
     from mlflow.types.schema import AnyType, Array, ColSpec, DataType, Map, Object, Property, Schema
@@ -199,7 +202,7 @@ def _for_spark_udf(chosen: pd.DataFrame, types: dict[str, pa.DataType]) -> pd.Da
 
 
 class _EmptyAsNull(pd.arrays.StringArray):
-    """This text is null where it is empty, once MLflow has cast it for Spark."""
+    """Hold text that becomes null where it is empty, once MLflow has cast it for Spark."""
 
     def astype(self, dtype: Any, copy: bool = True) -> Any:
         if isinstance(dtype, np.dtype) and dtype.kind == "U":

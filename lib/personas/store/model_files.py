@@ -174,7 +174,10 @@ def record(manifest_file: StoredFile) -> dict[str, Any]:
 
 
 def _checksum(facts: dict[str, Any]) -> str:
-    """The library versions stay open to whoever has checked that an upgrade changes nothing."""
+    """Hash a manifest, without its library versions.
+
+    Someone who has checked that an upgrade changes nothing may then edit those.
+    """
     return files.stamp({k: v for k, v in facts.items() if k not in ("checksum", "libraries")})
 
 
@@ -255,7 +258,10 @@ def _assemble(manifest_file: StoredFile) -> Predictor:
             raise RunError(f"{location} {mismatch}; install that version, or train again")
 
     def load(name: str) -> Any:
-        """The large files are mapped into memory, so that a machine's workers share them."""
+        """Read one of the model's files.
+
+        The large files are mapped into memory, so that a machine's workers share them.
+        """
         if name.endswith(".npy"):
             return np.asarray(np.load(parts[name].local_path(), mmap_mode="r"))
         if name.endswith(".faiss"):

@@ -23,7 +23,10 @@ _SCHEMA = pa.schema([pa.field("pairs", pa.float32(), nullable=False)])
 
 @dataclass(frozen=True)
 class PairStream:
-    """A shard is a float32 array of rows, of pairs with two ends, or of batches of rows."""
+    """Write shards to Parquet, and stream them back through Petastorm.
+
+    A shard is a float32 array of rows, of pairs with two ends, or of batches of rows.
+    """
 
     folder: str
     shape: tuple[int, ...]  # of one row, pair or batch

@@ -29,7 +29,10 @@ def publish(run: RunFolder, version: str) -> None:
 def publish_unless_worse(
     run: RunFolder, version: str, compare: Callable[[StoredFile], Comparison | None]
 ) -> dict[str, Any]:
-    """`compare` tries the published model against this one, if they have the same target."""
+    """Publish a model, unless it does worse than the published one.
+
+    `compare` tries the published model against this one, if they have the same target.
+    """
     serving, comparison = model_files.published(run.models), None
     if serving not in (None, version):
         try:

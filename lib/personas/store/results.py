@@ -43,7 +43,7 @@ def report(run: RunFolder, version: str) -> str:
 
 
 def show_published(run: RunFolder) -> None:
-    """`report.html` is the published model's, once that has one."""
+    """Copy the published model's report to `report.html`, once it has one."""
     own = _page(run, str(model_files.published(run.models)))
     if files.exists(own) and files.digest(own) != files.digest(run.report):
         keep_earlier(run)

@@ -55,7 +55,10 @@ def log_run(settings: Settings, metrics: pd.DataFrame, page: str, tags: dict[str
 
 @contextmanager
 def _client(failure: str) -> Iterator[Any]:
-    """A client of its own leaves the caller's runs alone."""
+    """Provide an MLflow client, and turn its failures into ours.
+
+    A client of its own leaves the caller's runs alone.
+    """
     try:
         from mlflow import MlflowClient
         from mlflow.exceptions import MlflowException

@@ -27,7 +27,7 @@ class Pick:
 
 @dataclass(frozen=True)
 class AdjustedPick(Pick):
-    """A pick whose predictions were then calibrated, or kept within the label's limits."""
+    """Hold a pick whose predictions were then calibrated, or kept within the label's limits."""
 
     values: np.ndarray
 
@@ -58,7 +58,10 @@ class Prediction:
 
 @dataclass(frozen=True)
 class Ranking:
-    """A ranking becomes a pick on scored rows, where some algorithms may be silent."""
+    """Hold each row's order of the algorithms.
+
+    A ranking becomes a pick on scored rows, where some algorithms may be silent.
+    """
 
     algorithms: np.ndarray  # (rows, algorithms), as positions with the best first
 

@@ -56,7 +56,7 @@ class Examples(ByRow):
 
 @dataclass(frozen=True)
 class Validation:
-    """One half of these rows tunes, and the other calibrates."""
+    """Hold the validation rows. One half of them tunes, and the other calibrates."""
 
     examples: Examples
     calibrates: np.ndarray
@@ -100,7 +100,7 @@ def without_wild(
 
 
 def with_stand_ins(predictions: np.ndarray) -> np.ndarray:
-    """As an input, a missing prediction is the median of the row's others."""
+    """Replace a missing prediction by the median of the row's others, for use as an input."""
     if not (missing := ~np.isfinite(predictions)).any():
         return predictions
     medians = np.ma.median(np.ma.masked_array(predictions, missing), axis=1, keepdims=True)

@@ -42,7 +42,10 @@ class Loss(ABC):
         return self.objectives[1]
 
     def expected(self, outcomes: np.ndarray, weights: np.ndarray, prediction: Any) -> np.ndarray:
-        """`outcomes` is (rows, sample, predictions), and the result (rows, predictions)."""
+        """Return each prediction's mean loss over a weighted sample of outcomes.
+
+        `outcomes` is (rows, sample, predictions), and the result (rows, predictions).
+        """
         return np.asarray((weights[:, None, :] @ self(outcomes, prediction))[:, 0])
 
 
@@ -118,7 +121,7 @@ class Pinball(NumberLoss):
 
 
 class Deviance(NumberLoss):
-    """This is a loss for rates, such as claims a year, which are above 0 and act by factors."""
+    """Define a loss for rates, such as claims a year, which are above 0 and act by factors."""
 
     heading, lowest, of_residuals = "deviance", 0, SquaredError()
     power: float  # of the mean, with which the label's variance grows
@@ -145,7 +148,7 @@ class PoissonDeviance(Deviance):
 
 @dataclass(frozen=True)
 class TweedieDeviance(Deviance):
-    """It suits amounts that are often 0 and otherwise spread out, such as the cost of claims."""
+    """Define a loss for amounts that are often 0, such as the cost of claims."""
 
     power: float = 1.5
 
@@ -163,7 +166,10 @@ class TweedieDeviance(Deviance):
 
 
 class ClassLoss(Loss):
-    """A label is a class's position, or -1 for one never seen. A prediction has one more axis."""
+    """Define a loss for classes.
+
+    A label is a class's position, or -1 for one never seen. A prediction has one more axis.
+    """
 
     objectives = "multiclass", "MultiClass"
 

@@ -23,7 +23,10 @@ _FORETOLD = 0.02  # of the variance in which algorithms are present
 
 @dataclass(frozen=True)
 class NotRun:
-    """A linear model is a slope by feature and algorithm, and last the intercepts."""
+    """Fill in the results of algorithms that were not run on a row.
+
+    A linear model is a slope by feature and algorithm, and last the intercepts.
+    """
 
     guesses: np.ndarray
     presence: np.ndarray  # of the chances, for rows that do not give their own
@@ -35,7 +38,10 @@ class NotRun:
     def of(
         cls, features: np.ndarray, results: np.ndarray, given: np.ndarray | None = None
     ) -> "NotRun":
-        """`results` is NaN where absent, and each row may be `given` the chance of its own."""
+        """Learn to guess the absent results, and the chances of being run.
+
+        `results` is NaN where absent, and each row may be `given` the chance of its own.
+        """
         present = np.isfinite(results)
         presence = _presence(features, present, may_vary=given is None)
         chances, weight = _chances(presence, features, given), np.zeros(results.shape)

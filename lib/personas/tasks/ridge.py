@@ -19,7 +19,10 @@ class RidgePath:
     def of(
         cls, inputs: np.ndarray, target: np.ndarray, weight: np.ndarray, variance: float
     ) -> "RidgePath":
-        """There is no intercept. `variance` is that of all the inputs together."""
+        """Fit a ridge regression for each penalty, and find its leave-one-out errors.
+
+        There is no intercept. `variance` is that of all the inputs together.
+        """
         root = np.sqrt(weight)
         scaled = inputs * root[:, None]
         if len(inputs) < inputs.shape[1]:

@@ -17,7 +17,10 @@ _TIE = 1e-12  # of the largest payoff; decisions that earn alike go to the likel
 
 @dataclass(frozen=True)
 class Stakes:
-    """A threshold decides if there is one, then a payoff, and else the likeliest class wins."""
+    """Choose a class from its probabilities.
+
+    A threshold decides if there is one, then a payoff, and else the likeliest class wins.
+    """
 
     positive: int | None = None  # the position of the class that is looked for
     payoff: np.ndarray | None = None  # (true class, chosen class)
@@ -25,7 +28,10 @@ class Stakes:
 
     @classmethod
     def usual(cls, shares: np.ndarray) -> "Stakes":
-        """Of two classes with these shares, the rarer is the positive one."""
+        """Return the default rule.
+
+        Of two classes with these shares, the rarer is the positive one.
+        """
         return cls(int(shares[1] <= shares[0]) if len(shares) == 2 else None)
 
     def but(
@@ -87,7 +93,7 @@ def _position(name: Any, classes: Sequence[str], asker: str) -> int:
 
 
 def _matrix(payoff: Payoff, classes: Sequence[str]) -> np.ndarray:
-    """A decision that is not named earns 0."""
+    """Return the payoff by true and chosen class. A decision that is not named earns 0."""
     if not (isinstance(payoff, Mapping) and all(isinstance(e, Mapping) for e in payoff.values())):
         raise SettingsError("select.payoff goes by true class and then by chosen class")
     matrix = np.full((len(classes), len(classes)), np.nan)

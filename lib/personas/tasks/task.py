@@ -47,7 +47,10 @@ class Task(ABC):
     def examples(
         self, features: np.ndarray, answers: np.ndarray, label: np.ndarray, **parts: np.ndarray
     ) -> Examples:
-        """`parts` has `fold` and `block`, and perhaps `errors` and `weight`."""
+        """Return rows with each algorithm's errors.
+
+        `parts` has `fold` and `block`, and perhaps `errors` and `weight`.
+        """
         # That a run will fail is not known beforehand, so no other algorithm can step in.
         answered = has_answer(answers, axes=2) | (not self.has_predictions)
         errors = parts.pop("errors") if "errors" in parts else self.errors(answers, label)
@@ -131,7 +134,7 @@ class Regression(Task):
         return "riip_mpre" if self.loss.quantile == 0.5 else "regret"
 
     def single_best(self, rows: Examples) -> SingleBest:
-        """Its scale is in the label's units, whatever the loss."""
+        """Return the single best. Its scale is in the label's units, whatever the loss."""
         best = super().single_best(rows).best
         return SingleBest(best, float(rows.mean(np.abs(self.shortfall(rows, best)))) or 1.0)
 
@@ -155,7 +158,10 @@ class Regression(Task):
 
 @dataclass(frozen=True)
 class Classification(Task):
-    """A label is a position in `classes`, and a prediction has a probability for each."""
+    """Define the task of predicting a class.
+
+    A label is a position in `classes`, and a prediction has a probability for each.
+    """
 
     loss: Loss = field(default_factory=LogLoss)
     classes: tuple[str, ...] = ()
@@ -212,14 +218,20 @@ class Classification(Task):
 
 @dataclass(frozen=True)
 class PerformanceTable(Task):
-    """The answers are costs or scores and the label is a row's best, so an error is a regret."""
+    """Define the task of choosing an algorithm from known results.
+
+    The answers are costs or scores and the label is a row's best, so an error is a regret.
+    """
 
     cutoff: float | None = None  # of runtimes
 
     has_predictions, words, heading = False, ("regret", "algorithm"), "regret"
 
     def errors(self, answers: np.ndarray, label: np.ndarray) -> np.ndarray:
-        """A missing run is a timeout, or without a cutoff as bad as the table's worst."""
+        """Return each algorithm's regret.
+
+        A missing run is a timeout, or without a cutoff as bad as the table's worst.
+        """
         if self.cutoff:
             charged = np.where(answers < self.cutoff, answers, TIMEOUT_PENALTY * self.cutoff)
             return np.asarray(charged - charged.min(axis=1, keepdims=True))

@@ -14,7 +14,7 @@ _ROUNDING = 1e-9
 
 
 class Lead(NamedTuple):
-    """How far one loss is below another, as a share of that, and the bounds of this share."""
+    """Hold how far one loss is below another, as a share of that, and the bounds of this share."""
 
     share: float
     low: float
@@ -46,7 +46,7 @@ class Totals:
 
     @classmethod
     def of(cls, sums: pd.DataFrame) -> "Totals":
-        """`sums` has `weight` and `loss` by `selector` and `block`."""
+        """Build the totals from `sums`, which has `weight` and `loss` by `selector` and `block`."""
         losses, sizes = (
             sums.pivot(index="block", columns="selector", values=each)
             for each in ("loss", "weight")

@@ -26,7 +26,10 @@ Facts = dict[str, Any]
 
 @dataclass
 class Context:
-    """The first write withdraws the stage's old record, so a kill leaves it to be redone."""
+    """Give a stage its settings and tables, and record what it writes.
+
+    The first write withdraws the stage's old record, so a kill leaves it to be redone.
+    """
 
     run: RunFolder
     stage: Stage

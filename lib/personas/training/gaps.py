@@ -13,7 +13,10 @@ from personas.training.context import Context
 
 @dataclass(frozen=True)
 class Given(Rows):
-    """Results and costs are by row and algorithm, with NaN for none."""
+    """Hold what a performance table gave for its rows.
+
+    Results and costs are by row and algorithm, with NaN for none.
+    """
 
     results: np.ndarray
     costs: np.ndarray

@@ -70,7 +70,10 @@ def selector_name(algorithm: str) -> str:
 
 
 def _answer(column: pa.ChunkedArray, names: list[str]) -> Answer:
-    """A baseline's column names algorithms where it picks, and else holds its predictions."""
+    """Read a baseline's answers from its column.
+
+    A baseline's column names algorithms where it picks, and else holds its predictions.
+    """
     if pa.types.is_string(column.type):
         return Pick(pd.Index(names).get_indexer(column.to_pandas()))
     return Prediction(matrix(column) if pa.types.is_list(column.type) else column.to_numpy())

@@ -89,7 +89,7 @@ def persona_table(context: Context, predictor: Predictor) -> pd.DataFrame:
 
 
 def _without_small_figures(table: pd.DataFrame) -> pd.DataFrame:
-    """Blank what under five test rows would tell of themselves."""
+    """Empty the figures of any persona with under five test rows, which would give those away."""
     is_small = table["size"] < FEWEST_SHARING
     table.loc[is_small, table.filter(regex="^(label_mean|loss|gain|bias)").columns] = np.nan
     for name in ("label_shares", "errors", "by_period"):

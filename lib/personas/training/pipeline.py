@@ -99,7 +99,10 @@ def check_label(settings: Settings) -> None:
 
 
 def _refuse_if_too_short(engine: Engine, run: RunFolder) -> None:
-    """This needs no Spark. A run that already has its plan for this limit goes on."""
+    """Refuse a time limit that is too short for any model.
+
+    This needs no Spark. A run that already has its plan for this limit goes on.
+    """
     limit, location = run.settings.time_limit, run.settings.data.input
     if limit is None or limit == run.stages.get("plan", {}).get("settings", {}).get("time_limit"):
         return
@@ -191,7 +194,10 @@ class Pipeline:
         log.info(f"{name} took {record['seconds']:.0f} s")
 
     def _has_time_for_report(self) -> bool:
-        """A command that has done nothing else always has, or the report could never be added."""
+        """Tell whether the time limit leaves room for the report.
+
+        A command that has done nothing else always has room, or the report could never be added.
+        """
         plan = self.run.plan
         return not (plan and self.performed) or plan["report_seconds"] <= self.seconds_left()
 

@@ -13,7 +13,10 @@ from personas.updating import ledger, outcome_rows, signatures
 
 
 def publish(context: Context, trained: Predictor, prices: dict[str, float], facts: Facts) -> Facts:
-    """The model first takes in any late labels or outcomes. `facts` describe its index."""
+    """Store the model, and publish it unless it is worse.
+
+    The model first takes in any late labels or outcomes. `facts` describe its index.
+    """
     run, settings = context.run, context.settings
     target = settings.data.label or ("-scores" if settings.data.scores else "-costs")
     target = ledger.target_of(target, settings.has_classes)
@@ -45,7 +48,10 @@ def publish(context: Context, trained: Predictor, prices: dict[str, float], fact
 
 
 def _holdout(context: Context) -> Holdout:
-    """With its gaps left as failures, a log would favour the model most like its logger."""
+    """Return the rows on which the old and the new model are compared, with a log's gaps filled.
+
+    With its gaps left as failures, a log would favour the model most like its logger.
+    """
     holdout: Holdout = context.run.part("holdout").get()
     if not (not_run := gaps.stored(context)):
         return holdout

@@ -35,7 +35,10 @@ def write_rows(
     shards = math.ceil(min(count, most) * width / SHARD_VALUES)
 
     def parcels(batch: pa.Table) -> dict[str, Any]:
-        """Spark pays for every record that it shuffles, so a shard's rows go in one parcel."""
+        """Pack a batch's rows into one record for each shard.
+
+        Spark pays for every record that it shuffles, so a shard's rows go in one parcel.
+        """
         values, keys = from_bytes(pack(batch), np.float32), batch["key"].to_numpy()
         members: Any = pd.Series(keys).groupby(keys % shards).indices
         return {
@@ -110,7 +113,10 @@ class Miner:
 
     def batches(self, plan: BatchPlan, columns: int, width: int) -> Iterator[np.ndarray]:
         def enrol(batch: pa.Table) -> dict[str, Any]:
-            """Spark pays for every record that it shuffles, so a shard's members go in a parcel."""
+            """Send each of a batch's rows to the shards that it belongs to.
+
+            Spark pays for every record that it shuffles, so a shard's members go in a parcel.
+            """
             values = matrix(batch["values"])
             shards = dict(by_shard(plan.members(values[:, :columns], batch["key"].to_numpy())))
             fields = {name: [own[name].to_numpy() for own in shards.values()] for name in _MEMBERS}

@@ -30,7 +30,10 @@ _FEWEST_TELLING_ROWS, _TELLING = 5, 2  # so few rows count only if the loss is t
 
 
 def with_same_positive(decision: Decision, context: Context) -> Decision:
-    """If the other class became the rarer, a scheduled `--threshold` would change its meaning."""
+    """Keep the positive class of the published model.
+
+    If the other class became the rarer, a scheduled `--threshold` would change its meaning.
+    """
     classes = context.inputs.classes
     if len(classes) != 2 or context.settings.select.positive is not None:
         return decision
@@ -78,7 +81,10 @@ class Successor:
         return late_rows.collected(rows, signatures.record, settings)
 
     def _on_late_rows(self, published: StoredFile) -> Comparison | None:
-        """Each model gets all the late labels but the newest, and is tried on those."""
+        """Compare the two models on the newest late labels.
+
+        Each model gets all the late labels but the newest, and is tried on those.
+        """
         context, ours = self.context, self.late
         if ours is None or (old := _comparable(published)).selector.indexed.labels is None:
             return None
@@ -135,7 +141,10 @@ class Successor:
 
 
 def _comparable(published: StoredFile) -> Predictor:
-    """The new model is tried as it was measured, so the old one must not have more rows either."""
+    """Load the published model in the form in which it can be compared with the new one.
+
+    The new model is tried as it was measured, so the old one must not have more rows either.
+    """
     model = model_files.load(published)
     has_more = model.measured or isinstance(model.overlay, OutcomeOverlay)
     return model.as_measured() if has_more else model

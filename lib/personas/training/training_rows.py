@@ -94,7 +94,10 @@ class RunData(TrainingData):
 
     @property
     def reference(self) -> Examples:
-        """With --time or on a large table, only validation rows are scored as new rows will be."""
+        """Return the rows on which the algorithms are ranked.
+
+        With --time or on a large table, only validation rows are scored as new rows will be.
+        """
         is_unlike = self.context.settings.data.time or self.context.is_large
         return self.validation.examples if is_unlike else self.known
 

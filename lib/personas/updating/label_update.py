@@ -81,7 +81,10 @@ def _only_repeats_training(batch: pa.Table) -> np.ndarray:
 
 
 def _strange_classes(changes: Table, model: Predictor) -> str | None:
-    """A few are recorded for the next training. Many mean that the label is written otherwise."""
+    """Warn of labels with unknown classes, or return a reason to refuse if they are most.
+
+    A few are recorded for the next training. Many mean that the label is written in another way.
+    """
     if not (classes := model.inputs.classes):
         return None
     sizes = changes.where("weight", ">", 0).counts_by("class")

@@ -40,7 +40,7 @@ class Late:
     def added_to(
         self, model: Predictor, settings: Settings, but: Collection[str] = ()
     ) -> Predictor:
-        """`but` has the ids of rows to hold back."""
+        """Return the model updated with these rows. `but` has the ids of rows to hold back."""
         rows = self.rows[~pd.Index(self.ids).isin(but)]
         return updating.updated(model, rows, self.withdrawn, settings.index)
 

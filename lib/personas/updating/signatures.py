@@ -23,7 +23,10 @@ _TYPES = {"key": pa.int64(), "signature": pa.int64(), "is_fitted": pa.bool_()}
 
 @dataclass(frozen=True)
 class Signatures:
-    """A signature is a hash of a row's id, cells, label and weight."""
+    """Recognise the rows that a model has already learnt from.
+
+    A signature is a hash of a row's id, cells, label and weight.
+    """
 
     known: Table  # `signature`, and whether the model `is_fitted` on that row
     record: InputRecord
@@ -31,7 +34,10 @@ class Signatures:
 
     @classmethod
     def of_rows(cls, rows: Table, record: InputRecord, is_complete: bool = False) -> Self:
-        """`rows` is the run's table of them. A complete model has taken in the held ones too."""
+        """Compute the signatures of the run's table `rows`.
+
+        `rows` is the run's table of them. A complete model has taken in the held ones too.
+        """
         has_content = "content" in rows.columns
 
         def sign(batch: pa.Table) -> dict[str, Any]:

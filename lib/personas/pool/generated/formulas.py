@@ -35,7 +35,10 @@ class Units:
 
 @dataclass(frozen=True)
 class Formulas:
-    """Each formula is `(a operation b) operation c`, where the second operation may be absent."""
+    """Compute features from formulas of the table's numbers.
+
+    Each formula is `(a operation b) operation c`, where the second operation may be absent.
+    """
 
     terms: np.ndarray  # (formulas, 5): a, the first operation, b, the second, and c
 

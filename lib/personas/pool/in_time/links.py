@@ -17,7 +17,7 @@ _SCALING_STEPS = 5
 
 @dataclass(frozen=True)
 class Shift:
-    """The level is added to the label."""
+    """Add the level to the label."""
 
     loss: NumberLoss
 
@@ -36,7 +36,7 @@ class Shift:
 
 @dataclass(frozen=True)
 class Factor:
-    """The level is the logarithm of a factor, as suits prices, counts and durations."""
+    """Multiply the label by `exp(level)`, as suits prices, counts and durations."""
 
     loss: NumberLoss
 
@@ -57,7 +57,7 @@ class Factor:
 
 @dataclass(frozen=True)
 class Odds:
-    """The level is added to each class's log-odds. Weighing the rows takes it out again."""
+    """Add the level to each class's log-odds. Weighing the rows takes it out again."""
 
     def removed(self, rows: PoolRows, level: np.ndarray) -> PoolRows:
         own = level[np.arange(len(rows)), rows.label.astype(int)]

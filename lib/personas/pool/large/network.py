@@ -17,7 +17,10 @@ _ROWS_SEEN, _FEWEST_PASSES, _MOST_PASSES = 5e6, 2, 12
 
 @dataclass(frozen=True)
 class LargeNetwork:
-    """It has the form of an encoder, whose output is the number or the classes' scores."""
+    """Hold the fitted `mlp` of a large table.
+
+    It has the form of an encoder, whose output is the number or the classes' scores.
+    """
 
     binning: Binning
     layers: Encoder

@@ -52,7 +52,10 @@ def train(settings: NetworkSettings, problem: Problem, stream: RowStream) -> Lea
 
 
 def _train(settings: NetworkSettings, problem: Problem, stream: RowStream) -> Learnt:
-    """The rate falls to zero. Held rows stop it sooner if the network starts to overfit."""
+    """Train the network, at a learning rate that falls to zero.
+
+    Held rows stop it sooner if it starts to overfit.
+    """
     binning = Binning.fine(problem.train.inputs, stream.rows / _ROWS_A_BIN, stream.categories)
     network = _untrained(settings, problem, binning)
     size = settings.batch_size or (_BATCH_ROWS if stream.rows > _MANY_ROWS else _SMALL_BATCH_ROWS)

@@ -13,7 +13,10 @@ format2_pickles.stand_in_for_modules()
 
 
 def fitted_part(stored: Any) -> Any:
-    """Format 2 pickled the part itself, and later ones its archive."""
+    """Restore a fitted part of a pickled estimator.
+
+    Format 2 pickled the part itself, and later ones its archive.
+    """
     return archive.loads(stored) if isinstance(stored, bytes) else format2_pickles.upgraded(stored)
 
 

@@ -25,7 +25,10 @@ _LEARNT_KEYS = 200_000
 
 
 def run_record(record: dict[str, Any]) -> dict[str, Any]:
-    """A stage recorded only those settings that were not that release's defaults."""
+    """Convert the record of a format 2 run.
+
+    A stage recorded only those settings that were not that release's defaults.
+    """
     defaults = json.loads(
         resources.files(__package__).joinpath("format2_defaults.json").read_text()
     )
@@ -60,7 +63,10 @@ def _leaves(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def stage_follows_model(stages: dict[str, dict[str, Any]], stage: str, version: str) -> bool:
-    """A run had one verdict and one report. They are a model's if their stages followed from it."""
+    """Tell whether a stage's record belongs to this version of the model.
+
+    A run had one verdict and one report. They are a model's if their stages followed from it.
+    """
     chain = ["index", "select", "evaluate", "report"]
     records = [stages.get(name, {}) for name in chain[: chain.index(stage) + 1]]
     follows = all(
@@ -118,7 +124,7 @@ def model(
 
 
 def descriptions(selector: Selector, known: Examples, decoder: Decoder) -> list[Description]:
-    """Its models did not hold their personas' descriptions. Word them as that release did."""
+    """Describe the personas as format 2 did, since its models did not hold their descriptions."""
     assert selector.personas
     assigned = np.asarray(selector.decide(known.features, known.predictions).persona)
     columns = range(known.features.shape[1])

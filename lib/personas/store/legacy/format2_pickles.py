@@ -67,7 +67,10 @@ def upgraded(value: Any) -> Any:
 
 
 def stand_in_for_modules() -> None:
-    """Users call `pickle.load` themselves, so the names that it asks for must be importable."""
+    """Register stand-ins for the modules that format 2's pickles name.
+
+    Users call `pickle.load` themselves, so the names that it asks for must be importable.
+    """
     for name in (f"personas.method.{module}" for module in _MODULES.split()):
         module = sys.modules[name] = ModuleType(name)
         vars(module).update({kind: _old_class(kind) for kind in _UPGRADES})
@@ -129,7 +132,10 @@ def _forests(models: list[Any]) -> list[Any]:
 
 
 def pool(models: dict[str, Any]) -> Pool:
-    """The user's own regressors were pipelines, which may have begun by choosing columns."""
+    """Convert the pool of a format 2 model.
+
+    The user's own regressors were pipelines, which may have begun by choosing columns.
+    """
     for name, each in models.items():
         if not isinstance(each, Regressor | FittedModel):
             *chooser, prepare, estimator = (step for _, step in each.steps)
@@ -154,7 +160,7 @@ def _preparation(prepare: Any) -> Preparation:
 
 
 def _pool_rows(level_counts: list[int], **rows: Any) -> PoolRows:
-    """Regressors tell only categories from the rest."""
+    """Convert the rows of a format 2 pool. Regressors tell only categories from the rest."""
     others = tuple(at for at, count in enumerate(level_counts) if not count)
     levels = {at: count for at, count in enumerate(level_counts) if count}
     return PoolRows(**rows, blocks=Blocks(others, (), levels))

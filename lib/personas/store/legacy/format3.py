@@ -43,7 +43,7 @@ def preparation(
 
 @dataclass(frozen=True)
 class TunedBoosting:
-    """This was its baseline `tuned_boosting`, which a model may serve."""
+    """Hold format 3's baseline `tuned_boosting`, which a model may serve."""
 
     model: Any
     blocks: Blocks
