@@ -21,7 +21,7 @@ EXPLAINED_ROWS, BACKGROUND_ROWS = 80, 60
 
 
 def exact_values(model, features, rng):
-    """Each row gets a background of its own, so that no one sample's luck counts for them all."""
+    """Each row gets a background of its own, so that no one sample's noise counts for them all."""
     players = [
         model.inputs.sources.index(each.column.name) for each in model.inputs.encoding.features
     ]

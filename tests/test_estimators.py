@@ -228,9 +228,9 @@ def test_a_quantile_covers_its_share(level, rows):
     features = np.random.default_rng(0).normal(size=(rows + 4_000, 3))
     label, pool = features.sum(axis=1), {"line": Ridge(), "tree": DecisionTreeRegressor()}
     model = PersonaRegressor(pool, loss=f"quantile:{level}").fit(features[:rows, 1:], label[:rows])
-    new, reach = features[rows:, 1:], 3 * np.sqrt(level * (1 - level) / min(rows, 300))
+    new, tolerance = features[rows:, 1:], 3 * np.sqrt(level * (1 - level) / min(rows, 300))
     for predicted in (model.predict(new), *model.select(new)[["blend", "estimate"]].T.to_numpy()):
-        assert (label[rows:] <= predicted).mean() == pytest.approx(level, abs=reach)
+        assert (label[rows:] <= predicted).mean() == pytest.approx(level, abs=tolerance)
 
 
 def test_classifiers_see_and_give_the_real_classes():

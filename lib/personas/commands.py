@@ -40,7 +40,7 @@ _NEED_INPUT = (
 )
 _OF_READING = ("csv.", "columns.decimal", "columns.dates")
 _OF_UPDATES = ("weight", "scores", "costs", "algorithm", "propensity", "drop")
-_OF_STAKES = ("select.payoff", "select.positive")
+_OF_DECISIONS = ("select.payoff", "select.positive")
 
 
 @threads.for_rows(0)  # until the work shows how large it is
@@ -115,7 +115,7 @@ def _select_new_rows(arguments: Namespace, connect: Connect) -> None:
         raise SettingsError("select takes --input and --output together, or neither")
     if arguments.batch == "" or arguments.where == "":
         raise SettingsError("--batch or --where is empty; is a variable unset?")
-    run = _for_reading(arguments, _OF_READING + _OF_STAKES)
+    run = _for_reading(arguments, _OF_READING + _OF_DECISIONS)
     model = model_files.manifest(run.models, arguments.model)
     flags = ("all_predictions", "where", "batch", "max_drift", "allow_empty", "max_loss")
     asked = {"budget": arguments.budget, "explore": arguments.explore, **_answers(arguments)}
@@ -135,7 +135,7 @@ def _select_new_rows(arguments: Namespace, connect: Connect) -> None:
 
 
 def _export(arguments: Namespace) -> None:
-    run, asked = _for_reading(arguments, _OF_STAKES), Constraints(**_answers(arguments))
+    run, asked = _for_reading(arguments, _OF_DECISIONS), Constraints(**_answers(arguments))
     model = model_files.manifest(run.models, arguments.model)
     mlflow_model.check_output(arguments.output)
     asked.check(model_files.load(model))
@@ -148,7 +148,7 @@ def _export(arguments: Namespace) -> None:
 
 def _answers(arguments: Namespace) -> dict[str, Any]:
     """Return what this command asks of each answer: a decision, reasons and quantiles."""
-    asked = load_settings("", [text for text in arguments.set if text.startswith(_OF_STAKES)])
+    asked = load_settings("", [text for text in arguments.set if text.startswith(_OF_DECISIONS)])
     return {
         "threshold": arguments.threshold,
         "positive": asked.select.positive if arguments.positive is None else arguments.positive,
@@ -287,7 +287,7 @@ def _for_reading(arguments: Namespace, allowed: tuple[str, ...] = _OF_READING) -
     run = RunFolder.open(arguments.run)
     if not all(text.startswith(allowed) for text in arguments.set):
         raise SettingsError(f"this can only --set {', '.join(allowed).replace('.,', '.*,')}")
-    if overrides := [text for text in arguments.set if not text.startswith(_OF_STAKES)]:
+    if overrides := [text for text in arguments.set if not text.startswith(_OF_DECISIONS)]:
         run.settings = load_settings(run.settings.model_dump_json(), overrides)
     return run
 

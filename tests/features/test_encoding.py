@@ -58,7 +58,7 @@ def test_odd_values_get_finite_codes():
     assert encode(odd).tolist() == [[0.5, 0.5], [-1, -1], [1.5, 1], [-0.5, 0]]
 
 
-def test_one_wild_value_does_not_flatten_the_rest():
+def test_one_outlying_value_does_not_flatten_the_rest():
     _, encode = learn({"a": [*np.linspace(0, 1, 5_000), -1e30]})
     assert np.ptp(encode({"a": [0.0, 1.0]})) > 0.05
 

@@ -160,7 +160,7 @@ def test_no_fit_of_lightgbm_splits_on_a_category_that_misleads(levels):
     assert error(misleads=True) == error(has_category=False) != error()
 
 
-def test_decay_keeps_the_network_from_learning_the_luck_of_each_level(monkeypatch):
+def test_decay_keeps_the_network_from_learning_the_noise_of_each_level(monkeypatch):
     decayed = on_aircraft("mlp")
     monkeypatch.setattr("personas.pool.large.network_training._DECAY_ROWS", 0)
     assert decayed < 0.98 * on_aircraft("mlp")

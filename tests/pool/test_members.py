@@ -202,10 +202,10 @@ def test_lightgbm_finds_the_weighted_median_of_a_skewed_label():
         assert abs(np.median(model.predict(own.features[3_000:])) - median) < 1
 
 
-@pytest.mark.parametrize("wild_row", [0, 1_499])
-def test_one_wild_label_does_not_spoil_lightgbm(wild_row):
+@pytest.mark.parametrize("outlier_row", [0, 1_499])
+def test_one_outlying_label_does_not_spoil_lightgbm(outlier_row):
     sound, point = rows(2_000), Candidate("trees", {}, REGRESSORS["gradient_boosting"])
-    spoilt = replace(sound, label=np.where(np.arange(2_000) == wild_row, 1e10, sound.label))
+    spoilt = replace(sound, label=np.where(np.arange(2_000) == outlier_row, 1e10, sound.label))
     model = point.fit(spoilt[:1_200], Regression(), spoilt[1_200:1_500]).model
     missed = np.abs(model.predict(sound.features[1_500:]) - sound.label[1_500:])
     assert missed.mean() < 0.03 * sound.label.std()

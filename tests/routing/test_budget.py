@@ -47,7 +47,7 @@ def explored(batch, budget, exploration):
     rate, exploration = batch.within(budget, exploration)
     best = batch.offers.ranking(rate)[:, 0]
     chances = exploration.chances(batch.offers, rate, best)
-    return best, chances, drawn(chances, batch.tickets)
+    return best, chances, drawn(chances, batch.draws)
 
 
 @given(st.integers(1, 40), st.floats(1, 20), st.floats(0, 1), st.integers(0, 99))

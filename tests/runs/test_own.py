@@ -185,7 +185,7 @@ def test_a_pandas_frame_of_any_types_trains_and_predicts_alike(spark, new_york, 
 
 
 @pytest.mark.parametrize("method", ["informed", "route"])
-def test_a_wild_prediction_counts_as_none_and_a_bare_row_is_unusual(tmp_path, method):
+def test_an_outlying_prediction_counts_as_none_and_a_bare_row_is_unusual(tmp_path, method):
     frame, new = with_predictions(1_200, 0), with_predictions(9, 1)[1:].reset_index(drop=True)
     frame.loc[1:3, ODD] = 999_999
     roles = {"label": "y", "predictions": ["blend", ODD], "method": method, "loss": "squared"}

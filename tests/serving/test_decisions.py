@@ -62,7 +62,7 @@ def test_the_payoff_decides_and_the_metrics_are_scikit_learns(calls, tested):
     assert found.at["constant", "auc"] == 0.5
 
 
-def test_other_stakes_need_no_retraining(calls, folder, tmp_path, capsys):
+def test_another_decision_rule_needs_no_retraining(calls, folder, tmp_path, capsys):
     new = pd.read_csv(folder / "new.csv")
     chance = calls.predict(new)["probabilities"].str["yes"]
     expected = np.where(chance >= 0.3, "yes", "no").tolist()

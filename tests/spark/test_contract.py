@@ -25,7 +25,7 @@ SOME = pa.table(
 OPERATIONS = {
     "hashed": lambda rows: rows.hashed("hash", *SOME.column_names, salt=0),
     "large salt": lambda rows: rows.hashed("hash", "key", salt=2**40),
-    "drawn": lambda rows: rows.drawn("luck", "key", "long", salt="pool"),
+    "drawn": lambda rows: rows.drawn("sampling_draw", "key", "long", salt="pool"),
     "null": lambda rows: rows.where("key", "==", None).union(rows.where("long", "!=", 7)),
     "in": lambda rows: rows.where("key", "in", ["a", "é"]).where("long", "!=", None),
     "numbered": lambda rows: rows.numbered("number", ["key"], ["-real"]),

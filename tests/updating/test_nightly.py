@@ -154,8 +154,8 @@ def test_a_worse_model_is_kept_and_can_be_published(run, run_arguments, nightly,
     [shadow] = table(tmp_path / "figures").query("shadow").to_dict("records")
     old, new = ((load(copy, at).predict(NEW)["estimate"] - NEW["y"]).abs() for at in (1, 2))
     assert shadow["versus_served"] == pytest.approx((new - old).mean())
-    reach = shadow["versus_served_high"] - shadow["versus_served"]
-    assert reach == pytest.approx(1.96 * (new - old).sem(), rel=0.15)
+    half_width = shadow["versus_served_high"] - shadow["versus_served"]
+    assert half_width == pytest.approx(1.96 * (new - old).sem(), rel=0.15)
     personas("report", *late)
     assert "model 2 is worse" in (copy / "batches.html").read_text()
 

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
     from personas.engine import Engine
     from personas.model.explanation import Explanation
-    from personas.tasks.stakes import Payoff
+    from personas.tasks.decision_rule import Payoff
 
 Location = str | os.PathLike[str]
 

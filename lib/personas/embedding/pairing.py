@@ -56,8 +56,8 @@ def make_pairs(
     keep = {kind: (_SURPLUS * each + 50) / (available * share) for kind, share in shares.items()}
 
     def kinds(batch: pa.Table) -> dict[str, np.ndarray]:
-        ticket, *distances = (batch[name].to_numpy() for name in ("ticket", *_DISTANCES))
-        is_kept = [rules.is_kind(kind, *distances) & (ticket < keep[kind]) for kind in keep]
+        random_draw, *distances = (batch[name].to_numpy() for name in ("random_draw", *_DISTANCES))
+        is_kept = [rules.is_kind(kind, *distances) & (random_draw < keep[kind]) for kind in keep]
         return {"kind": np.select(is_kept, list(keep), "")}
 
     candidates = _candidates(train, rows, wanted, _salt(seed), seed)
@@ -71,7 +71,7 @@ def make_pairs(
             f"{shares[rarest]:.2%} of all pairs. {_advice(rarest)}"
         )
     each = min(each, counts[rarest])
-    numbered = found.numbered("draw", ["kind"], ["ticket", "left_id", "right_id"])
+    numbered = found.numbered("draw", ["kind"], ["random_draw", "left_id", "right_id"])
     pairs = numbered.where("draw", "<", each + 1).select(
         "left_id", "right_id", "kind", "draw", *_DISTANCES
     )
@@ -102,7 +102,7 @@ def _bucketing(rows: int, wanted: float) -> tuple[float, float]:
 
 
 def _candidates(train: Table, rows: int, wanted: float, salt: str, seed: int) -> Table:
-    """Return about `wanted` different random pairs, with a `ticket` and their squared distances."""
+    """Return about `wanted` different pairs, each with a `random_draw` and its distances."""
     size, share = _bucketing(rows, wanted)
     buckets = math.ceil(rows * share / size) if size > rows / 2 else int(rows * share / size)
 
@@ -117,12 +117,12 @@ def _candidates(train: Table, rows: int, wanted: float, salt: str, seed: int) ->
     joined = (
         sampled(train.select("row_id", *_SPACES), share, salt).map(place).paired("bucket", "side")
     )
-    joined = joined.drawn("ticket", "left_id", "right_id", salt=f"ticket {seed}")
+    joined = joined.drawn("random_draw", "left_id", "right_id", salt=f"ticket {seed}")
     return joined.drop("left_bucket", "right_bucket", "left_side", "right_side").map(_measured)
 
 
 def _measured(pairs: pa.Table) -> dict[str, Any]:
-    found = by_name(pairs.select(["left_id", "right_id", "ticket"]))
+    found = by_name(pairs.select(["left_id", "right_id", "random_draw"]))
     for distance, (space, dtype) in zip(_DISTANCES, _SPACES.items(), strict=True):
         left, right = (
             from_bytes(plain(pairs[f"{end}_{space}"]), dtype) for end in ("left", "right")

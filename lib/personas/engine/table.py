@@ -170,7 +170,8 @@ class Table(ABC):
 
     def thinned(self, share: float, *keys: str, salt: str) -> Self:
         """Keep about this share of the rows, chosen by a hash of the keys."""
-        return self.drawn("luck", *keys, salt=salt).where("luck", "<", share).drop("luck")
+        drawn = self.drawn("sampling_draw", *keys, salt=salt)
+        return drawn.where("sampling_draw", "<", share).drop("sampling_draw")
 
     def sample(self, rows: int, *keys: str, salt: int | None = None, among: int = 0) -> pa.Table:
         """Collect at most so many rows, picked and ordered by a hash of the keys.

@@ -8,11 +8,11 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from personas.tasks.answers import Prediction, Ranking
+from personas.tasks.decision_rule import DecisionRule
 from personas.tasks.examples import Examples
 from personas.tasks.losses import LogLoss
 from personas.tasks.probabilities import sharpened
 from personas.tasks.significance import corrected, is_real
-from personas.tasks.stakes import Stakes
 from personas.tasks.totals import Totals
 
 PLAIN = ("single_best", "constant")
@@ -40,13 +40,13 @@ class Decision:
     usual_loss: float | None = None  # on validation rows
     fills_empty_sets: bool = False  # with the likeliest class
     overruled: str | None = None  # what validation chose, if the test rows contradicted that
-    given_stakes: Stakes | None = None
+    given_rule: DecisionRule | None = None
 
     @property
-    def stakes(self) -> Stakes:
+    def rule(self) -> DecisionRule:
         """Return how a class is chosen. For classes, the `constant` holds their shares."""
         shares = np.empty(0) if self.constant is None else self.constant.ravel()
-        return self.given_stakes or Stakes.usual(shares)
+        return self.given_rule or DecisionRule.usual(shares)
 
     def in_set(self, probabilities: np.ndarray) -> np.ndarray:
         """Mark the classes in each row's set."""
@@ -59,7 +59,7 @@ class Decision:
 def choose(losses: Mapping[str, np.ndarray], rows: Examples, confidence: float) -> str:
     """Return what to serve. A blend is served unless something beats it beyond the noise.
 
-    A pick has no such credit, since it stakes a row on one algorithm. Without a blend, each step
+    A pick has no such credit, since it risks a row on one algorithm. Without a blend, each step
     away from the plain choice must gain beyond the noise.
     """
     means = {name: float(rows.mean(each)) for name, each in losses.items()}

@@ -19,7 +19,7 @@ from personas.features.exposure import TOTALS
 from personas.methods import method_for
 from personas.methods.completing import needs_balance
 from personas.model.constraints import Constraints
-from personas.tasks.stakes import Payoff, Stakes
+from personas.tasks.decision_rule import DecisionRule, Payoff
 from personas.tasks.task import Classification
 
 _ON_REQUEST = ["quantiles", "reasons"]
@@ -280,7 +280,7 @@ class PersonaClassifier(ClassifierMixin, WithPool):
         if len(self.classes_) < 2:
             raise InputError("y has only one class; it needs two or more")
         self.class_counts_ = np.bincount(label, weight)
-        positive = self._stakes().positive  # a refusal should not wait for the fit
+        positive = self._decision_rule().positive  # a refusal should not wait for the fit
         with threads.for_rows(len(y)):
             self.classifiers_ = self._fit(X, label, weight, self.loss, self.classes_, positive)
         return self
@@ -323,7 +323,7 @@ class PersonaClassifier(ClassifierMixin, WithPool):
         ['flat']
         """
         probabilities = self.predict_proba(X)
-        return np.asarray(self.classes_[self._stakes().choose(probabilities)])
+        return np.asarray(self.classes_[self._decision_rule().choose(probabilities)])
 
     def select(self, X: Any, reasons: int | None = None) -> pd.DataFrame:
         """Give the class for each row, with its probabilities and the model to trust most.
@@ -359,13 +359,13 @@ class PersonaClassifier(ClassifierMixin, WithPool):
         real = dict(zip(self._task.classes, self.classes_.tolist(), strict=True))
         return table.assign(
             **{name: table[name].map(real) for name in named},
-            estimate=self.classes_[self._stakes().choose(estimate)],
+            estimate=self.classes_[self._decision_rule().choose(estimate)],
             probabilities=[dict(zip(real.values(), row, strict=True)) for row in estimate.tolist()],
             classes=table["classes"].map(lambda own: [real[name] for name in own], "ignore"),
         )
 
-    def _stakes(self) -> Stakes:
-        usual = Stakes.usual(self.class_counts_)
+    def _decision_rule(self) -> DecisionRule:
+        usual = DecisionRule.usual(self.class_counts_)
         return usual.but(self._task.classes, self.positive, self.payoff, self.threshold)
 
     @property

@@ -125,7 +125,7 @@ class WithPool(Estimator):
 
         columns = FrameColumns.of(pd.DataFrame(X))
         hashes = np.resize(columns.duplicate_hashes(), len(label))
-        # Few rows go in a fixed order, so that the luck of the folds cannot follow the caller's.
+        # Few rows go in a fixed order, so that their folds do not depend on the order given.
         order = np.lexsort((label, hashes)) if len(label) < FEWEST_ROWS else np.arange(len(label))
         split = training.Split.of(in_memory.units(hashes[order], settings.seed), settings)
         self.inputs_ = columns.learnt(order[split.train])

@@ -26,9 +26,9 @@ def importance(
         slots = (each.slot for each in inputs.raw if each.name == name)
         shuffled = raw.assign(**{slot: raw[slot].to_numpy()[others] for slot in slots})
         rise = _losses(predictor, rows, features, shuffled) - before
-        reach = doubt(np.bincount(block, rise * rows.weight), np.bincount(block, rows.weight))
+        half_width = doubt(np.bincount(block, rise * rows.weight), np.bincount(block, rows.weight))
         mean = float(rows.mean(rise))
-        records.append((name, mean, mean - reach, mean + reach))
+        records.append((name, mean, mean - half_width, mean + half_width))
     return pd.DataFrame(records, columns=COLUMNS)
 
 

@@ -1,4 +1,4 @@
-"""Compare selectors on the same rows. Intervals allow for rows of one block sharing their luck."""
+"""Compare selectors on the same rows. Intervals allow for correlated errors within a block."""
 
 import numpy as np
 import pandas as pd

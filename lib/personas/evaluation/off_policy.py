@@ -103,8 +103,9 @@ class Log:
         by_rows = np.square(shares) @ (np.abs(counted) + rare * unmet)
         noise = np.square(self.results - self.guesses)[is_logged].mean()
         foreseen = stats.norm.ppf(CONFIDENCE) * np.sqrt(noise * min(by_agreements, by_rows))
-        mean, reach, (below, above) = shares @ values, np.maximum(seen, foreseen), unknown @ shares
-        return float(mean), float(mean - reach + below), float(mean + reach + above)
+        mean, half_width = shares @ values, np.maximum(seen, foreseen)
+        below, above = unknown @ shares
+        return float(mean), float(mean - half_width + below), float(mean + half_width + above)
 
 
 def values(log: Log, routers: Mapping[str, np.ndarray]) -> pd.DataFrame:

@@ -27,13 +27,13 @@ def ranking_figures(rows: pd.DataFrame) -> pd.Series:
         counts = np.bincount(cell, weight * copies[block], 2 * place.max() + 2)
         return _auc_and_average_precision(counts[1::2], counts[::2])
 
-    found, reach = measured(np.ones(len(sizes))), np.full(2, np.nan)
+    found, half_width = measured(np.ones(len(sizes))), np.full(2, np.nan)
     if can_tell(sizes) and np.isfinite(found).all():
         chances = np.full(len(sizes), 1 / len(sizes))
         draws = np.random.default_rng(0).multinomial(len(sizes), chances, _RESAMPLES)
         spread = np.nanstd(list(map(measured, draws)), axis=0, ddof=1)
-        reach = stats.t.ppf(CONFIDENCE, effective_blocks(sizes) - 1) * spread
-    bounded = np.column_stack([found, found - reach, found + reach]).clip(0, 1)
+        half_width = stats.t.ppf(CONFIDENCE, effective_blocks(sizes) - 1) * spread
+    bounded = np.column_stack([found, found - half_width, found + half_width]).clip(0, 1)
     return pd.Series(bounded.ravel(), FIGURES)
 
 

@@ -101,9 +101,9 @@ class ServedRows:
             else np.nan
         )
         sums, sizes = (each.groupby(own["block"]).sum() for each in (own["loss"] * share, share))
-        reach = doubt(sums.to_numpy(), sizes.to_numpy())
+        half_width = doubt(sums.to_numpy(), sizes.to_numpy())
         winner = (share @ self.errors.loc[own.index]).idxmin()
-        return len(own), *means, auc, loss, loss - reach, loss + reach, winner, coverage
+        return len(own), *means, auc, loss, loss - half_width, loss + half_width, winner, coverage
 
 
 def _in_sets(table: pa.Table) -> np.ndarray:

@@ -75,7 +75,7 @@ def tallies(
         figures = _figures(selector, name, answer, rows) | {"coverage": covered.get(name, np.nan)}
         weighted = pd.DataFrame(figures, columns=columns, dtype=float).mul(rows.weight, axis=0)
         keys = {"block": rows.block.astype(np.int64), "score": np.nan, "is_positive": False}
-        if (positive := decision.stakes.positive) is not None and name not in unranked:
+        if (positive := decision.rule.positive) is not None and name not in unranked:
             keys["score"] = answer.predicted(rows)[:, positive]
             keys["is_positive"] = rows.label == positive
         sums = weighted.assign(**keys).groupby(list(keys), dropna=False).sum(min_count=1)
@@ -91,9 +91,9 @@ def _figures(selector: Selector, name: str, answer: Answer, rows: Examples) -> d
         figures |= {f"picks{at}": answer.algorithm == at for at in range(rows.errors.shape[1])}
         figures["accuracy"] = loss == rows.errors.min(axis=1)
     if isinstance(task, Classification):
-        stakes = selector.decision.stakes
-        is_right = stakes.choose(predicted) == rows.label
-        return figures | {"accuracy": is_right, "payoff": stakes.earned(predicted, rows.label)}
+        rule = selector.decision.rule
+        is_right = rule.choose(predicted) == rows.label
+        return figures | {"accuracy": is_right, "payoff": rule.earned(predicted, rows.label)}
     figures["mae"] = (
         loss if isinstance(task.loss, AbsoluteError) else np.abs(predicted - rows.label)
     )

@@ -75,7 +75,7 @@ def find_categories(
 ) -> tuple[Category, ...]:
     """Find the categories of these rows, which must be in random order."""
     some, known = features[:_JUDGED_ROWS], pd.Series(label[:_JUDGED_ROWS])
-    # Ranks keep a wild label from deciding. A class counts by how common it is.
+    # Ranks keep an outlier from deciding. A class counts by how common it is.
     target = (known.map(known.value_counts().rank(method="first")) if has_classes else known).rank()
     declared = [at for at, count in blocks.categories.items() if count > 2]
     explained = {at: _explained(some[:, at], target) for at in (*declared, *blocks.numbers)}

@@ -64,12 +64,12 @@ def shared_range(values: np.ndarray) -> tuple[float, float]:
 
 
 def learnt_range(values: np.ndarray) -> tuple[float, float]:
-    """Return the range to code as 0 to 1. Wild values must not squeeze the rest into a point."""
+    """Return the range to code as 0 to 1. Outliers must not squeeze the rest into a point."""
     if len(values) == 0:
         return 0, 1
     (low, high), usual = shared_range(values), np.quantile(values, [0.001, 0.999], method="nearest")
-    reach = 10 * np.ptp(usual) or np.inf
-    low, high = max(low, usual[0] - reach), min(high, usual[1] + reach)
+    margin = 10 * np.ptp(usual) or np.inf
+    low, high = max(low, usual[0] - margin), min(high, usual[1] + margin)
     return float(low), float(high if high > low else low + max(abs(low), 1))
 
 
@@ -83,11 +83,11 @@ def without_sentinels(values: np.ndarray) -> np.ndarray:
     steps = len(distinct) - suspects - 1
     first = int((distinct[steps:] - distinct[:-steps]).argmin())
 
-    def reach(outward: np.ndarray) -> float:
+    def last_before_a_gap(outward: np.ndarray) -> float:
         gaps, spans = np.abs(np.diff(outward)), np.abs(outward[:-1] - outward[0])
         limits = np.r_[np.full(len(gaps) - 1, SENTINEL_GAP), LONE_SENTINEL_GAP] * spans
         return float(outward[steps + np.r_[gaps > limits, True][steps:].argmax()])
 
-    return values[
-        (values >= reach(distinct[first + steps :: -1])) & (values <= reach(distinct[first:]))
-    ]
+    low = last_before_a_gap(distinct[first + steps :: -1])
+    high = last_before_a_gap(distinct[first:])
+    return values[(values >= low) & (values <= high)]

@@ -89,7 +89,7 @@ def _recalibrated(selector: Selector, held: Examples) -> Selector:
     if not space.inputs.sees_predictions:
         return selector
     chunks = list(selector.look_up(held.features, held.predictions))
-    reach = intervals.reaches(cast(list[OfNumbers], chunks), policy)
+    spread = intervals.spreads(cast(list[OfNumbers], chunks), policy)
     every = np.ones(len(held), bool)
-    policy = intervals.calibrated(policy, reach, held, every, space.single_best.scale, task)
+    policy = intervals.calibrated(policy, spread, held, every, space.single_best.scale, task)
     return replace(selector, policy=policy)

@@ -93,8 +93,8 @@ def fit_selector(
     )
     decision = Decision(constant=method.task.constant(data.known))
     classes = method.task.classes if isinstance(method.task, Classification) else ()
-    stakes = decision.stakes.but(classes, settings.select.positive, settings.select.payoff)
-    decision = replace(decision, given_stakes=stakes)
+    decision_rule = decision.rule.but(classes, settings.select.positive, settings.select.payoff)
+    decision = replace(decision, given_rule=decision_rule)
     selector = Selector(space, index, indexed, policy, None, novelty or Novelty(), decision)
     if gaps := data.not_run:
         selector = replace(selector, uneven_experience=Experience(gaps.counts, gaps.noise))

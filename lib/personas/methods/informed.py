@@ -74,10 +74,10 @@ class Informed(Method):
         trial = trial.with_blend(self.neighbour_rules(space), select.confidence)
         trial = trial.but(correction=_correction(trial))
         policy = trial.with_pick(self.neighbour_rules(space, select.rule), select.confidence).policy
-        reach = intervals.reaches(cast(list[OfNumbers], trial.chunks), policy)
+        spread = intervals.spreads(cast(list[OfNumbers], trial.chunks), policy)
         rows, calibrates = trial.validation.examples, trial.validation.calibrates
         return intervals.calibrated(
-            policy, reach, rows, calibrates, space.single_best.scale, self.task
+            policy, spread, rows, calibrates, space.single_best.scale, self.task
         )
 
     @property

@@ -15,8 +15,8 @@ from personas.ingest import ids
 from personas.ingest.schema import Schema
 from personas.model.predictor import Predictor
 from personas.routing.exploration import Exploration
-from personas.routing.limits import TICKET, Batch, Limits
-from personas.tasks.stakes import Payoff, Stakes
+from personas.routing.limits import RANDOM_DRAW, Batch, Limits
+from personas.tasks.decision_rule import DecisionRule, Payoff
 
 Sample = tuple[np.ndarray, pd.DataFrame, int]  # features, raw columns, and the rows of the batch
 
@@ -33,8 +33,8 @@ class Constraints:
     reasons: int | None = None
     quantiles: Sequence[float | str] = ()
 
-    def stakes(self, predictor: Predictor) -> Stakes:
-        own, classes = predictor.selector.decision.stakes, predictor.inputs.classes
+    def decision_rule(self, predictor: Predictor) -> DecisionRule:
+        own, classes = predictor.selector.decision.rule, predictor.inputs.classes
         return own.but(classes, self.positive, self.payoff, self.threshold)
 
     def inputs(self, predictor: Predictor) -> InputRecord:
@@ -88,7 +88,7 @@ class Constraints:
         features, raw = (inputs := self.inputs(predictor)).read(rows, schema)
         if self.explore is not None:
             read = [column.name for column in inputs.encoding.columns]
-            raw[TICKET] = ids.row_keys(inputs.content_ids(rows, read, repeats), False)
+            raw[RANDOM_DRAW] = ids.row_keys(inputs.content_ids(rows, read, repeats), False)
         return features, raw
 
     @property
@@ -99,7 +99,7 @@ class Constraints:
     def check(self, predictor: Predictor) -> None:
         """Refuse what no batch could be given."""
         names, budgeting = predictor.pool.names, predictor.selector.budgeting
-        self.stakes(predictor)
+        self.decision_rule(predictor)
         self._check_extras(predictor)
         if unknown := [name for name in self.exclude if name not in names]:
             raise SettingsError(f"--exclude names {unknown[0]!r}; the model has {', '.join(names)}")
@@ -134,7 +134,7 @@ class Constraints:
         offers, exploration = selector.offers(features).without(limits.excluded), limits.exploration
         if self.budget is None:
             return replace(limits, exploration=exploration and exploration.scaled(offers, 0))
-        batch = Batch(offers, raw[TICKET].to_numpy() if exploration else np.empty(0), rows)
+        batch = Batch(offers, raw[RANDOM_DRAW].to_numpy() if exploration else np.empty(0), rows)
         assert selector.budgeting
         assert selector.budgeting.usual
         usual = selector.budgeting.usual.without(limits.excluded)
@@ -170,7 +170,7 @@ class Constraints:
         excluded, exploration = tuple(map(predictor.pool.names.index, self.exclude)), None
         if self.explore is not None:
             exploration = Exploration(self.explore, predictor.selector.experience.doubt)
-        limits = Limits(None, excluded, self.stakes(predictor), exploration, self.levels)
+        limits = Limits(None, excluded, self.decision_rule(predictor), exploration, self.levels)
         if not self.reasons:
             return limits
         return replace(limits, reasons=int(self.reasons), attribution=predictor.attribution)

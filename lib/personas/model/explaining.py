@@ -116,7 +116,7 @@ class Case:
     def _statement(self) -> str:
         if self.reasons is None:
             return ""
-        estimate, positive = self.chosen["estimate"], self.predictor.stakes.positive
+        estimate, positive = self.chosen["estimate"], self.predictor.decision_rule.positive
         if not (classes := self.predictor.inputs.classes):
             return wording.statement(f"The estimate of {self.label}", estimate, self.reasons, False)
         name = estimate if positive is None else classes[positive]

@@ -25,7 +25,7 @@ def columns(model: "Predictor") -> dict[str, pa.DataType]:
     optional = {
         "expected_cost": (pa.float64(), selector.budgeting),
         "schedule": (schedules.COLUMN_TYPE, selector.scheduler),
-        "expected_payoff": (pa.float64(), model.stakes.payoff is not None),
+        "expected_payoff": (pa.float64(), model.decision_rule.payoff is not None),
         "propensity": (pa.float64(), limits.exploration),
         exposure.COLUMN: (pa.float64(), model.inputs.exposure),
         "quantiles": (pa.map_(pa.string(), pa.float64()), limits.quantiles),
@@ -75,9 +75,10 @@ def _answers(model: "Predictor", served: "Served") -> dict[str, Any]:
     if not task.has_predictions:
         found["ranking"] = names[served.selection.ranking].tolist()
     if isinstance(task, Classification):
-        found["estimate"] = np.array(task.classes, object)[model.stakes.choose(served.estimate)]
-        if model.stakes.payoff is not None:
-            found["expected_payoff"] = model.stakes.expected(served.estimate)
+        rule = model.decision_rule
+        found["estimate"] = np.array(task.classes, object)[rule.choose(served.estimate)]
+        if rule.payoff is not None:
+            found["expected_payoff"] = rule.expected(served.estimate)
         found["probabilities"] = task.in_full(served.estimate)
         found["classes"] = task.sets(
             served.estimate, model.selector.decision.in_set(served.estimate)
@@ -95,6 +96,6 @@ def _origins(model: "Predictor", served: "Served") -> np.ndarray:
 
 def _explained_class(model: "Predictor", estimate: np.ndarray) -> np.ndarray:
     """Return for each row the positive class, or else the chosen one. A number has only 0."""
-    if estimate.ndim > 1 and model.stakes.positive is None:
-        return model.stakes.choose(estimate)
-    return np.full(len(estimate), model.stakes.positive or 0)
+    if estimate.ndim > 1 and model.decision_rule.positive is None:
+        return model.decision_rule.choose(estimate)
+    return np.full(len(estimate), model.decision_rule.positive or 0)

@@ -27,10 +27,10 @@ from personas.neighbours.neighbourhoods import Neighbourhoods, Picked
 from personas.pool.pool import Pool
 from personas.reasons.attribution import Attribution
 from personas.routing.exploration import drawn
-from personas.routing.limits import TICKET, Limits
+from personas.routing.limits import RANDOM_DRAW, Limits
 from personas.routing.schedules import Schedules
 from personas.tasks.answers import Prediction, Ranking
-from personas.tasks.stakes import Stakes
+from personas.tasks.decision_rule import DecisionRule
 
 if TYPE_CHECKING:
     from personas.monitoring.monitor import Monitor
@@ -109,8 +109,8 @@ class Predictor:
         return layout.columns(self)
 
     @property
-    def stakes(self) -> Stakes:
-        return self.limits.stakes or self.selector.decision.stakes
+    def decision_rule(self) -> DecisionRule:
+        return self.limits.decision_rule or self.selector.decision.rule
 
     @cached_property
     def attribution(self) -> Attribution:
@@ -136,7 +136,8 @@ class Predictor:
         """Select for rows that are already encoded."""
         if len(features) == 0:
             blank = np.zeros((1, features.shape[1]), np.float32)
-            return self.select(blank, raw.reindex([0]).assign(**{TICKET: 0}), all_predictions)[:0]
+            blank_raw = raw.reindex([0]).assign(**{RANDOM_DRAW: 0})
+            return self.select(blank, blank_raw, all_predictions)[:0]
         if not (all_predictions and (task := self.selector.space.task).has_predictions):
             return self.table(self.serve(features, raw), features, raw)
         predictions = self.pool.predict(features, raw)
@@ -196,13 +197,13 @@ class Predictor:
             # With an algorithm excluded, any other may have to step in.
             predictions = self.pool.predict(features, raw, () if self.limits.excluded else idle)
         novelty, start = self.selector.novelty, 0
-        sound = None if predictions is None else novelty.without_wild(predictions, features)
+        sound = None if predictions is None else novelty.without_outliers(predictions, features)
         for near in self.selector.look_up(features, sound):
             rows = slice(start, start := start + len(near.features))
             known = None if sound is None else sound[rows]
             served = self._serve(near, self._runner(near, raw.iloc[rows], known))
             if self.limits.exploration:
-                served = self._explored(near, served, raw[TICKET].to_numpy(np.int64)[rows])
+                served = self._explored(near, served, raw[RANDOM_DRAW].to_numpy(np.int64)[rows])
             is_blended = predictions is not None and near.predictions is not None
             seen = np.asarray(predictions)[rows] if is_blended else served.prediction[:, None]
             unusual = served.selection.unusual | novelty.has_odd(np.delete(seen, idle, axis=1))
@@ -236,8 +237,8 @@ class Predictor:
         )
 
     def predictions(self, features: np.ndarray, raw: pd.DataFrame) -> np.ndarray:
-        """Return every algorithm's predictions, with NaN for one that is missing or wild."""
-        return self.selector.novelty.without_wild(self.pool.predict(features, raw), features)
+        """Return every algorithm's predictions, with NaN for one that is missing or an outlier."""
+        return self.selector.novelty.without_outliers(self.pool.predict(features, raw), features)
 
     def _with_quantiles(self, near: Neighbourhoods, served: Served, is_corrected: bool) -> Served:
         if not (levels := self.limits.quantiles):
@@ -257,7 +258,7 @@ class Predictor:
                 return ranking[:, 0], regrets[:, 0]
             answer = partial(self.pool.first_answer, ranking, near.features, raw)
             picked = answer(known)
-            # Only the other algorithms can tell whether an answer that looks wild is.
+            # Only the other algorithms can tell whether an extreme answer is an outlier.
             is_in_doubt = known is None and self.selector.novelty.has_odd(picked[1][:, None]).any()
             return answer(self.predictions(near.features, raw)) if is_in_doubt else picked
 
@@ -301,16 +302,16 @@ class Predictor:
         schedules = scheduler.schedules(near, selection.ranking) if scheduler else None
         return Served(selection, *picked, blend, estimate, source, expected, cost, schedules)
 
-    def _explored(self, near: Neighbourhoods, served: Served, tickets: np.ndarray) -> Served:
+    def _explored(self, near: Neighbourhoods, served: Served, draws: np.ndarray) -> Served:
         """Draw each row's algorithm, and record the chance that it had.
 
         What is drawn is both the pick and the estimate, so that the selection is a log.
         """
-        limits, scheduler, rows = self.limits, self.selector.scheduler, np.arange(len(tickets))
+        limits, scheduler, rows = self.limits, self.selector.scheduler, np.arange(len(draws))
         assert limits.exploration
         offers = self.selector.offers_near(near).without(limits.excluded)
         chances = limits.exploration.chances(offers, limits.rate or 0, np.asarray(served.source))
-        choice, ranking = drawn(chances, tickets), served.selection.ranking
+        choice, ranking = drawn(chances, draws), served.selection.ranking
         first = np.argsort(ranking != choice[:, None], axis=1, kind="stable")
         ranking, regret = np.take_along_axis(ranking, first, axis=1), offers.regrets[rows, choice]
         return replace(

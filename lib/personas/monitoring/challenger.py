@@ -19,7 +19,7 @@ def by_batch(paired: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
 def verdicts(paired: pd.DataFrame, loss: str) -> list[str]:
     """Give each challenger its verdict over all batches.
 
-    Rows of a batch share their luck, so with enough, each counts once.
+    The errors of a batch are correlated, so if there are enough batches, each counts once.
     """
     said = []
     for model, own in paired.groupby("model"):
@@ -45,5 +45,5 @@ def verdicts(paired: pd.DataFrame, loss: str) -> list[str]:
 
 def _compared(sums: pd.DataFrame) -> tuple[float, float, float, float]:
     gaps, sizes = (sums["loss"] - sums["served"]).to_numpy(), sums["loss_weight"].to_numpy()
-    gap, reach = gaps.sum() / sizes.sum(), doubt(gaps, sizes)
-    return sums["rows"].sum(), gap, gap - reach, gap + reach
+    gap, half_width = gaps.sum() / sizes.sum(), doubt(gaps, sizes)
+    return sums["rows"].sum(), gap, gap - half_width, gap + half_width

@@ -9,7 +9,7 @@ import pandas as pd
 from personas.features.rows import Rows
 
 _FEWEST_PERIODS = 4
-RECENT_ROWS, _SPELLS = 100, 7
+RECENT_ROWS, _TIME_BLOCKS = 100, 7
 _RECENT_DOUBT = 1.28  # standard errors: chance exceeds them one time in ten
 
 
@@ -52,7 +52,8 @@ class LateRows(Rows):
             return 0
         swings = share * (losses - losses @ share)
         error = np.linalg.norm(swings)
-        if self.time is not None:  # rows that are close in time share their luck
-            spells = np.array_split(swings[np.argsort(self.time[newest], kind="stable")], _SPELLS)
-            error = max(error, np.linalg.norm([spell.sum() for spell in spells]))
+        if self.time is not None:  # rows that are close in time have correlated errors
+            in_time = swings[np.argsort(self.time[newest], kind="stable")]
+            blocks = np.array_split(in_time, _TIME_BLOCKS)
+            error = max(error, np.linalg.norm([block.sum() for block in blocks]))
         return max(float(losses @ share - _RECENT_DOUBT * error), 0)

@@ -8,9 +8,9 @@ from personas.config import TIMEOUT_PENALTY, Settings
 from personas.model.predictor import Predictor
 from personas.model.selector import Selector
 from personas.routing.budget import Budgeting
-from personas.tasks.examples import is_wild
+from personas.tasks.examples import is_outlier
 
-_WILD_SHARE, _WILD_FACTOR = 0.2, 20
+_OUTLIER_SHARE, _OUTLIER_FACTOR = 0.2, 20
 
 
 @dataclass(frozen=True)
@@ -73,15 +73,16 @@ def fault_in(late: LateOutcomes, model: Predictor, settings: Settings) -> str | 
     trained, finite = model.as_trained().selector, np.isfinite(late.results)
     low, high = usual_costs(trained, settings)
     if settings.data.scores:
-        wild = is_wild(-late.results, (low, high))
+        outliers = is_outlier(-late.results, (low, high))
     else:  # runtimes have a long tail
-        wild = np.abs(late.results) > _WILD_FACTOR * (settings.data.cutoff or max(high, -low))
-    if (odd := (wild & finite).sum(axis=0) > _WILD_SHARE * finite.sum(axis=0)).any():
+        largest = settings.data.cutoff or max(high, -low)
+        outliers = np.abs(late.results) > _OUTLIER_FACTOR * largest
+    if (odd := (outliers & finite).sum(axis=0) > _OUTLIER_SHARE * finite.sum(axis=0)).any():
         return f"many results of {late.names[odd.argmax()]} lie far beyond those of training"
     if (late.costs < 0).any():
         return "some of its costs are negative"
     factors = price_ratios(trained.budgeting, late)[0] if trained.budgeting else ()
     for name, factor in zip(late.names, factors, strict=False):
-        if not 1 / _WILD_FACTOR < factor < _WILD_FACTOR:
+        if not 1 / _OUTLIER_FACTOR < factor < _OUTLIER_FACTOR:
             return f"{name} costs {factor:.3g} times what it did in training"
     return None

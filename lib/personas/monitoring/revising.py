@@ -21,7 +21,7 @@ from personas.tasks.ridge import PENALTIES, RidgePath, tempered
 
 FEWEST_OUTCOMES = 30  # with which an algorithm joins the pool
 
-_LANDMARKS, _LANDMARKS_IN_REACH = 128, 8
+_LANDMARKS, _NEAR_LANDMARKS = 128, 8
 _SAME_ROW = 1e-6  # of the squared distance to the farthest neighbour
 _NOISE = 2  # standard errors, within which nothing has changed
 _USUAL_PENALTY = 30
@@ -80,7 +80,7 @@ def _revision(
     beside = np.where(np.isnan(costs[:, :count]), seen.known, costs[:, :count])
     beside = np.where(np.isnan(beside), seen.expected, beside)
     misses = costs[:, :count] - seen.expected
-    misses -= np.nan_to_num(misses.mean(axis=1, keepdims=True))  # a full row shows its own luck
+    misses -= np.nan_to_num(misses.mean(axis=1, keepdims=True))  # a full row shows how hard it is
     mix, (bias, worth) = np.eye(count, len(late.names)), np.zeros((2, len(late.names)))
     slopes, experience = np.zeros((inputs.shape[1], len(bias))), trained.experience
     for at in np.flatnonzero(late.counts > 1):
@@ -121,7 +121,7 @@ def _inputs(features: np.ndarray, seen: _Foreseen) -> tuple[Basis, np.ndarray, n
     """Return the basis, its columns in blocks of equal variance, and the way back for slopes."""
     landmarks = seen.embedding[:: len(features) // _LANDMARKS + 1]
     distances = np.sort(cdist(landmarks, landmarks, "sqeuclidean"), axis=1)
-    basis = Basis(landmarks, float(distances[:, : _LANDMARKS_IN_REACH + 1][:, -1].mean()) or 1)
+    basis = Basis(landmarks, float(distances[:, : _NEAR_LANDMARKS + 1][:, -1].mean()) or 1)
     blocks = basis.blocks(features.astype(float), seen.embedding, seen.level)
     spreads = [np.full(each.shape[1], np.sqrt(each.var(axis=0).sum())) for each in blocks]
     columns, spread = np.hstack(blocks), np.concatenate(spreads)

@@ -16,7 +16,7 @@ from personas.model.predictor import Predictor, estimates
 from personas.monitoring.harm import harm_of
 from personas.monitoring.late_rows import LateRows
 from personas.monitoring.monitor import Monitor
-from personas.tasks.examples import has_answer, is_wild
+from personas.tasks.examples import has_answer, is_outlier
 from personas.tasks.task import Regression, Task
 
 _JUDGED_ROWS, _SWAPPED_ROWS, _FEWEST_ROWS = 5_000, 200, 10
@@ -49,7 +49,7 @@ class _Screen:
     batch: LateRows
 
     def fault(self) -> str | None:
-        for_numbers = (self._other_unit, self._wild_labels, self._sentinels)
+        for_numbers = (self._other_unit, self._outlying_labels, self._sentinels)
         checks = (self._broken_columns, self._swapped_columns, self._unrelated_labels)
         checks = for_numbers * isinstance(self.task, Regression) + checks  # type: ignore[assignment]
         return next(filter(None, (check() for check in checks)), None)
@@ -97,15 +97,15 @@ class _Screen:
             return None
         return f"the labels are about {ratios[1]:.2g} times their usual size, as in another unit"
 
-    def _wild_labels(self) -> str | None:
+    def _outlying_labels(self) -> str | None:
         low, high = self.known.min(), self.known.max()
         label = self.batch.label
         has_wrong_sign = (low >= 0) & (label < -self.known.mean())
-        if not len(wild := label[is_wild(label, (low, high)) | has_wrong_sign]):
+        if not len(outliers := label[is_outlier(label, (low, high)) | has_wrong_sign]):
             return None
         return (
-            f"{len(wild):,} of the labels, such as {wild[0]:.10g}, lie far outside the known "
-            f"{low:.6g} to {high:.6g}, as a sentinel or another unit would"
+            f"{len(outliers):,} of the labels, such as {outliers[0]:.10g}, lie far outside the "
+            f"known {low:.6g} to {high:.6g}, as a sentinel or another unit would"
         )
 
     def _sentinels(self) -> str | None:

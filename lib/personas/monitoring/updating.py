@@ -241,11 +241,11 @@ def _scores(model: Predictor, chunks: Chunks, label: np.ndarray, is_corrected: b
     selector, estimate = model.selector, estimates([served for _, served in chunks])
     if isinstance(selector.space.task, Classification):
         return np.asarray(-estimate[np.arange(len(label)), label.astype(int)])
-    reach = np.hstack(
+    spread = np.hstack(
         [
-            cast(OfNumbers, near).reach(selector.policy, served.estimate if is_corrected else None)
+            cast(OfNumbers, near).spread(selector.policy, served.estimate if is_corrected else None)
             for near, served in chunks
         ]
     )
-    floor = selector.policy.least_reach * selector.space.single_best.scale
-    return intervals.needed_factor(reach, label, floor)
+    floor = selector.policy.least_spread * selector.space.single_best.scale
+    return intervals.needed_factor(spread, label, floor)

@@ -23,21 +23,21 @@ _PILE = 2  # times the rows at each of the next values
 _FAR_BELOW = 100  # the small labels, as a factor
 
 
-def reaches(chunks: list[OfNumbers], policy: Policy) -> np.ndarray:
+def spreads(chunks: list[OfNumbers], policy: Policy) -> np.ndarray:
     """Return each row's centre, and how far its neighbours spread below and above it: (3, rows)."""
-    return np.hstack([near.reach(policy) for near in chunks])
+    return np.hstack([near.spread(policy) for near in chunks])
 
 
-def needed_factor(reach: np.ndarray, label: np.ndarray, floor: float) -> np.ndarray:
+def needed_factor(spread: np.ndarray, label: np.ndarray, floor: float) -> np.ndarray:
     """Return the conformal score: the factor at which each row's interval would touch its label."""
-    centre, below, above = reach
+    centre, below, above = spread
     miss = label - centre
     return np.asarray(np.maximum(miss / (above + floor), -miss / (below + floor)))
 
 
 def calibrated(
     policy: Policy,
-    reach: np.ndarray,
+    spread: np.ndarray,
     rows: Examples,
     calibrates: np.ndarray,
     scale: float,
@@ -45,19 +45,19 @@ def calibrated(
 ) -> Policy:
     """Take the floor with the best interval score (Gneiting and Raftery, 2007), and its factor."""
     coverage = policy.coverage
-    centre, miss, tried = reach[0], np.abs(rows.label - reach[0]), {}
+    centre, miss, tried = spread[0], np.abs(rows.label - spread[0]), {}
     for floor in _FLOORS:
-        below, above = reach[1:] + floor * scale
+        below, above = spread[1:] + floor * scale
         towards_label = np.where(rows.label > centre, above, below)
-        needed = needed_factor(reach, rows.label, floor * scale)
+        needed = needed_factor(spread, rows.label, floor * scale)
         factor = task.calibrate(needed[calibrates], rows.weight[calibrates], coverage)
         beyond = (miss - factor * towards_label).clip(0)
         tried[floor, factor] = rows.mean(factor * (below + above) + 2 * beyond / (1 - coverage))
     floor, factor = min(tried, key=lambda each: float(tried[each]))
-    signed = np.sign(rows.label - centre) * needed_factor(reach, rows.label, floor * scale)
+    signed = np.sign(rows.label - centre) * needed_factor(spread, rows.label, floor * scale)
     misses = quantiles(signed[None], rows.weight[None] / rows.weight.sum(), MISS_LEVELS.tolist())
     in_sides = tuple((misses[:, 0] / (factor or 1)).round(6).tolist())  # the rest is noise
-    return policy.but(least_reach=floor, interval_factor=factor, misses=in_sides)
+    return policy.but(least_spread=floor, interval_factor=factor, misses=in_sides)
 
 
 def label_bounds(labels: np.ndarray) -> Ends:

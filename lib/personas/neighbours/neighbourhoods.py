@@ -166,7 +166,7 @@ class OfNumbers(Neighbourhoods):
         if policy.lump is not None:
             # The calibration can reach its coverage on the lump alone, and so tells nothing here.
             is_likely = self._lump_share(policy) >= (1 - policy.coverage) / 2
-            highest = np.maximum(found[2], centre + self.reach(policy)[2]).clip(policy.lump)
+            highest = np.maximum(found[2], centre + self.spread(policy)[2]).clip(policy.lump)
             found[1:, is_likely] = np.full(is_likely.sum(), policy.lump), highest[is_likely]
         low, high = policy.label_bounds
         if low is not None:
@@ -195,8 +195,8 @@ class OfNumbers(Neighbourhoods):
 
     def _sides(self, policy: Policy, scale: float, blend: np.ndarray | None) -> np.ndarray:
         """Return the centre, and how far the calibrated interval goes below and above it."""
-        centre, *reach = self.reach(policy, blend)
-        sides = policy.interval_factor * (np.array(reach) + policy.least_reach * scale)
+        centre, *spread = self.spread(policy, blend)
+        sides = policy.interval_factor * (np.array(spread) + policy.least_spread * scale)
         if policy.horizon:
             deviation = policy.horizon.deviation(self.features, centre)
             sides = np.hypot(sides, ndtri((1 + policy.coverage) / 2) * deviation)
@@ -206,7 +206,7 @@ class OfNumbers(Neighbourhoods):
         nearest, weights = self.nearest(policy.widest)
         return np.asarray((weights * self.indexed.in_lump(policy.lump, nearest)).sum(axis=1))
 
-    def reach(self, policy: Policy, blend: np.ndarray | None = None) -> np.ndarray:
+    def spread(self, policy: Policy, blend: np.ndarray | None = None) -> np.ndarray:
         """Return the middle of the replayed labels, and how far they spread below and above it."""
         tail, (_, sample) = (1 - policy.coverage) / 2, self._replay(policy.widest)
         low, median, high = sample.quantiles([tail, 0.5, 1 - tail]).astype(np.float64)

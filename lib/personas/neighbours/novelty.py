@@ -7,7 +7,7 @@ from personas.features.encoding import Encoding
 from personas.features.ranges import MISSING, shared_range
 from personas.neighbours.index import Neighbours
 from personas.neighbours.trend import Trend
-from personas.tasks.examples import Examples, is_wild, without_wild
+from personas.tasks.examples import Examples, is_outlier, without_outliers
 from personas.tasks.task import Regression, Task
 
 _USUAL_SHARE = 0.99
@@ -52,9 +52,10 @@ class Novelty(BaseModel, frozen=True):
     def having_seen(self, features: np.ndarray) -> "Novelty":
         return self.model_copy(update={"trend": self.trend.having_seen(features)})
 
-    def without_wild(self, predictions: np.ndarray, features: np.ndarray) -> np.ndarray:
-        """Treat wild predictions as missing. One that follows a trend is not wild."""
-        return without_wild(predictions, self.label_range, self.possible_change(features)[:, None])
+    def without_outliers(self, predictions: np.ndarray, features: np.ndarray) -> np.ndarray:
+        """Treat outlying predictions as missing. One that follows a trend is no outlier."""
+        leeway = self.possible_change(features)[:, None]
+        return without_outliers(predictions, self.label_range, leeway)
 
     def remoteness(self, neighbours: Neighbours) -> np.ndarray:
         return np.sqrt(neighbours.distances[:, : self.nearest], dtype=np.float64).mean(axis=1)
@@ -92,12 +93,12 @@ class Novelty(BaseModel, frozen=True):
         return np.asarray((remote > self.limit) | self.out_of_range(features).any(axis=1) | is_bare)
 
     def has_odd(self, predictions: np.ndarray) -> np.ndarray:
-        """Mark the rows with a wild prediction, or whose algorithms disagree as they never did."""
+        """Mark the rows with an outlier, or whose algorithms disagree more than they ever did."""
         if self.label_range is None:
             return np.zeros(len(predictions), bool)
         limit = _ODD_DISAGREEMENT * (self.most_disagreement or np.inf)
-        wild = is_wild(predictions, self.label_range).any(axis=1)
-        return np.asarray(wild | (_disagreement(predictions) > limit))
+        outliers = is_outlier(predictions, self.label_range).any(axis=1)
+        return np.asarray(outliers | (_disagreement(predictions) > limit))
 
     def pick_shift(self, shares: np.ndarray) -> float:
         """Return the share of picks that would have to move to match validation's."""

@@ -42,7 +42,7 @@ class Policy(BaseModel, frozen=True, extra="forbid"):
     spread: RuleName = "replay"  # the weights that shape the interval and the expected loss
     coverage: float = 0.9
     interval_factor: float = 1
-    least_reach: float = 0.01  # of the single best's error; no factor can widen a 0
+    least_spread: float = 0.01  # of the single best's error; no factor can widen a 0
     label_bounds: Ends = (None, None)  # of the interval, unless all of it lies beyond one
     label_limits: Ends = (None, None)  # that no answer crosses
     doubt: float = 0  # the probability that is always left to the classes in equal parts

@@ -11,12 +11,12 @@ class Basis:
     """Describe a row by its features, by its nearness to some landmarks, and by how hard it is."""
 
     landmarks: np.ndarray  # in the embedding
-    reach: float  # a squared distance
+    bandwidth: float  # a squared distance
 
     def blocks(
         self, features: np.ndarray, embedding: np.ndarray, level: np.ndarray
     ) -> list[np.ndarray]:
-        nearness = np.exp(-cdist(embedding, self.landmarks, "sqeuclidean") / self.reach)
+        nearness = np.exp(-cdist(embedding, self.landmarks, "sqeuclidean") / self.bandwidth)
         return [features, nearness, level[:, None]]
 
 

@@ -55,7 +55,7 @@ class Space:
     base_model: Ensemble | NumberBaseModel | ClassBaseModel | CostBaseModel | None
     feature_axes: np.ndarray
     scales: tuple[float, ...] = (1, 0, 0)
-    base_reach: float = 2  # estimates saturate beyond so many of the single best's errors
+    base_limit: float = 2  # estimates saturate beyond so many of the single best's errors
     base_share: float = 1  # of the base model's estimate that is taken off the labels
     label_centre: float = 0  # taken off the labels, which are stored in single precision
     weighs_by_distance: bool = False  # the encoder was trained for the softmax of its distances
@@ -83,7 +83,7 @@ class Space:
         inputs = self.inputs.of(features, predictions)
         return [
             self.encoder.embed(inputs) if self.encoder else np.zeros((len(inputs), 1)),
-            np.tanh(expected / (self.base_reach * self.single_best.scale)),
+            np.tanh(expected / (self.base_limit * self.single_best.scale)),
             inputs[:, : features.shape[1]].astype(np.float64) @ self.feature_axes,
         ]
 

@@ -21,7 +21,7 @@ MOST_ROUNDS = 3_000
 _PATIENCE, _LEAST_GAIN = 100, 0.001  # in rounds, and as a share of the held loss or its fall
 _SMALL, _MEDIUM = 5_000, 10_000  # rows
 _ROUNDED_OFF = 0.3  # of the mean absolute residual: nearer to zero, the loss is squared
-_WILD = 100  # times a large residual: one such label must not set the scale for all
+_OUTLIER = 100  # times a large residual: one such label must not set the scale for all
 _TRIED_COLUMNS = 25  # at each split, however many there are
 _HIGHEST_RATE = 0.4
 _GPU_SHARE = 0.25  # of its free memory, since tasks may share it
@@ -197,7 +197,7 @@ class Plateau:
         self.losses.append(state.evaluation_result_list[0][2])
         best = int(np.argmin(self.losses))
         earlier = min(self.losses[: -self.patience], default=np.inf)
-        # Noise, or one wild label, can make up most of the loss.
+        # Noise, or one outlier, can make up most of the loss.
         at_stake = min(abs(self.losses[best]), self.losses[0] - self.losses[best])
         is_flat = earlier - self.losses[best] <= _LEAST_GAIN * at_stake
         if is_flat or state.iteration == state.end_iteration - 1:
@@ -213,7 +213,7 @@ def _reweighted(
     """
     residual, weight = predicted - rows.get_label(), rows.get_weight()
     size = np.abs(residual)
-    usual = size.clip(max=_WILD * np.quantile(size[:_SMALL], 0.95))
+    usual = size.clip(max=_OUTLIER * np.quantile(size[:_SMALL], 0.95))
     near = max(_ROUNDED_OFF * np.average(usual, weights=weight), 1e-12)
     curvature = near / np.maximum(size, near) * (1 if weight is None else weight)
     if level != 0.5:  # for another quantile, one side counts more

@@ -270,7 +270,7 @@ def _without_fold(
     if fold is None:
         return candidate.without(HELD).fit(rows.seeded(rows.seed + HELD), task, validation), None
     held, taught = rows[rows.fold == fold], rows[rows.fold != fold]
-    # With a seed of its own for each fold, their mean also averages out the luck of the draw.
+    # With a seed of its own for each fold, their mean also averages out the noise of one seed.
     learnt = candidate.without(HELD, fold).fit(taught.seeded(rows.seed + fold), task, held)
     return learnt, learnt.model.predict(held.features)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from personas.features.blocks import Blocks
 from personas.features.rows import ByRow
-from personas.tasks.examples import Examples, without_wild
+from personas.tasks.examples import Examples, without_outliers
 from personas.tasks.task import Regression, Task
 
 
@@ -67,7 +67,7 @@ class PoolRows(ByRow):
     def scored(self, predictions: np.ndarray, task: Task) -> Examples:
         """Set the pool's predictions beside the rows, and leave out those that none answers."""
         if isinstance(task, Regression):
-            predictions = without_wild(predictions, (self.label.min(), self.label.max()))
+            predictions = without_outliers(predictions, (self.label.min(), self.label.max()))
         block = np.zeros(len(self), int) if self.period is None else self.period
         parts = {"fold": self.fold, "block": block, "weight": self.shares}
         rows = task.examples(self.features, predictions, self.label, **parts)

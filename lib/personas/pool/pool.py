@@ -22,7 +22,9 @@ from personas.tasks.examples import has_answer
 _TIMED_ROWS = 2_000
 
 
-class _Latecomer:
+class _Added:
+    """Stand in for an algorithm that an update has added, and that predicts nothing."""
+
     def predict(self, features: np.ndarray) -> np.ndarray:
         return np.full(len(features), np.nan)
 
@@ -43,13 +45,13 @@ class Pool:
 
     def joined_by(self, names: Sequence[str]) -> "Pool":
         """Add algorithms of which the run's rows hold no results."""
-        return replace(self, models=self.models | dict.fromkeys(names, _Latecomer()))
+        return replace(self, models=self.models | dict.fromkeys(names, _Added()))
 
     def as_trained(self) -> "Pool":
         """Return the pool without what updates have added: algorithms, or periods of the level."""
         if self.outlook.updated_level:
             return self.with_level(self.outlook.level)
-        own = {name: each for name, each in self.models.items() if not isinstance(each, _Latecomer)}
+        own = {name: each for name, each in self.models.items() if not isinstance(each, _Added)}
         return self if len(own) == len(self.models) else replace(self, models=own)
 
     @property

@@ -16,7 +16,7 @@ from personas.pool.named_columns import NamedColumns
 
 _ONE_HOT_LEVELS = 40
 _FEW_VALUES = 24
-_ROWS_A_WILD = 2_000
+_ROWS_AN_OUTLIER = 2_000
 _CLIP = 8.0  # standard deviations
 
 
@@ -160,8 +160,8 @@ def _doubles(features: np.ndarray) -> np.ndarray:
 
 
 def tamed(label: np.ndarray) -> np.ndarray:
-    """Clip the farthest labels, since a wild one would set its level's mean. A rare class stays."""
-    ordered, far = np.sort(label), min(len(label) // _ROWS_A_WILD + 1, len(label) // 20)
+    """Clip the farthest labels, since an outlier would set its level's mean. A rare class stays."""
+    ordered, far = np.sort(label), min(len(label) // _ROWS_AN_OUTLIER + 1, len(label) // 20)
     low, high = ordered[far], ordered[-1 - far]
     return label.clip(low, high) if low < high else label
 

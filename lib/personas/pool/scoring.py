@@ -14,7 +14,7 @@ import pyarrow as pa
 from personas.engine import Shared
 from personas.ingest.packing import bytes_column, matrix
 from personas.pool.pool import Pool
-from personas.tasks.examples import by_fold, without_wild
+from personas.tasks.examples import by_fold, without_outliers
 from personas.tasks.not_run import MOST_WEIGHT, NotRun
 from personas.tasks.splits import fold_of
 from personas.tasks.task import Classification, PerformanceTable, Task
@@ -44,7 +44,7 @@ class Scorer:
     pool: Shared[Pool]
     fold_pools: Shared[list[Pool]]  # each has not seen the train rows of its fold
     task: Task
-    label_range: tuple[float, float] | None = None  # far beyond which a prediction is wild
+    label_range: tuple[float, float] | None = None  # far beyond which a prediction is an outlier
     gaps: GapFiller | None = None
     worst_regret: float = np.nan  # of all train rows, which a failed run is given
 
@@ -72,7 +72,7 @@ class Scorer:
             own = fold_of(columns["unit"].to_numpy(), columns["block"].to_numpy(), folds)
             fold = np.where(split == "train", own, fold)
         predicted = by_fold(fold, lambda k, rows: pools[k].predict(features[rows], raw[rows]))
-        predicted = without_wild(predicted, self.label_range)
+        predicted = without_outliers(predicted, self.label_range)
 
         losses = task.loss(label[:, None], predicted)
         if isinstance(task, PerformanceTable) and task.cutoff:

@@ -56,12 +56,12 @@ class Dealt:
         return self.scratch.stash(self.rows(narrow(self.parsed)))
 
     def lowest(
-        self, splits: Sequence[str], most: int, ticket: Callable[[Table], Table]
+        self, splits: Sequence[str], most: int, with_draw: Callable[[Table], Table]
     ) -> pa.Table:
-        """Collect the whole rows of these splits for which a function adds the lowest `ticket`."""
+        """Collect these splits' rows with the lowest `random_draw`, which `with_draw` adds."""
 
         def first(rows: Table) -> Table:
-            return ticket(rows.where("split", "in", splits)).lowest(most, "ticket")
+            return with_draw(rows.where("split", "in", splits)).lowest(most, "random_draw")
 
         wanted = self.parsed.join(first(self.index).select("content"), ["content"], "semi")
         return first(self.rows(wanted.drop("unreadable", "segments"))).collect()
@@ -82,7 +82,8 @@ def _deal(rows: Table, count: int, settings: SplitSettings) -> Deal:
         rows = rows.where("time", "<", calendar.validation_from)
     if count > most and share:
         # A share meets the cap only on average, so find the first draw past it.
-        first = rows.select("unit").drawn("luck", "unit", salt="pool").lowest(most + 1, "luck")
-        found, last = first.totals(rows=ROWS, last=("max", "luck")).values()
+        drawn = rows.select("unit").drawn("sampling_draw", "unit", salt="pool")
+        first = drawn.lowest(most + 1, "sampling_draw")
+        found, last = first.totals(rows=ROWS, last=("max", "sampling_draw")).values()
         share = min(share, last) if found > most else share
     return Deal(settings, share, calendar)

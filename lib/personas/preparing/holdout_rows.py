@@ -14,17 +14,17 @@ from personas.preparing.survey import Survey
 def holdout(dealt: Dealt, survey: Survey) -> Holdout:
     """Return the validation rows whose ids have the lowest hashes."""
 
-    def with_ticket(rows: Table) -> Table:
+    def with_random_draw(rows: Table) -> Table:
         if not survey.id:
             rows = rows.add(lambda batch: {"id_text": ids.content_ids(batch["content"])})
-        return rows.hashed("ticket", "id_text")
+        return rows.hashed("random_draw", "id_text")
 
     columns = survey.schema.columns
     most = min(caps.HOLDOUT_ROWS, caps.HOLDOUT_CELLS // len(columns))
-    table = packing.unpack(survey.schema, dealt.lowest(["validation"], most, with_ticket))
+    table = packing.unpack(survey.schema, dealt.lowest(["validation"], most, with_random_draw))
     raw = raw_of(table).rename(columns={column.slot: column.name for column in survey.raw})
     return Holdout(
-        table["ticket"].to_numpy(),
+        table["random_draw"].to_numpy(),
         label_of(table),
         pa.table({f"{column.kind} {column.title}": table[column.slot] for column in columns}),
         pa.Table.from_pandas(raw, preserve_index=False),

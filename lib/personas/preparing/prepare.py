@@ -35,8 +35,8 @@ from personas.preparing.label_screening import find_screen
 from personas.preparing.stored_rows import stored_rows
 from personas.preparing.survey import Survey, take_survey
 from personas.store.run_folder import RunFolder
+from personas.tasks.decision_rule import DecisionRule
 from personas.tasks.splits import FITTED, SPLITS
-from personas.tasks.stakes import Stakes
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +86,9 @@ def prepare(
 
     # Validation rows calibrate, so they must be as strange to the encoding as new rows will be.
     drawn = dealt.lowest(
-        FITTED, encoding_rows(survey.schema), lambda rows: rows.hashed("ticket", "unit", "content")
+        FITTED,
+        encoding_rows(survey.schema),
+        lambda rows: rows.hashed("random_draw", "unit", "content"),
     )
     seen = packing.unpack(survey.schema, drawn)
     label, encoding = label_of(seen), learn_encoding(seen, survey, facts["rows"], settings)
@@ -98,10 +100,12 @@ def prepare(
             f"no column is left to learn from ({reasons or 'there is only the label'})"
         )
     if (data := settings.data).is_ordered:
-        stakes = Stakes.usual(np.array(labelling.class_rows)).but(classes, settings.select.positive)
-        asked = directions(data.increasing, data.decreasing, source.names, classes, stakes.positive)
+        rule = DecisionRule.usual(np.array(labelling.class_rows)).but(
+            classes, settings.select.positive
+        )
+        asked = directions(data.increasing, data.decreasing, source.names, classes, rule.positive)
         encoding = ordered(encoding, asked, survey.time)
-        settled |= {"positive": classes[stakes.positive or 0]} if classes else {}
+        settled |= {"positive": classes[rule.positive or 0]} if classes else {}
     if settings.columns.drop_incomplete_rows:
         complete = parsed.filter(partial(_is_complete, survey.schema, encoding))
         dealt = replace(dealt, parsed=scratch.stash(complete))

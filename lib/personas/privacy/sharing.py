@@ -175,8 +175,8 @@ class _Tried:
     def interval_factor(self) -> float:
         """Return the factor at which the interval would cover these rows as asked."""
         policy, chunks = self.selector.policy, [cast(OfNumbers, near) for near, _ in self.chunks]
-        floor = policy.least_reach * self.selector.space.single_best.scale
-        needed = intervals.needed_factor(intervals.reaches(chunks, policy), self.held.label, floor)
+        floor = policy.least_spread * self.selector.space.single_best.scale
+        needed = intervals.needed_factor(intervals.spreads(chunks, policy), self.held.label, floor)
         # The mean of several levels, since one alone is noisy on few rows.
         levels = 1 - (1 - policy.coverage) * np.linspace(0.5, 1.5, 11).clip(
             max=1 / (1 - policy.coverage)

@@ -40,7 +40,7 @@ def precision_and_recall(axes: Axes, curve: pd.DataFrame) -> None:
 def calibration(axes: Axes, shown: ReportData) -> None:
     """Draw it for the positive class, or without one for each row's likeliest."""
     rows, given = shown.served.rows, np.asarray(shown.served.probabilities)
-    positive = shown.stakes.positive
+    positive = shown.decision_rule.positive
     asked = given.argmax(axis=1) if positive is None else np.full(len(given), positive)
     parts = pd.DataFrame({"said": given[rows.index, asked], "true": rows["label"] == asked})
     tenth = (10 * parts["said"].rank(pct=True) - 1e-9).astype(int)
@@ -53,7 +53,8 @@ def calibration(axes: Axes, shown: ReportData) -> None:
 
 
 def confusion(axes: Axes, shown: ReportData) -> None:
-    rows, chosen = shown.served.rows, shown.stakes.choose(np.asarray(shown.served.probabilities))
+    rows = shown.served.rows
+    chosen = shown.decision_rule.choose(np.asarray(shown.served.probabilities))
     label = rows["label"].astype(int)
     table = pd.crosstab(label, chosen, rows["weight"], aggfunc="sum", normalize="index")
     table = table.reindex(columns=range(len(shown.classes)), fill_value=0)

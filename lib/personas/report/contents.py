@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from personas.evaluation.served import ServedRows
+from personas.tasks.decision_rule import DecisionRule
 from personas.tasks.examples import Examples
-from personas.tasks.stakes import Stakes
 
 
 @dataclass(frozen=True)
@@ -28,10 +28,11 @@ class ReportData:
     single_best: str
     usable: list[str]  # the algorithms that someone might use
     classes: tuple[str, ...]
-    stakes: Stakes
+    decision_rule: DecisionRule
     serves: str
     pick: str | None
 
     @property
     def positive(self) -> str | None:
-        return None if self.stakes.positive is None else self.classes[self.stakes.positive]
+        position = self.decision_rule.positive
+        return None if position is None else self.classes[position]

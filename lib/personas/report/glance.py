@@ -8,7 +8,7 @@ import pandas as pd
 
 from personas.report.contents import ReportData
 from personas.segments.cards import number
-from personas.tasks.stakes import Stakes
+from personas.tasks.decision_rule import DecisionRule
 
 _NAMED = 4
 _WEAK, _FEWEST_ROWS = 1.2, 30  # times the loss on all rows, and on so many
@@ -90,7 +90,7 @@ def weak_spots(shown: ReportData) -> list[dict[str, Any]]:
 def by_class(shown: ReportData) -> pd.DataFrame:
     """Return how each class fares, with the one that is found least often first."""
     rows, names = shown.served.rows, np.array(shown.classes, object)
-    chosen = shown.stakes.choose(np.asarray(shown.served.probabilities))
+    chosen = shown.decision_rule.choose(np.asarray(shown.served.probabilities))
     label, weight = rows["label"].to_numpy(int), rows["weight"].to_numpy()
     counts = np.zeros((len(names), len(names)))
     np.add.at(counts, (label, chosen), weight)
@@ -110,16 +110,17 @@ def by_class(shown: ReportData) -> pd.DataFrame:
 def by_threshold(shown: ReportData) -> pd.DataFrame:
     """Return, at each threshold, the shares `chosen` and `found`, the `precision` and `payoff`."""
     rows, probabilities = shown.served.rows, np.asarray(shown.served.probabilities)
-    score, share = probabilities[:, shown.stakes.positive], rows["weight"] / rows["weight"].sum()
+    score = probabilities[:, shown.decision_rule.positive]
+    share = rows["weight"] / rows["weight"].sum()
     hits, label, records = share * rows["outcome"], rows["label"].to_numpy(), {}
     for threshold in np.union1d(np.linspace(0, 1, 51), np.quantile(score, np.arange(50) / 50)):
-        stakes = Stakes(shown.stakes.positive, shown.stakes.payoff, threshold)
+        rule = DecisionRule(shown.decision_rule.positive, shown.decision_rule.payoff, threshold)
         chosen, found = share @ (score >= threshold), hits @ (score >= threshold)
         records[threshold] = {
             "chosen": chosen,
             "found": found / (hits.sum() or np.nan),
             "precision": found / (chosen or np.nan),
-            "payoff": share @ stakes.earned(probabilities, label),
+            "payoff": share @ rule.earned(probabilities, label),
         }
     return pd.DataFrame(records).T
 

@@ -113,7 +113,7 @@ def _class_pictures(shown: ReportData, curve: pd.DataFrame | None) -> dict[str, 
     if curve is not None:
         plans["gains"] = (class_figures.gains, curve)
         plans["thresholds"] = (class_figures.precision_and_recall, curve)
-    if curve is not None and shown.stakes.payoff is not None:
+    if curve is not None and shown.decision_rule.payoff is not None:
         plans["payoff"] = (class_figures.payoff, curve, shown.metrics.at["estimate", "payoff"])
     return {name: picture(*plan) for name, plan in plans.items()}
 

@@ -38,9 +38,9 @@ class Duels:
                     min_samples_leaf=max(1, len(train) // 2_000),  # bounds the model's size
                     random_state=seed + one,
                 )
-                stakes = (np.abs(gap) * train.weight)[decided]
+                importance = (np.abs(gap) * train.weight)[decided]
                 forests[one, other] = Forest.of(
-                    forest.fit(train.features[decided], gap[decided] > 0, stakes)
+                    forest.fit(train.features[decided], gap[decided] > 0, importance)
                 )
         return cls(forests, train.errors.shape[1])
 

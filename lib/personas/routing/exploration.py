@@ -70,8 +70,8 @@ class Exploration:
         return np.asarray(chance.clip(max=max(_MOST, self.share)))
 
 
-def drawn(chances: np.ndarray, tickets: np.ndarray) -> np.ndarray:
-    """Draw an algorithm for each row by its ticket, a 64-bit hash, so that a repeat is the same."""
-    places = (tickets.view(np.uint64) >> np.uint64(11)) / 2.0**53
+def drawn(chances: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """Draw an algorithm for each row from its 64-bit hash, so that a repeat draws the same."""
+    places = (draws.view(np.uint64) >> np.uint64(11)) / 2.0**53
     reached = chances.cumsum(axis=1)
     return np.asarray((reached > places[:, None] * reached[:, -1:]).argmax(axis=1))

@@ -10,11 +10,11 @@ from personas.errors import SettingsError
 from personas.reasons.attribution import Attribution
 from personas.routing.budget import Offers
 from personas.routing.exploration import Exploration, drawn
-from personas.tasks.stakes import Stakes
+from personas.tasks.decision_rule import DecisionRule
 
 log = logging.getLogger(__name__)
 
-TICKET = "ticket"  # the raw column by which a row is explored or not
+RANDOM_DRAW = "random_draw"  # the raw column by which a row is explored or not
 
 _ROUNDING = 1 + 1e-9
 _SAMPLE_DOUBT = 4  # standard errors that are kept back where a sample stands for its batch
@@ -26,7 +26,7 @@ _TELLING_ROWS = 200  # fewer say too little of the calls to come
 class Limits:
     rate: float | None = None  # the regret that one unit of cost is worth
     excluded: tuple[int, ...] = ()
-    stakes: Stakes | None = None  # in place of the model's own
+    decision_rule: DecisionRule | None = None  # in place of the model's own
     exploration: Exploration | None = None
     quantiles: tuple[float, ...] = ()
     reasons: int = 0
@@ -43,7 +43,7 @@ class Batch:
     """Hold the offers for a batch of `rows`, or for a sample of it."""
 
     offers: Offers
-    tickets: np.ndarray
+    draws: np.ndarray
     rows: int
 
     def within(
@@ -98,4 +98,4 @@ class Batch:
         best = offers.charged(rate).argmin(axis=1)
         chances = exploration.scaled(offers, rate).chances(offers, rate, best)
         expected = (chances * offers.costs).sum(axis=1).mean()
-        return float(max(expected, offers.paid(drawn(chances, self.tickets)).mean()))
+        return float(max(expected, offers.paid(drawn(chances, self.draws)).mean()))

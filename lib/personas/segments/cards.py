@@ -41,7 +41,7 @@ class Cards:
             next(int(at) for at in np.argsort(errors) if at != best) if best == single else single
         )
         unit = errors[single] or np.nan
-        gain, reach = 1 - errors[best] / unit, noise(single) / unit
+        gain, half_width = 1 - errors[best] / unit, noise(single) / unit
         rest = Group(sum(each.sums for each in self.groups) - own.sums)
         found = [each for each in self._differences(own, rest) if each.strength >= 1]
         # That it differs from one other persona is enough, since the rest may lie on both sides.
@@ -53,8 +53,8 @@ class Cards:
         return record | {
             "errors": dict(zip(self.names, errors, strict=True)),
             "gain": gain,
-            "gain_low": gain - reach,
-            "gain_high": gain + reach,
+            "gain_low": gain - half_width,
+            "gain_high": gain + half_width,
             "confident": bool(errors[baseline] - errors[best] > noise(baseline)),
             "bias": -own.bias * self.single_best.scale if own.sums[:, 1].any() else np.nan,
             "differs": " ".join(sentences),

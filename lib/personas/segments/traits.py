@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from personas.tasks.significance import effective_blocks, influence, reach
+from personas.tasks.significance import effective_blocks, half_width, influence
 
 # The least differences that are worth acting on. All but the bias are ratios.
 _SIZE, _FAILING, _WINNING, _BIAS = np.log(1.3), np.log(1.3), np.log(1.06), 0.35
@@ -75,7 +75,7 @@ class Group:
 
         def measured(trait: Any, algorithm: int, contrast: np.ndarray, least: float) -> Difference:
             amount = float((values - others) @ contrast)
-            noise = float(reach((pulls - other_pulls) @ contrast, blocks, confidence))
+            noise = float(half_width((pulls - other_pulls) @ contrast, blocks, confidence))
             return Difference(trait, algorithm, amount, abs(amount) / max(least, noise))
 
         found = [

@@ -83,9 +83,9 @@ def select(engine: Engine, run: RunFolder, model: StoredFile, request: Request) 
                 log.info(f"Skipped lines are in the Delta table {skipped_table}")
             _write_shadow(engine, shadowed, shadow_table, batch)
     log.info(f"Wrote {found.rows:,} selections by model {version} to {output}")
-    if (stakes := request.constraints.stakes(predictor)).threshold is not None:
-        name = predictor.inputs.classes[stakes.positive or 0]
-        log.info(f"estimate is {name!r} where its probability is {stakes.threshold:g} or more")
+    if (rule := request.constraints.decision_rule(predictor)).threshold is not None:
+        name = predictor.inputs.classes[rule.positive or 0]
+        log.info(f"estimate is {name!r} where its probability is {rule.threshold:g} or more")
 
 
 def _selected(

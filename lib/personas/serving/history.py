@@ -96,7 +96,7 @@ def judge(engine: Engine, run: RunFolder, selections: str, labels: str) -> Judge
 def _positive(run: RunFolder) -> str | None:
     if not (classes := model_files.inputs(published := model_files.manifest(run.models)).classes):
         return None
-    position = model_files.load(published).stakes.positive
+    position = model_files.load(published).decision_rule.positive
     return None if position is None else classes[position]
 
 

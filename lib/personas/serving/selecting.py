@@ -21,7 +21,7 @@ from personas.ingest import ids, names
 from personas.ingest.source import Source
 from personas.model.constraints import Constraints, Sample
 from personas.model.predictor import Predictor
-from personas.routing.limits import TICKET, Limits
+from personas.routing.limits import RANDOM_DRAW, Limits
 from personas.store import model_files
 from personas.tasks.task import TASKS
 
@@ -155,7 +155,7 @@ def select(new: NewRows, selecting: Selecting, scratch: Scratch | None) -> tuple
     encoded = new.with_ids(new.checked(new.rows, scratch))
     if selecting.constraints.explore is not None:  # as `Constraints.select` draws them
         encoded = encoded.numbered("number", ["equal"], ["row_id"]).add(
-            lambda batch: {TICKET: xxhash64(ids.content_ids(batch["equal"], batch["number"]))}
+            lambda batch: {RANDOM_DRAW: xxhash64(ids.content_ids(batch["equal"], batch["number"]))}
         )
     answered = selecting.answered(encoded)
     answered = scratch.stash(answered) if scratch else answered
@@ -164,10 +164,10 @@ def select(new: NewRows, selecting: Selecting, scratch: Scratch | None) -> tuple
 
 def _inputs(batch: pa.Table) -> tuple[np.ndarray, pd.DataFrame]:
     features, raw = inputs_of(batch)
-    is_drawn = TICKET in batch.column_names
-    return features, raw.assign(**{TICKET: batch[TICKET].to_numpy()}) if is_drawn else raw
+    is_drawn = RANDOM_DRAW in batch.column_names
+    return features, raw.assign(**{RANDOM_DRAW: batch[RANDOM_DRAW].to_numpy()}) if is_drawn else raw
 
 
 def _sample(encoded: Table) -> Sample:
-    some = ids.sample(encoded.only("row_id", "features", "raw", TICKET), caps.BUDGET_ROWS)
+    some = ids.sample(encoded.only("row_id", "features", "raw", RANDOM_DRAW), caps.BUDGET_ROWS)
     return *_inputs(some), len(some) if len(some) < caps.BUDGET_ROWS else encoded.count()

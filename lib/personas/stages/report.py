@@ -71,7 +71,7 @@ def _gather(context: Context, predictor: Predictor) -> ReportData:
         single_best=names[selector.policy.overall_ranking[0]],
         classes=predictor.inputs.classes,
         usable=[names[at] for at in selector.personas.usable] or names,
-        stakes=predictor.stakes,
+        decision_rule=predictor.decision_rule,
         serves=selector.decision.serves,
         pick=selector.policy.pick.name if selector.policy.pick else None,
     )

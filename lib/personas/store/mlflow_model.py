@@ -49,7 +49,7 @@ def export(
 ) -> None:
     """Write the model, with a note of what it `holds`. The decisions `asked` for become its own."""
     check_output(output)
-    predictor = _with_stakes(without_catboost(predictor), asked)
+    predictor = _with_decision_rule(without_catboost(predictor), asked)
     settings = model_files.record(manifest)["settings"] | {"device": "cpu"}
     facts: dict[str, Any] = {"origin": model_files.version_of(manifest), "settings": settings}
     extras: dict[str, Any] = {"reasons": asked.reasons, "quantiles": asked.levels}
@@ -99,10 +99,10 @@ def _save_for_mlflow(
     )
 
 
-def _with_stakes(predictor: Predictor, asked: Constraints) -> Predictor:
-    stakes = asked.stakes(predictor)
+def _with_decision_rule(predictor: Predictor, asked: Constraints) -> Predictor:
+    decision_rule = asked.decision_rule(predictor)
     return predictor.with_selector(
-        lambda own: replace(own, decision=replace(own.decision, given_stakes=stakes))
+        lambda own: replace(own, decision=replace(own.decision, given_rule=decision_rule))
     )
 
 

@@ -71,6 +71,7 @@ from personas.routing.schedules import Scheduler
 from personas.segments.descriptions import Among, Between, Description, Topic
 from personas.segments.personas import Personas, Profiler
 from personas.store.legacy import format3
+from personas.tasks.decision_rule import DecisionRule
 from personas.tasks.examples import SingleBest
 from personas.tasks.losses import (
     AbsoluteError,
@@ -83,7 +84,6 @@ from personas.tasks.losses import (
     ZeroOne,
 )
 from personas.tasks.not_run import NotRun
-from personas.tasks.stakes import Stakes
 from personas.tasks.task import Classification, PerformanceTable, Regression
 
 
@@ -123,6 +123,7 @@ _RULE = {"base_share": "anchor_share"}
 _POLICY = _RULE | {
     "overall_ranking": "standing",
     "interval_factor": "stretch",
+    "least_spread": "least_reach",
     "base_power": "anchor_power",
 }
 # These are stored under the names that they have today.
@@ -130,8 +131,8 @@ _AS_CALLED = (
     *(Column, Encoding, InputRecord, Decoder, Blocks, Holdout, Pool, PoolRows, Regressor),
     *(Classifier, Scaling, Bag, BoostedTrees, CatBoostModel, NetworkModel, NetworkInputs, Linear),
     *(Perceptron, NaiveBayes, WeightedMedian, FittedModel, Forest, ObliviousTrees, Binning),
-    *(Encoder, Ensemble, Selector, Novelty, Stakes, Budgeting, Offers, Monitor, Scheduler, Duels),
-    *(Measured, Overlay, OutcomeOverlay, Revision, Basis, Experience, NotRun, Corrector, Personas),
+    *(Encoder, Ensemble, Selector, Novelty, Budgeting, Offers, Monitor, Scheduler, Duels),
+    *(Measured, Overlay, OutcomeOverlay, Revision, Experience, NotRun, Corrector, Personas),
     *(Profiler, Description, Between, Among, Topic, RawNeighbours, ErrorForest, Average, Refitted),
     *(Correction, Regression, Classification, PerformanceTable, AbsoluteError, SquaredError),
     *(Pinball, PoissonDeviance, LogLoss, ZeroOne, Category, LargeNetwork),
@@ -139,7 +140,7 @@ _AS_CALLED = (
     *(Attribution, ShapleyTables, LevelStatistics, Combination, Mixture, OnGeneratedFeatures),
     *(GeneratedFeatures, Units, Formulas, Cross),
 )
-_SPACE = {"base_model": "anchor", "base_reach": "anchor_reach", "base_share": "anchor_share"}
+_SPACE = {"base_model": "anchor", "base_limit": "anchor_reach", "base_share": "anchor_share"}
 _TABLE = (
     *(Kind(each.__name__, each) for each in _AS_CALLED),
     Kind("Inputs", Preparation),
@@ -151,7 +152,9 @@ _TABLE = (
     Kind("CostAnchor", CostBaseModel, _SINGLE_BEST),
     Kind("IndexedRows", IndexedRows, {"residual": "leftover"}, retired=("added",)),
     Kind("Policy", Policy, _POLICY),
-    Kind("Decision", Decision, {"baseline": "rival"}),
+    Kind("Decision", Decision, {"baseline": "rival", "given_rule": "given_stakes"}),
+    Kind("Stakes", DecisionRule),
+    Kind("Basis", Basis, {"bandwidth": "reach"}),
     Kind("NeighbourRule", NeighbourRule, _RULE),
     Kind("Stack", Stack, _SINGLE_BEST),
     Kind("TunedBoosting", format3.TunedBoosting),

@@ -9,7 +9,7 @@ from personas.features.rows import ByRow
 
 FOLDS = 3
 
-_WILD_SPANS = 3  # of the labels' range, beyond it
+_OUTLIER_SPANS = 3  # of the labels' range, beyond it
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Examples(ByRow):
     label: np.ndarray
     fold: np.ndarray
     errors: np.ndarray
-    block: np.ndarray  # rows of one block share their luck: they are equal, a group or a period
+    block: np.ndarray  # equal rows, a group or a period, whose errors are correlated
     weight: np.ndarray
     answered: np.ndarray  # False where a prediction is only a stand-in
 
@@ -80,23 +80,23 @@ def by_fold(fold: np.ndarray, predict: Callable[[int, np.ndarray], np.ndarray]) 
     return np.concatenate(parts)[np.argsort(fold, kind="stable").argsort()]
 
 
-def is_wild(
+def is_outlier(
     predictions: np.ndarray, label_range: tuple[float, float], leeway: np.ndarray | float = 0
 ) -> np.ndarray:
     """Tell whether each lies far beyond every known label, as a sentinel or another unit would."""
     low, high = label_range
-    limit = (0.5 + _WILD_SPANS) * (high - low) + _WILD_SPANS * leeway
+    limit = (0.5 + _OUTLIER_SPANS) * (high - low) + _OUTLIER_SPANS * leeway
     return np.asarray(np.abs(predictions - (low + high) / 2) > limit)
 
 
-def without_wild(
+def without_outliers(
     predictions: np.ndarray, label_range: tuple[float, float] | None, leeway: np.ndarray | float = 0
 ) -> np.ndarray:
-    """Turn a wild prediction into NaN, unless its row has no other kind."""
-    if label_range is None or not (wild := is_wild(predictions, label_range, leeway)).any():
+    """Turn an outlying prediction into NaN, unless its row has no other kind."""
+    if label_range is None or not (outliers := is_outlier(predictions, label_range, leeway)).any():
         return predictions
-    has_other = (np.isfinite(predictions) & ~wild).any(axis=1, keepdims=True)
-    return np.where(wild & has_other, np.nan, predictions)
+    has_other = (np.isfinite(predictions) & ~outliers).any(axis=1, keepdims=True)
+    return np.where(outliers & has_other, np.nan, predictions)
 
 
 def with_stand_ins(predictions: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Tell how sure a mean gain is, when rows of one block share their luck."""
+"""Tell how sure a mean gain is, when the errors within a block are correlated."""
 
 from collections.abc import Callable
 
@@ -30,7 +30,7 @@ def influence(sums: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     )
 
 
-def reach(pulls: np.ndarray, blocks: float, confidence: float) -> np.ndarray:
+def half_width(pulls: np.ndarray, blocks: float, confidence: float) -> np.ndarray:
     """Return how far an estimate may be off on one side, given each block's influence on it."""
     if blocks < 1.5:
         return np.full(pulls.shape[1:], np.inf)
@@ -43,7 +43,7 @@ def margin(sums: np.ndarray, sizes: np.ndarray, confidence: float) -> float:
     """Return how far the mean may be too high, given each block's sum and size."""
     if not sizes.any():
         return np.inf
-    return float(reach(influence(sums, sizes), effective_blocks(sizes), confidence))
+    return float(half_width(influence(sums, sizes), effective_blocks(sizes), confidence))
 
 
 def corrected(confidence: float, tried: int) -> float:

@@ -73,12 +73,12 @@ class Totals:
         """
         theirs, gains = self.losses[other], self.losses[other] - self.losses[one]
         base, gain = (float(each.sum() / self.sizes.sum()) for each in (theirs, gains))
-        base, reach = base or 1, self.doubt(gains)
+        base, margin = base or 1, self.doubt(gains)
         if not (firmness := base**2 - self.doubt(theirs) ** 2) > 0:  # the divisor might be 0
-            return Lead(gain / base, (gain - reach) / base, (gain + reach) / base)
+            return Lead(gain / base, (gain - margin) / base, (gain + margin) / base)
         shared = (self.doubt(gains + theirs) ** 2 - self.doubt(gains - theirs) ** 2) / 4
         middle = (gain * base - shared) / firmness
-        half_width = np.sqrt(max(middle**2 - (gain**2 - reach**2) / firmness, 0))
+        half_width = np.sqrt(max(middle**2 - (gain**2 - margin**2) / firmness, 0))
         return Lead(gain / base, middle - half_width, middle + half_width)
 
     def beats(self, one: str, other: str) -> bool:

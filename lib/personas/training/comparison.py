@@ -135,16 +135,16 @@ def _paired(a: _Side, b: _Side) -> str:
         each.groupby(both["block"]).sum().to_numpy()
         for each in ((both["loss_b"] - both["loss"]) * share, share)
     )
-    gap, reach = sums.sum(), doubt(sums, sizes)
+    gap, half_width = sums.sum(), doubt(sums, sizes)
     outcome = "Neither is ahead beyond the noise."
-    if abs(gap) > reach:
+    if abs(gap) > half_width:
         outcome = f"{'B' if sign * gap < 0 else 'A'} is better, beyond the noise."
-    interval = f"95% interval: {gap - reach:+.3g} to {gap + reach:+.3g}"
+    judged = f"(95% interval: {gap - half_width:+.3g} to {gap + half_width:+.3g}). {outcome}"
     return (
         f"On the {len(both):,} test rows that neither learnt from, the {name} is "
         f"{number(share @ both['loss'], 4)} for A and {number(share @ both['loss_b'], 4)} for B. "
         f"The paired difference, B less A, is {gap:+.3g} "
-        + ("(too few rows for an interval)." if np.isnan(reach) else f"({interval}). {outcome}")
+        + ("(too few rows for an interval)." if np.isnan(half_width) else judged)
     )
 
 

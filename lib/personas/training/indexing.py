@@ -81,9 +81,9 @@ def collected(context: Context, embedded: Table) -> tuple[np.ndarray, IndexedRow
     Beyond `index.max_rows`, train and held-out rows are thinned alike.
     """
     share = context.settings.index.max_rows / context.rows_in("train", *HELD)
-    drawn = embedded.with_text("row_id", "row_id").drawn("ticket", "row_id", salt="index")
-    table = drawn.where("ticket", "<", share).collect()
-    order = np.argsort(table["ticket"].to_numpy())
+    drawn = embedded.with_text("row_id", "row_id").drawn("random_draw", "row_id", salt="index")
+    table = drawn.where("random_draw", "<", share).collect()
+    order = np.argsort(table["random_draw"].to_numpy())
     places = order.argsort()
     vectors, errors, residual = (_placed(table[name], places) for name in _ARRAYS)
     weight = table["weight"].to_numpy()[order] if context.settings.data.is_weighted else None

@@ -57,7 +57,7 @@ def measure(context: Context, selector: Selector) -> Measurements:
     rows = context.table("errors", "test").join(baselines, ["row_id"], "inner").spread("row_id")
     parts = rows.map(tally, _KEYS | _RANKED | dict.fromkeys(figures, pa.float64()))
     ranked = pd.DataFrame(columns=ranking.FIGURES, dtype=float)
-    if selector.decision.stakes.positive is not None:
+    if selector.decision.rule.positive is not None:
         ranked = ranking.ranked(parts := context.scratch.stash(parts), ["selector"])
     sums = parts.sums_by(list(_KEYS), figures).drop(columns="order").reset_index(drop=True)
     return Measurements(sums, ranked)

@@ -28,7 +28,7 @@ from personas.serving import outputs
 from personas.stage import LATE_LABELS, STAGES
 from personas.store import custom_models, libraries, results, tracking
 from personas.store.run_folder import RunFolder
-from personas.tasks.stakes import Stakes
+from personas.tasks.decision_rule import DecisionRule
 from personas.training.context import Context
 from personas.training.progress import Progress, in_effect
 from personas.training.status import input_change
@@ -128,7 +128,7 @@ class Pipeline:
     def run_all(self) -> None:
         self.run_stage("prepare")  # it settles the kind of label, and so what the others read
         select, classes = self.run.settings.select, self.run.part("columns").get().classes
-        Stakes().but(classes, select.positive, select.payoff)  # a refusal should not wait
+        DecisionRule().but(classes, select.positive, select.payoff)  # a refusal should not wait
         for name in self.progress.order()[1:]:
             self.run_stage(name)
             if name == "evaluate" and not self._has_time_for_report():

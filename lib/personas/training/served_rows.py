@@ -28,4 +28,4 @@ def served_rows(
     width = len(joined.columns) + len(predictor.pool.names) + 2 * len(predictor.inputs.classes)
     table = upgraded("selections", ids.sample(joined, most or caps.SEGMENT_ROWS, width))
     task, has_scores = predictor.selector.space.task, bool(context.settings.data.scores)
-    return ServedRows.of(table, task, predictor.stakes.positive, has_scores), table
+    return ServedRows.of(table, task, predictor.decision_rule.positive, has_scores), table

@@ -41,8 +41,8 @@ def with_same_positive(decision: Decision, context: Context) -> Decision:
         published = model_files.manifest(context.run.models)
         named = model_files.record(published).get("settings", {}).get("select", {}).get("positive")
         if named is None and model_files.inputs(published).classes == classes:
-            positive = model_files.load(published).stakes.positive
-            return replace(decision, given_stakes=replace(decision.stakes, positive=positive))
+            positive = model_files.load(published).decision_rule.positive
+            return replace(decision, given_rule=replace(decision.rule, positive=positive))
     return decision
 
 

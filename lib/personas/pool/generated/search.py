@@ -76,8 +76,8 @@ class Search:
         """Return the ratios within groups and the mean labels, and each one's results."""
         features, categories = self._features, list(self.problem.categories)
         pairs = np.array(list(product(categories, self._numbers)), int).reshape(-1, 2)
-        luck = np.log(self._chances[pairs]).sum(axis=1) + self._rng.gumbel(size=len(pairs))
-        chosen = pairs[np.argsort(-luck)[:_RATIOS_IN_GROUPS]].tolist()
+        priority = np.log(self._chances[pairs]).sum(axis=1) + self._rng.gumbel(size=len(pairs))
+        chosen = pairs[np.argsort(-priority)[:_RATIOS_IN_GROUPS]].tolist()
         crosses = [Cross.of_number(features, group, at, self._values) for group, at in chosen]
         results = [each.results(features, self._values) for each in crosses]
         if self.may_use_label:
@@ -95,8 +95,8 @@ class Search:
         """Draw different sets of columns. The highest of Gumbel's noise are a weighted sample."""
         if len(among) < size:
             return []
-        luck = np.log(self._chances[among]) + self._rng.gumbel(size=(_DRAWS * most, len(among)))
-        sets = np.sort(np.array(among)[np.argsort(-luck)[:, :size]]).tolist()
+        priority = np.log(self._chances[among]) + self._rng.gumbel(size=(_DRAWS * most, len(among)))
+        sets = np.sort(np.array(among)[np.argsort(-priority)[:, :size]]).tolist()
         return list(dict.fromkeys(map(tuple, sets)))[:most]
 
     def _ranked(self, results: np.ndarray, rounds: int, share: float) -> np.ndarray:

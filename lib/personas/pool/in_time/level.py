@@ -108,8 +108,8 @@ class Level:
     def _ahead(self, origin: np.ndarray, time: np.ndarray) -> np.ndarray:
         if not self.carry:
             return np.asarray(self._smoothed[origin])
-        reach = _FADING * self._period_length
-        faded = -reach * np.expm1(-(time - self.middles[origin]).clip(0) / reach)
+        fading_time = _FADING * self._period_length
+        faded = -fading_time * np.expm1(-(time - self.middles[origin]).clip(0) / fading_time)
         return np.asarray(
             self._smoothed[origin] + self.carry * faded[:, None] * self._slopes[origin]
         )

@@ -25,7 +25,7 @@ _BATCH_ROWS, _SMALL_BATCH_ROWS, _MANY_ROWS = 1_024, 512, 400_000
 _RATE, _CURVE_RATE = 0.004, 8  # a bin or a level sees few rows, so it learns that much faster
 _ROWS_A_BIN = 100
 # The levels' vectors decay at this many rows over the table's, and at 1 at most. A smaller table
-# is gone through more often, and the network would learn the luck of each level by heart.
+# is gone through more often, and the network would learn the noise of each level by heart.
 _DECAY_ROWS = 150_000
 _CHANNELS, _WIDE_CHANNELS, _WIDE_COLUMNS = 8, 2, 40
 _CHECKS, _PATIENCE = 20, 5

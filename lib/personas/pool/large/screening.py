@@ -25,8 +25,8 @@ LEVEL_SPLITS = {"max_cat_threshold": 96, "cat_smooth": 50, "cat_l2": 50}  # Ligh
 _ROUNDS = 100
 _TREES = {"learning_rate": 0.2, "num_leaves": 63, "max_bin": 127, "lambda_l2": 1}
 _TOLERANCE = 1.5  # standard errors, by which fewer columns may do worse
-# Of all that the columns gain. Where the label has no noise, two fits differ by that much by luck,
-# and a column that gains less is idle.
+# Of all that the columns gain. Where the label has no noise, two fits differ by that much by
+# chance, and a column that gains less is idle.
 _NEGLIGIBLE = 1e-4
 _GENERATED = 8
 _LEAST_GAIN = 0.03  # of the loss. Less than that, trees on all rows would find by themselves

@@ -101,7 +101,7 @@ def space(
     task = (PerformanceTable if view["costs"] else Regression)(AbsoluteError())
     informed = view["method"] == "informed"
     inputs = EncoderInputs(view["baseline"], informed, view["binning"], informed)
-    return Space(task, inputs, encoder, anchor, whitening, tuple(scales.tolist()), base_reach=2)
+    return Space(task, inputs, encoder, anchor, whitening, tuple(scales.tolist()), base_limit=2)
 
 
 def selector(

@@ -16,7 +16,7 @@ _TIE = 1e-12  # of the largest payoff; decisions that earn alike go to the likel
 
 
 @dataclass(frozen=True)
-class Stakes:
+class DecisionRule:
     """Choose a class from its probabilities.
 
     A threshold decides if there is one, then a payoff, and else the likeliest class wins.
@@ -27,7 +27,7 @@ class Stakes:
     threshold: float | None = None  # of the positive class's probability
 
     @classmethod
-    def usual(cls, shares: np.ndarray) -> "Stakes":
+    def usual(cls, shares: np.ndarray) -> "DecisionRule":
         """Return the default rule.
 
         Of two classes with these shares, the rarer is the positive one.
@@ -40,7 +40,7 @@ class Stakes:
         positive: Any = None,
         payoff: Payoff | None = None,
         threshold: float | None = None,
-    ) -> "Stakes":
+    ) -> "DecisionRule":
         """Return a copy with whatever is given. Classes go by name, however it is spelt."""
         if positive is None and not payoff and threshold is None:
             return self

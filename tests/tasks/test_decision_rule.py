@@ -5,7 +5,7 @@ from scipy.special import softmax
 from personas.config_loading import load_settings
 from personas.ensemble.decision import Decision
 from personas.errors import SettingsError
-from personas.tasks.stakes import Stakes
+from personas.tasks.decision_rule import DecisionRule
 from personas.tasks.task import Classification
 from support import examples
 
@@ -14,20 +14,20 @@ SAID = np.array([[0.2, 0.7, 0.1], [0.05, 0.45, 0.5], [0.6, 0.3, 0.1]])
 
 
 def test_a_payoff_takes_the_best_decision_and_of_equal_ones_the_likeliest():
-    stakes = Stakes().but(CLASSES, payoff={"LEAVE": {"leave": 9}, "stay": {"leave": -2}})
-    assert stakes.choose(SAID).tolist() == [0, 2, 0]
-    assert stakes.expected(SAID) == pytest.approx([0.4, 0, 4.8])
-    assert stakes.earned(SAID, np.array([1, 0, 0])).tolist() == [-2, 0, 9]
+    rule = DecisionRule().but(CLASSES, payoff={"LEAVE": {"leave": 9}, "stay": {"leave": -2}})
+    assert rule.choose(SAID).tolist() == [0, 2, 0]
+    assert rule.expected(SAID) == pytest.approx([0.4, 0, 4.8])
+    assert rule.earned(SAID, np.array([1, 0, 0])).tolist() == [-2, 0, 9]
 
 
 @pytest.mark.parametrize(("threshold", "chosen"), [(0.2, [0, 2, 0]), (0.7, [1, 2, 1])])
 def test_below_a_threshold_the_likeliest_of_the_others_wins(threshold, chosen):
-    assert Stakes().but(CLASSES, "leave", threshold=threshold).choose(SAID).tolist() == chosen
+    assert DecisionRule().but(CLASSES, "leave", threshold=threshold).choose(SAID).tolist() == chosen
 
 
 def test_the_rarer_of_two_classes_is_the_positive_one():
     shares = ([0.1, 0.9], [0.9, 0.1], [0.2, 0.3, 0.5])
-    assert [Decision(constant=np.array([each])).stakes.positive for each in shares] == [0, 1, None]
+    assert [Decision(constant=np.array([each])).rule.positive for each in shares] == [0, 1, None]
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def test_the_rarer_of_two_classes_is_the_positive_one():
 )
 def test_what_makes_no_sense_is_refused(asked, cause):
     with pytest.raises(SettingsError, match=cause):
-        Stakes().but(CLASSES, **asked)
+        DecisionRule().but(CLASSES, **asked)
 
 
 @pytest.mark.parametrize(
