@@ -9,6 +9,7 @@ from personas.monitoring.updating import updated
 from support import late_rows, two_regimes
 
 ROWS = two_regimes(300, seed=2)
+NARROW = ROWS.assign(**{"x": ROWS["x"] / 10 - 0.3, "z (m)": ROWS["z (m)"] / 10 - 0.55})
 
 
 @pytest.mark.parametrize(
@@ -35,16 +36,21 @@ def test_ordinary_drift_passes(model, count, drift):
     assert [fault_in(late_rows(model, rows), model) for rows in batches] == [None] * 4
 
 
-def test_no_swap_is_named_that_would_give_absurd_values(model):
+@pytest.mark.parametrize(
+    ("shift", "batch"),
+    [(1_000, ROWS), (0.6, NARROW)],
+    ids=["far outside their ranges", "just outside one"],
+)
+def test_no_swap_is_named_that_would_give_absurd_values(model, shift, batch):
     features = tuple(
-        each.model_copy(update={"low": each.low + 1_000, "high": each.high + 1_000})
+        each.model_copy(update={"low": each.low + shift, "high": each.high + shift})
         if each.column.name == "x"
         else each
         for each in model.inputs.encoding.features
     )
     encoding = model.inputs.encoding.model_copy(update={"features": features})
     far_apart = replace(model, inputs=model.inputs.model_copy(update={"encoding": encoding}))
-    rows = ROWS.eval("x = x + 1000")
+    rows = batch.assign(x=batch["x"] + shift)
     absurd = far_apart.inputs.read(rows.rename(columns={"x": "z (m)", "z (m)": "x"}))
     by_chance = rows.assign(y=far_apart.select(*absurd)["estimate"].to_numpy())
     assert "swapped" not in str(fault_in(late_rows(far_apart, by_chance), far_apart))

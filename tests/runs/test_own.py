@@ -12,12 +12,12 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeRegressor
 
 import personas as api
+from memory_engine import MemoryEngine
 from personas.ingest.from_pandas import to_arrow
 from personas.store import libraries, model_files
 from personas.store.run_folder import RunFolder
 from personas.training.progress import Progress
 from support import QUICK, awkward_frame, facts, personas, refusal, table, two_regimes
-from memory_engine import MemoryEngine
 
 NO_BASELINES = {"evaluate.rivals": False}
 ODD = "a.b `c`, $x$"

@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from memory_engine import MemoryEngine
 from personas.evaluation.verdict import BASELINES
 from personas.pool.built_in import REGRESSORS
 from personas.store.run_folder import RunFolder
 from personas.training.progress import Progress
 from support import facts, personas, refusal, table
-from memory_engine import MemoryEngine
 
 
 def by_algorithm(column):

@@ -138,9 +138,7 @@ def test_in_time_tuned_boosting_is_a_member_unless_its_own_fit_does_better(tmp_p
     assert shares[1] < 0.95
 
 
-def test_prompts_are_routed_within_a_budget_though_half_the_runs_are_absent(
-    tmp_path, capsys
-):
+def test_prompts_are_routed_within_a_budget_though_half_the_runs_are_absent(tmp_path, capsys):
     frame, new = prompts(4_000), prompts(600, 1)
     for name in ("small", "large", "idle"):
         absent = np.random.default_rng(len(name) + ord(name[0])).random(4_000) < 0.5

@@ -162,6 +162,8 @@ class _Screen:
         def misfit(pair: tuple[int, int]) -> float:
             to, of = list(pair), list(pair[::-1])
             coded = (low[of] + now[:, of] * (high - low)[of] - low[to]) / (high - low)[to]
+            if _lies_in_range(now[:, to]) and not _lies_in_range(coded):
+                return np.inf
             return float(np.abs(coded - usual[:, to]).mean() - np.abs(now - usual)[:, to].mean())
 
         pairs = sorted(combinations(encoding.blocks.numbers, 2), key=misfit)[:_SWAPS_TRIED]
@@ -201,6 +203,12 @@ class _Screen:
         shuffled = np.mean([self.task.loss(label[order], estimate).mean() for order in orders])
         loss = float(self.task.loss(label, estimate).mean())
         return (float(1 - loss / shuffled) if shuffled else 0), loss
+
+
+def _lies_in_range(quantiles: np.ndarray) -> bool:
+    """Tell whether the median of each of these features is within the range of training."""
+    medians = np.median(quantiles, axis=0)
+    return bool(((medians >= 0) & (medians <= 1)).all())
 
 
 def _answered(model: Predictor, rows: LateRows) -> tuple[np.ndarray, np.ndarray]:
