@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from personas.embedding.encoder import Encoder
 from personas.embedding.training_data import InMemory
 from personas.ensemble.baselines import Average
 from personas.ensemble.decision import choose, contradicting
+from personas.ensemble.tuned_boosting import Refitted
 from personas.methods import method_for
 from personas.methods.fitting import fit, fit_selector
 from personas.neighbours.neighbourhoods import IndexedRows
@@ -217,3 +219,29 @@ def test_forward_in_time_the_blend_follows_its_forecasters_to_a_new_level():
     data = InMemory(days(0), Validation(held, held.block % 2 == 1), method.settings, "regret")
     blend = fit(method, data).selector.decide(later.features, later.predictions).blend
     assert np.abs(blend - later.label).mean() < 2
+
+
+@pytest.mark.parametrize(
+    ("time", "stays_ahead", "serves"),
+    [("day", False, "blend"), ("day", True, "tuned_boosting"), (None, False, "tuned_boosting")],
+)
+def test_forward_in_time_a_baseline_must_keep_its_lead_on_the_test_rows(time, stays_ahead, serves):
+    settings = load_settings(flags={"data.time": time, "train.min_steps": 8, "train.anchor": False})
+    method = method_for(settings)
+
+    def days(seed, baseline_noise):
+        """The baseline answers with the one feature, and both forecasters miss by about 1."""
+        rng, day = np.random.default_rng(seed), np.arange(1_200) // 30
+        label, misses = rng.normal(size=1_200), rng.normal(size=1_200)
+        forecasts = (label + misses)[:, None].repeat(2, axis=1)
+        features = np.float32(label + baseline_noise * misses)[:, None]
+        return method.task.examples(features, forecasts, label, fold=day % 3, block=day)
+
+    baselines = {"tuned_boosting": Refitted(SimpleNamespace(predict=lambda rows: rows[:, 0]))}
+    held = days(1, 0.3)
+    data = InMemory(days(0, 1), Validation(held, held.block % 2 == 1), settings, "regret")
+    fitted = fit(method, data, baselines=baselines)
+    later = days(2, 0.3 if stays_ahead else 1)
+    selector = fitted.tested_on(later, baselines)[0] if time else fitted.selector
+    assert fitted.selector.decision.serves == ("blend" if time else "tuned_boosting")
+    assert selector.decision.serves == serves

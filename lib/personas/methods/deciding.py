@@ -72,14 +72,19 @@ class Decider:
         self._answers = selector.own_answers(selection, rows)
         self._answers |= _asked(self._baselines, rows, parallel_map)
 
-    def decide(self, settings: SelectSettings) -> Decision:
-        """Choose what is served, and calibrate it."""
+    def decide(self, settings: SelectSettings, is_forward: bool) -> Decision:
+        """Choose what is served, and calibrate it. `is_forward` says that new rows come later."""
         validation, rows = self._trial.validation, self._trial.validation.examples
         losses = _losses(self._answers, rows, self._selector)
         losses = {name: each for name, each in losses.items() if np.isfinite(each).all()}
         if self._selector.policy.keeps_order:  # a pick or a baseline would not
             losses = {name: each for name, each in losses.items() if name in (*PLAIN, "blend")}
-        chosen = SERVED_BY_SETTING.get(settings.serve) or choose(losses, rows, settings.confidence)
+        # A baseline that ignores the pool stands still in time, and validation rows flatter it by
+        # coming right after its own. It replaces a blend only if the later test rows overrule that.
+        frozen = [name for name, each in self._baselines.items() if not each.needs_predictions]
+        left_out = frozen if is_forward and "blend" in losses else []
+        tried = {name: each for name, each in losses.items() if name not in left_out}
+        chosen = SERVED_BY_SETTING.get(settings.serve) or choose(tried, rows, settings.confidence)
         decision = replace(
             self._selector.decision,
             serves=chosen,

@@ -110,7 +110,8 @@ def fit_selector(
     trial = replace(trial, policy=method.settle_policy(trial, space))
     selector = replace(selector, policy=trial.policy, novelty=_learnt(selector.novelty, trial))
     decider = Decider(selector, trial, baselines or {}, data.parallel_map)
-    selector = replace(selector, decision=decider.decide(settings.select))
+    decision = decider.decide(settings.select, is_forward=bool(settings.data.time))
+    selector = replace(selector, decision=decision)
     return Fitted(selector, facts | _coverage(method, validation), decider)
 
 

@@ -137,7 +137,7 @@ class _Screen:
     def _swapped_columns(self) -> str | None:
         """Notice two columns that have changed places.
 
-        Two columns of like range show nothing by themselves, but swapping them back does.
+        If their ranges are alike, neither looks broken. Only swapping them back shows it.
         """
         if not self.is_costly:
             return None

@@ -37,7 +37,7 @@ def write_rows(
     def parcels(batch: pa.Table) -> dict[str, Any]:
         """Pack a batch's rows into one record for each shard.
 
-        Spark pays for every record that it shuffles, so a shard's rows go in one parcel.
+        Spark pays for every record that it shuffles.
         """
         values, keys = from_bytes(pack(batch), np.float32), batch["key"].to_numpy()
         members: Any = pd.Series(keys).groupby(keys % shards).indices

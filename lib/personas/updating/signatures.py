@@ -36,7 +36,7 @@ class Signatures:
     def of_rows(cls, rows: Table, record: InputRecord, is_complete: bool = False) -> Self:
         """Compute the signatures of the run's table `rows`.
 
-        `rows` is the run's table of them. A complete model has taken in the held ones too.
+        A complete model has taken in the held ones too.
         """
         has_content = "content" in rows.columns
 
