@@ -143,12 +143,18 @@ class _Screen:
             return None
         rows, encoding = self.sample[:_SWAPPED_ROWS], self.model.inputs.encoding
         low, high = np.array([(each.low, each.high) for each in encoding.features]).T
+        span = high - low
 
-        def swapped(one: int, other: int) -> np.ndarray:
-            features, to, of = rows.features.copy(), [one, other], [other, one]
-            values = low[of] + features[:, of] * (high - low)[of]
-            coded = ((values - low[to]) / (high - low)[to]).clip(-0.5, 1.5)
-            features[:, to] = np.where(features[:, of] == MISSING, MISSING, coded)
+        def exchanged(features: np.ndarray, pair: list[int]) -> np.ndarray:
+            """Return two columns of features, each with the other's values on its own scale."""
+            other = pair[::-1]
+            values = low[other] + features[:, other] * span[other]
+            return np.asarray((values - low[pair]) / span[pair])
+
+        def swapped(*pair: int) -> np.ndarray:
+            features, to = rows.features.copy(), list(pair)
+            coded = exchanged(features, to).clip(-0.5, 1.5)
+            features[:, to] = np.where(features[:, to[::-1]] == MISSING, MISSING, coded)
             return features
 
         def loss(features: np.ndarray) -> float:
@@ -158,13 +164,16 @@ class _Screen:
         usual, now = (
             np.quantile(each, levels, axis=0) for each in (self.monitor.usual, rows.features)
         )
+        gaps, median = np.abs(now - usual), len(levels) // 2
+
+        def lies_in_range(quantiles: np.ndarray) -> bool:
+            return all(0 <= each <= 1 for each in quantiles[median])
 
         def misfit(pair: tuple[int, int]) -> float:
-            to, of = list(pair), list(pair[::-1])
-            coded = (low[of] + now[:, of] * (high - low)[of] - low[to]) / (high - low)[to]
-            if _lies_in_range(now[:, to]) and not _lies_in_range(coded):
+            coded = exchanged(now, to := list(pair))
+            if lies_in_range(now[:, to]) and not lies_in_range(coded):
                 return np.inf
-            return float(np.abs(coded - usual[:, to]).mean() - np.abs(now - usual)[:, to].mean())
+            return float(np.abs(coded - usual[:, to]).mean() - gaps[:, to].mean())
 
         pairs = sorted(combinations(encoding.blocks.numbers, 2), key=misfit)[:_SWAPS_TRIED]
         # Absurd values can lower a drifted model's loss by chance.
@@ -203,12 +212,6 @@ class _Screen:
         shuffled = np.mean([self.task.loss(label[order], estimate).mean() for order in orders])
         loss = float(self.task.loss(label, estimate).mean())
         return (float(1 - loss / shuffled) if shuffled else 0), loss
-
-
-def _lies_in_range(quantiles: np.ndarray) -> bool:
-    """Tell whether the median of each of these features is within the range of training."""
-    medians = np.median(quantiles, axis=0)
-    return bool(((medians >= 0) & (medians <= 1)).all())
 
 
 def _answered(model: Predictor, rows: LateRows) -> tuple[np.ndarray, np.ndarray]:
